@@ -1,0 +1,154 @@
+"""Reading through zarr itself: arrays that other programs wrote, and stores the caller opened."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dkernel.errors import StoreError
+from dkernel.storage.arrays import Positions, StoredArray, indexer
+from dkernel.storage.files import Range, Source, reporting
+from dkernel.storage.location import Location
+from dkernel.storage.native import replaced, unreachable
+from dkernel.storage.remote import filesystem_options, in_groups, is_past_end
+
+
+def is_zarr(obj: Any) -> bool:
+    """Whether `obj` is a zarr array. None can exist before zarr is imported.
+
+    Examples
+    --------
+    >>> is_zarr([1, 2])
+    False
+    """
+    return isinstance(obj, getattr(sys.modules.get("zarr"), "Array", ()))
+
+
+def open_node(location: Location, member: str | None = None) -> Any:
+    """The zarr array or group at a location, read-only; None if there is none."""
+    import zarr
+
+    options = None if location.is_local else filesystem_options(location) or None
+    with reporting("read", location):
+        try:
+            return zarr.open(location.address, mode="r", path=member, storage_options=options)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def location_of(array: Any) -> Location | None:
+    """Where an open zarr array is kept, if it is kept anywhere."""
+    from zarr import storage
+
+    store = array.store
+    while isinstance(store, storage.WrapperStore):
+        store = store._store
+    if isinstance(store, storage.LocalStore):
+        return Location.of(store.root / array.path)
+    if isinstance(store, storage.ZipStore):
+        return Location.of(store.path)
+    if isinstance(store, storage.FsspecStore):
+        filesystem = getattr(store.fs, "sync_fs", store.fs)
+        options = {k: v for k, v in filesystem.storage_options.items() if k != "asynchronous"}
+        return Location.of(filesystem.unstrip_protocol(f"{store.path}/{array.path}"), options)
+    return None
+
+
+def is_plain_folder(array: Any) -> bool:
+    """Whether an open zarr array's store does nothing but read files from a folder."""
+    from zarr.storage import LocalStore
+
+    return type(array.store) is LocalStore
+
+
+class ZarrSource(Source):
+    """The files of an open zarr array, read through its own store object."""
+
+    def __init__(self, array: Any) -> None:
+        self.location = location_of(array)
+        self._path = array.store_path
+
+    def get(self, key: str) -> bytes | None:
+        from zarr.core.sync import sync
+
+        with reporting("read", self.location):
+            data = sync((self._path / key).get())
+        return None if data is None else data.to_bytes()
+
+    def fetch(self, ranges: Iterable[Range]) -> Iterator[np.ndarray]:
+        import asyncio
+
+        from zarr.abc.store import RangeByteRequest
+        from zarr.core.sync import sync
+
+        async def get_all(group: list[Range]) -> list[Any]:
+            requests = (
+                (self._path / key).get(byte_range=RangeByteRequest(start, stop))
+                for key, start, stop in group
+            )
+            return await asyncio.gather(*requests, return_exceptions=True)
+
+        with reporting("read", self.location):
+            for group in in_groups(ranges):
+                for data in sync(get_all(group)):
+                    if isinstance(data, Exception) and not is_past_end(data):
+                        raise data
+                    absent = data is None or isinstance(data, Exception)
+                    yield np.empty(0, np.uint8) if absent else data.as_numpy_array()
+
+
+class ForeignArray(StoredArray):
+    """A zarr array in any layout. As zarr defines, an absent chunk holds the fill value.
+
+    With `reopen`, a pickle holds only the location and `member`; otherwise it holds the array.
+    """
+
+    def __init__(
+        self, array: Any, location: Location | None, member: str | None, reopen: bool
+    ) -> None:
+        super().__init__(location)
+        self._array, self._member, self._reopen = array, member, reopen
+        self._stored = array.dtype
+        self.shape = tuple(array.shape)
+        self.dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        self.chunks, self.inner_chunks = tuple(array.shards or array.chunks), tuple(array.chunks)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return dict(self._opened().attrs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_array": None} if self._reopen else self.__dict__
+
+    def _opened(self) -> Any:
+        array = self._array
+        if array is None and self.location is not None:
+            if not is_zarr(array := open_node(self.location, self._member)):
+                raise unreachable(self.place)
+            if (array.shape, array.dtype) != (self.shape, self._stored):
+                raise replaced(self.place)
+            self._array = array
+        return array
+
+    def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
+        array = self._opened()
+        with reporting("read", self.location):
+            block = array.oindex[(indexer(rows), indexer(columns))[: self.ndim]]
+        # Were the folder out of reach, zarr would have given fill values without complaint.
+        marker = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
+        if self.location is not None and ZarrSource(array).get(marker) is None:
+            raise unreachable(self.place)
+        return block.reshape(len(rows), len(columns))
+
+    def can_decode(self, index: tuple[int, ...]) -> bool:
+        """Whether zarr reads a chunk without an error."""
+        pairs = zip(index, self.chunks, strict=True)
+        try:
+            with reporting("read", self.location):
+                self._opened()[tuple(slice(at * size, (at + 1) * size) for at, size in pairs)]
+        except StoreError:
+            return False
+        return True

@@ -1,0 +1,133 @@
+"""Files on a disk.
+
+Every change is a rename into or out of the job's own folder. A later job takes that folder away,
+so that the earlier job's renames fail, even one that had already passed its guard.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dkernel.storage.files import Files, Guard, Range, reporting
+
+_JOB_FOLDER = ".dkernel-job-"
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+class LocalFiles(Files):
+    """The files in a folder."""
+
+    # Small enough to be checked and copied while still in the CPU's cache.
+    batch_bytes = 1 << 20
+    gap_bytes = 1 << 15
+
+    def get(self, key: str) -> bytes | None:
+        with reporting("read", self.location), suppress(*_ABSENT):
+            return self._path(key).read_bytes()
+        return None
+
+    def fetch(self, ranges: Iterable[Range]) -> Iterator[np.ndarray]:
+        buffer = np.empty(0, np.uint8)
+        with reporting("read", self.location):
+            for key, parts in groupby(ranges, lambda part: part[0]):
+                try:
+                    file = self._path(key).open("rb", buffering=0)
+                except _ABSENT:
+                    yield from (buffer[:0] for _ in parts)
+                    continue
+                with file:
+                    for _, start, stop in parts:
+                        size, filled = stop - start, 0
+                        if size > len(buffer):
+                            buffer = np.empty(size, np.uint8)
+                        file.seek(start)
+                        while filled < size and (count := file.readinto(buffer[filled:size].data)):
+                            filled += count
+                        yield buffer[:filled]
+
+    def sizes(self) -> dict[str, int]:
+        root, sizes = self._path(""), {}
+        with reporting("read", self.location):
+            for folder, _, names in os.walk(root):
+                prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+                for name in names:
+                    with suppress(FileNotFoundError):
+                        sizes[prefix + name] = os.stat(os.path.join(folder, name)).st_size
+        return sizes
+
+    def is_empty(self) -> bool:
+        root = self._path("")
+        with reporting("read", self.location):
+            if not root.is_dir():
+                return not root.exists()
+            return all(name.startswith(_JOB_FOLDER) for name in os.listdir(root))
+
+    def create(self, key: str, data: bytes) -> bool:
+        with reporting("write", self.location):
+            self._path("").mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError), self._path(key).open("xb") as file:
+                file.write(data)
+                return True
+        return False
+
+    def put(self, key: str, pieces: Iterable[Any], job: str, guard: Guard) -> None:
+        guard()
+        draft, target = self._folder(job) / uuid.uuid4().hex, self._path(key)
+        with reporting("write", self.location):
+            try:
+                with draft.open("wb") as file:
+                    file.writelines(pieces)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft.replace(target)
+            except FileNotFoundError:
+                guard()
+                raise
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def delete(self, keys: list[str], job: str, guard: Guard) -> None:
+        guard()
+        discarded = self._folder(job) / uuid.uuid4().hex
+        with reporting("write", self.location):
+            for key in keys:
+                with suppress(FileNotFoundError):
+                    self._path(key).replace(discarded)
+                    discarded.unlink()
+            folders = {folder for key in keys for folder in Path(key).parents[:-1]}
+            for folder in sorted(folders, reverse=True):
+                with suppress(OSError):  # It is not empty.
+                    self._path(str(folder)).rmdir()
+
+    def admit(self, job: str) -> None:
+        with reporting("write", self.location):
+            self._folder(job).mkdir(exist_ok=True)
+
+    def exclude_others(self, job: str, guard: Guard) -> bool:
+        with reporting("write", self.location):
+            names = [name for name in os.listdir(self._path("")) if name.startswith(_JOB_FOLDER)]
+        # Listed before the guard, so a job that comes later is not among them.
+        guard()
+        for other in {name.removeprefix(_JOB_FOLDER) for name in names} - {job}:
+            self.dismiss(other)
+        return True
+
+    def dismiss(self, job: str) -> None:
+        closed = self._folder(uuid.uuid4().hex)
+        with reporting("write", self.location), suppress(FileNotFoundError):
+            self._folder(job).rename(closed)
+        shutil.rmtree(closed, ignore_errors=True)
+
+    def _path(self, key: str) -> Path:
+        return Path(self.location.address, key)
+
+    def _folder(self, job: str) -> Path:
+        return self._path(_JOB_FOLDER + job)

@@ -1,0 +1,105 @@
+"""Where a store is: a place that means the same on every worker, and is safe to print."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from dkernel.errors import InputError
+
+# A secret key may hold slashes, so after "user:" everything up to the last "@" is private.
+_LOGIN = re.compile(r"(?<=://)(?:[^/@\s]*:\S*|[^/\s]*)@")
+_QUERY = re.compile(r"(://[^?\s]*)\?\S*")
+_S3 = ("s3://", "s3a://")
+_PUBLIC_OPTIONS = ("endpoint_url", "region_name")
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """An absolute path or a URL, with the options that open it.
+
+    ``str`` and ``repr`` leave credentials out. A pickle keeps them, because workers need them.
+
+    Examples
+    --------
+    >>> str(Location.of("https://ann:secret@example.org/W.zarr?token=secret"))
+    'https://example.org/W.zarr'
+    """
+
+    address: str
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, path: Any, storage_options: Mapping[str, Any] | None = None) -> Location:
+        """The location of a path, a URL or another location."""
+        options = dict(storage_options or {})
+        if isinstance(path, Location):
+            return cls(path.address, {**path.options, **options})
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"Expected a path or a URL, not a {type(path).__name__}.")
+        address = re.sub(r"^(file|local)://", "", os.fsdecode(path))
+        if not address:
+            raise InputError("The path is empty. Give a path or a URL.")
+        if "://" not in address:
+            return cls(os.path.realpath(os.path.expanduser(address)))
+        if address.startswith(_S3):
+            if login := _LOGIN.search(address):
+                key, _, secret = login[0][:-1].partition(":")
+                options = {"key": unquote(key), "secret": unquote(secret), **options}
+            address = "s3://" + _LOGIN.sub("", address).partition("://")[2]
+        return cls(address.rstrip("/"), options)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether this is a path on a disk, rather than a URL."""
+        return "://" not in self.address
+
+    @property
+    def is_s3(self) -> bool:
+        """Whether this is in an S3 bucket."""
+        return self.address.startswith(_S3)
+
+    def overlaps(self, other: Location) -> bool:
+        """Whether one of the two places is the other, or lies inside it."""
+        first, second = (posixpath.normpath(_public(p.address)).rstrip("/") for p in (self, other))
+        return f"{first}/".startswith(f"{second}/") or f"{second}/".startswith(f"{first}/")
+
+    def without_credentials(self) -> Location:
+        """The same place, for a pickle that will be kept."""
+        return Location(str(self))
+
+    def scrub(self, text: str) -> str:
+        """Another library's message about this place, with the credentials removed."""
+        secrets = [*_secrets(self.options), self.address.partition("?")[2]]
+        if login := _LOGIN.search(self.address):
+            secrets += login[0][:-1].split(":", 1)
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return _public(text)
+
+    def __str__(self) -> str:
+        return _public(self.address)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+
+def _public(text: str) -> str:
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+
+
+def _secrets(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            if name not in _PUBLIC_OPTIONS:
+                yield from _secrets(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets(item)

@@ -1,0 +1,156 @@
+"""Files behind an fsspec URL.
+
+A server has no rename. On S3 a write notes the key's version, passes its guard, and is then
+conditional on that version, so it cannot replace what a later job has written meanwhile.
+"""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from dkernel.storage.files import Files, Guard, Range, reporting
+from dkernel.storage.location import Location
+
+# s3fs retries each request five times itself; botocore's retries would multiply the wait.
+_S3_CONFIG = {"retries": {"total_max_attempts": 2, "mode": "standard"}}
+_SINGLE_REQUEST_BYTES = 2 << 30
+_REQUESTS_AT_ONCE = 64
+_BYTES_AT_ONCE = 32 << 20
+
+
+def filesystem_options(location: Location) -> dict[str, Any]:
+    """The user's options, with defaults under which a stopped server is reported promptly."""
+    options = dict(location.options)
+    if location.is_s3:
+        options["config_kwargs"] = {**_S3_CONFIG, **options.get("config_kwargs", {})}
+    return options
+
+
+class RemoteFiles(Files):
+    """The files under a URL."""
+
+    def get(self, key: str) -> bytes | None:
+        with reporting("read", self.location), suppress(FileNotFoundError, IsADirectoryError):
+            filesystem, path = self._open(key)
+            return bytes(filesystem.cat_file(path))
+        return None
+
+    def fetch(self, ranges: Iterable[Range]) -> Iterator[np.ndarray]:
+        with reporting("read", self.location):
+            filesystem, root = self._open("")
+            for group in in_groups(ranges):
+                keys, starts, stops = map(list, zip(*group, strict=True))
+                paths = [_join(root, key) for key in keys]
+                for data in filesystem.cat_ranges(paths, starts, stops, on_error="return"):
+                    if isinstance(data, Exception) and not is_past_end(data):
+                        raise data
+                    yield np.frombuffer(b"" if isinstance(data, Exception) else data, np.uint8)
+
+    def sizes(self) -> dict[str, int]:
+        with reporting("read", self.location):
+            filesystem, root = self._open("")
+            found = filesystem.find(root, detail=True)
+        return {
+            path[len(root) + 1 :]: entry["size"]
+            for path, entry in found.items()
+            if entry["type"] == "file" and not path.endswith("/")
+        }
+
+    def is_empty(self) -> bool:
+        return not self.sizes()
+
+    def create(self, key: str, data: bytes) -> bool:
+        with reporting("write", self.location), suppress(FileExistsError):
+            filesystem, path = self._open(key)
+            filesystem.pipe_file(path, data, mode="create")
+            return True
+        return False
+
+    def put(self, key: str, pieces: Iterable[Any], job: str, guard: Guard) -> None:
+        data = b"".join(bytes(piece) for piece in pieces)
+        with reporting("write", self.location):
+            filesystem, path = self._open(key)
+            if not self.location.is_s3:
+                guard()
+                filesystem.pipe_file(path, data)
+                return
+            while True:
+                condition = self._unchanged(key)
+                guard()
+                try:
+                    filesystem.pipe_file(path, data, chunksize=_SINGLE_REQUEST_BYTES, **condition)
+                    return
+                except OSError:
+                    if self._unchanged(key) == condition:
+                        raise
+
+    def delete(self, keys: list[str], job: str, guard: Guard) -> None:
+        guard()
+        with reporting("write", self.location):
+            filesystem, root = self._open("")
+            paths = [_join(root, key) for key in keys]
+            if self.location.is_s3 and paths:
+                filesystem.rm(paths)
+                return
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    filesystem.rm_file(path)
+
+    def admit(self, job: str) -> None:
+        """A server needs no preparation."""
+
+    def exclude_others(self, job: str, guard: Guard) -> bool:
+        guard()
+        return False
+
+    def dismiss(self, job: str) -> None:
+        """A job leaves nothing of its own on a server."""
+
+    def _unchanged(self, key: str) -> dict[str, str]:
+        """The condition of an S3 write that the key is still as it is now."""
+        filesystem, path = self._open(key)
+        bucket, name, _ = filesystem.split_path(path)
+        try:
+            return {"IfMatch": filesystem.call_s3("head_object", Bucket=bucket, Key=name)["ETag"]}
+        except FileNotFoundError:
+            return {"IfNoneMatch": "*"}
+
+    def _open(self, key: str) -> tuple[Any, str]:
+        from fsspec.core import url_to_fs
+
+        filesystem, root = url_to_fs(self.location.address, **filesystem_options(self.location))
+        filesystem.invalidate_cache()  # Other processes change these files.
+        return filesystem, _join(root, key)
+
+
+def is_past_end(error: Exception) -> bool:
+    """Whether a request failed because its file is absent, or ends before the range starts."""
+    if isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 416:
+        return True
+    response = getattr(error.__cause__, "response", None) or {}
+    code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+    return code == "InvalidRange" or getattr(error, "errno", None) == errno.ERANGE
+
+
+def in_groups(ranges: Iterable[Range]) -> Iterator[list[Range]]:
+    """The ranges in groups to request together: enough to hide latency, in bounded memory."""
+    group: list[Range] = []
+    size = 0
+    for part in ranges:
+        group.append(part)
+        size += part[2] - part[1]
+        if size >= _BYTES_AT_ONCE or len(group) == _REQUESTS_AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _join(root: str, key: str) -> str:
+    path, mark, query = root.partition("?")
+    return f"{path}/{key}{mark}{query}" if key else root

@@ -1,0 +1,163 @@
+"""Filling a claimed store chunk by chunk, and publishing it once it is whole."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dkernel.errors import InputError, StoreError
+from dkernel.storage import shards
+from dkernel.storage.claim import Claim, ClaimLost, Lease
+from dkernel.storage.files import Files
+from dkernel.storage.layout import TEXT, Index, Layout
+from dkernel.storage.location import Location
+from dkernel.storage.manifest import ROOT, SOLE, Manifest, to_json
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Writes the chunks of one array. It is small, and works from any thread or worker."""
+
+    lease: Lease
+    layout: Layout
+
+    def write(self, chunk_index: tuple[int, ...], block: np.ndarray) -> None:
+        """Store one chunk, whole or not at all. A block at the array's edge is not padded."""
+        layout, block = self.layout, np.asarray(block)
+        index = tuple(map(int, chunk_index))
+        place = self.lease.files.location
+        if len(index) != len(layout.shape) or layout.index(layout.key(index)) is None:
+            raise InputError(f"The array of shape {layout.shape} at {place} has no chunk {index}.")
+        extent = layout.extent(index)
+        if layout.shape[0] is None and block.ndim and 0 < len(block) < extent[0]:
+            extent = (len(block), *extent[1:])
+        if block.shape != extent:
+            raise InputError(f"Chunk {index} of {place} has shape {extent}, not {block.shape}.")
+        if layout.dtype == TEXT:
+            block = block.astype(TEXT)
+        elif not np.can_cast(block.dtype, layout.dtype, "same_kind"):
+            raise InputError(f"{place} holds {layout.dtype}, so it cannot take {block.dtype}.")
+        try:
+            self.lease.put(layout.key(index), shards.encode(layout, index, block))
+        except ClaimLost:
+            if not self.lease.is_published(layout):
+                raise
+
+
+class Writer:
+    """A write in progress; `begin` makes one.
+
+    Attributes
+    ----------
+    complete
+        Whether the store is there whole, so that nothing is left to do.
+    """
+
+    def __init__(
+        self,
+        lease: Lease,
+        claim: Claim,
+        plan: Manifest,
+        finished: dict[str, set[Index]],
+        complete: bool = False,
+    ) -> None:
+        self._lease, self._claim, self._plan, self._finished = lease, claim, plan, finished
+        self.complete = complete
+
+    @property
+    def location(self) -> Location:
+        """Where the store is."""
+        return self._lease.files.location
+
+    def finished(self, name: str | None = None) -> set[Index]:
+        """The chunks of an array that were already there when the write began."""
+        return set(self._finished[self._member(name)])
+
+    def missing(self, name: str | None = None) -> set[Index]:
+        """The chunks of an array that are still to be written, by a fresh listing."""
+        layout = self._plan.layouts[self._member(name)]
+        if self.complete:
+            return set()
+        if layout.shape[0] is None:
+            raise InputError(f"The rows of {self.location} are not yet known: use `finished`.")
+        return self._absent(layout, self._lease.files.sizes())
+
+    def sink(self, name: str | None = None) -> Sink:
+        """What writes the chunks of an array."""
+        return Sink(self._lease, self._plan.layouts[self._member(name)])
+
+    def commit(self, attrs: dict[str, Any] | None = None, *, rows: int | None = None) -> None:
+        """Check that every chunk is there, publish the store, and remove the one it replaces.
+
+        Parameters
+        ----------
+        attrs
+            JSON values to keep with the store.
+        rows
+            The length of each array whose spec left it open.
+        """
+        if self.complete:
+            return
+        layouts = {name: self._closed(each, rows) for name, each in self._plan.layouts.items()}
+        attrs = self._plan.attrs if attrs is None else attrs
+        try:
+            self._publish(replace(self._plan, layouts=layouts, attrs=attrs))
+        except ClaimLost:
+            if not all(map(self._lease.is_published, layouts.values())):
+                raise
+        self.complete = True
+
+    def _publish(self, manifest: Manifest) -> None:
+        lease = self._lease
+        lease.check()
+        sizes = lease.files.sizes()
+        for name, layout in manifest.layouts.items():
+            if absent := self._absent(layout, sizes):
+                lease.check()
+                raise StoreError(
+                    f"{self.location} is incomplete: {len(absent)} chunks, such as "
+                    f"{layout.key(min(absent))}, are missing or hold other rows. "
+                    "Run again to write them."
+                )
+            planned = self._plan.layouts[name]
+            if any(planned.index(key) and not layout.index(key) for key in sizes):
+                raise InputError(
+                    f"More than {layout.shape[0]} rows were written to {self.location}."
+                )
+        lease.put(ROOT, [to_json(manifest.documents()[ROOT])])
+        with suppress(ClaimLost):  # The job that took over inherits the clearing up.
+            align_members(lease, manifest)
+            lease.delete(self._claim.garbage(sizes, manifest))
+            lease.release()
+
+    def _absent(self, layout: Layout, sizes: dict[str, int]) -> set[Index]:
+        return set(layout.indices()) - shards.sound_chunks(self._lease.files, layout, sizes, False)
+
+    def _closed(self, layout: Layout, rows: int | None) -> Layout:
+        if layout.shape[0] is not None:
+            return layout
+        if rows is None or rows < 0:
+            raise InputError(f"The length of {self.location} was left open: commit needs `rows`.")
+        return replace(layout, shape=(int(rows), *layout.shape[1:]))
+
+    def _member(self, name: str | None) -> str:
+        if (name or SOLE) not in self._plan.layouts:
+            names = list(self._plan.layouts)
+            raise InputError(f"{self.location} has no array {name!r}. Its arrays are {names}.")
+        return name or SOLE
+
+
+def align_members(lease: Lease, live: Manifest | None) -> None:
+    """Write each member's own zarr.json, for zarr's readers, where it differs from the root's."""
+    for key, data in stale_members(lease.files, live).items():
+        lease.put(key, [data])
+
+
+def stale_members(files: Files, live: Manifest | None) -> dict[str, bytes]:
+    """What the members' own zarr.json files should hold, for those that do not."""
+    documents = live.documents() if live else {}
+    wanted = {key: to_json(document) for key, document in documents.items() if key != ROOT}
+    return {key: data for key, data in wanted.items() if files.get(key) != data}
