@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -85,10 +86,7 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool) -> Writer | None:
     empty, held, root = files.is_empty(), Claim.read(files), files.get(ROOT)
     live = Manifest.read(files)
     if live is None and (root is not None or (held is None and not empty)):
-        raise StoreError(
-            f"Refusing to write to {files.location}: it holds files that dkernel did not write, "
-            "which overwrite=True never replaces. Choose another path, or remove them yourself."
-        )
+        raise _foreign_files(files)
     found, whole = {}, False
     if live is not None and _same_values(live, plan):
         found = _survey(files, live, verify=True)
@@ -106,8 +104,8 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool) -> Writer | None:
     if (claim := _claim(files, plan, live, held, overwrite)) is None or claim.plan is None:
         return None
     lease = Lease(files, claim.job)
-    files.admit(claim.job)
-    alone = files.exclude_others(claim.job, lease.check)
+    with _admitted(files, claim.job):
+        alone = files.exclude_others(claim.job, lease.check)
     if files.get(ROOT) != root:
         return None
     align_members(lease, live)
@@ -137,6 +135,9 @@ def _claim(
             "path or, if that job was abandoned, take over with overwrite=True (--overwrite)."
         )
     leftovers = slots_of(live) | slots_of(rival) | (held.leftovers if held else frozenset())
+    added = plan.layouts.keys() - {SOLE, *(name for name, _ in leftovers)}
+    if any(files.get(prefix_of(name) + ROOT) is not None for name in added):
+        raise _foreign_files(files)
     if plan is not live:
         busy = {slot for _, slot in slots_of(live) | slots_of(rival)}
         used = {slot for _, slot in leftovers}
@@ -151,9 +152,19 @@ def _claim(
         if (now := Claim.read(files)) is None or now.job != held.job:
             raise ClaimLost
 
-    files.admit(claim.job)
-    files.put(CLAIM, [claim.encode()], claim.job, unchanged)
+    with _admitted(files, claim.job):
+        files.put(CLAIM, [claim.encode()], claim.job, unchanged)
     return claim
+
+
+@contextmanager
+def _admitted(files: Files, job: str) -> Iterator[None]:
+    files.admit(job)
+    try:
+        yield
+    except ClaimLost:
+        files.dismiss(job)
+        raise
 
 
 def _plan(
@@ -172,6 +183,13 @@ def _plan(
         identity = (kind, contents, name, each.shape, each.dtype.name, each.chunks, each.strip)
         layouts[name] = replace(each, seal=hashlib.sha256(repr(identity).encode()).hexdigest()[:32])
     return Manifest(kind, fingerprint, layouts, {})
+
+
+def _foreign_files(files: Files) -> StoreError:
+    return StoreError(
+        f"Refusing to write to {files.location}: it holds files that dkernel did not write, "
+        "which overwrite=True never replaces. Choose another path, or remove them yourself."
+    )
 
 
 def _is_name(name: Any) -> bool:

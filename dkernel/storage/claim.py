@@ -1,8 +1,9 @@
-"""The claim file: which job may write to a path, what it is writing, and what it must clear away."""
+"""The claim file: which job may write to a path, what it writes, and what it must clear away."""
 
 from __future__ import annotations
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,15 +53,21 @@ class Claim:
         leftovers = sorted(self.leftovers)
         return to_json({"format": FORMAT, "job": self.job, "leftovers": leftovers, "plan": plan})
 
-    def garbage(self, keys: Any, *kept: Manifest | None) -> list[str]:
-        """The keys that earlier jobs wrote, and that none of the `kept` stores uses."""
-        used = {pair for manifest in kept for pair in slots_of(manifest)}
-        unused = [(prefix_of(name), slot) for name, slot in self.leftovers - used]
-        gone = {name for name, _ in self.leftovers} - {name for name, _ in used}
-        documents = {prefix_of(name) + ROOT for name in gone} - {ROOT}
-        chunks = [key for key in keys if any(parse_key(key, *pair) for pair in unused)]
+    def garbage(self, keys: Iterable[str], *kept: Manifest | None) -> list[str]:
+        """The keys that this job or earlier ones wrote, and that none of the `kept` stores uses."""
+        written = {(prefix_of(name), slot) for name, slot in self.leftovers | slots_of(self.plan)}
+        layouts = [layout for store in kept if store for layout in store.layouts.values()]
+        gone = {prefix for prefix, _ in written} - {"", *(layout.prefix for layout in layouts)}
+        documents, chunks = [], []
+        for key in keys:
+            if key.endswith(ROOT) and key.removesuffix(ROOT) in gone:
+                documents.append(key)
+            elif any(layout.index(key) for layout in layouts):
+                continue
+            elif any(parse_key(key, *place) for place in written):
+                chunks.append(key)
         # Metadata goes first, or zarr would read the deleted chunks as fill values.
-        return [key for key in keys if key in documents] + chunks
+        return documents + chunks
 
 
 def slots_of(manifest: Manifest | None) -> frozenset[tuple[str, int]]:
@@ -91,7 +98,7 @@ class Lease:
                 "Give each job its own path."
             )
 
-    def put(self, key: str, pieces: Any) -> None:
+    def put(self, key: str, pieces: Iterable[Any]) -> None:
         """Write a file."""
         self.files.put(key, pieces, self.job, self.check)
 

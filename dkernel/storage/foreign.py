@@ -13,7 +13,7 @@ from dkernel.storage.arrays import Positions, StoredArray, indexer
 from dkernel.storage.files import Range, Source, reporting
 from dkernel.storage.location import Location
 from dkernel.storage.native import replaced, unreachable
-from dkernel.storage.remote import filesystem_options, in_groups, is_past_end
+from dkernel.storage.remote import bytes_of, filesystem_options, in_groups
 
 
 def is_zarr(obj: Any) -> bool:
@@ -84,20 +84,16 @@ class ZarrSource(Source):
         from zarr.abc.store import RangeByteRequest
         from zarr.core.sync import sync
 
+        async def get(key: str, start: int, stop: int) -> Any:
+            data = await (self._path / key).get(byte_range=RangeByteRequest(start, stop))
+            return b"" if data is None else data.as_numpy_array()
+
         async def get_all(group: list[Range]) -> list[Any]:
-            requests = (
-                (self._path / key).get(byte_range=RangeByteRequest(start, stop))
-                for key, start, stop in group
-            )
-            return await asyncio.gather(*requests, return_exceptions=True)
+            return await asyncio.gather(*(get(*part) for part in group), return_exceptions=True)
 
         with reporting("read", self.location):
             for group in in_groups(ranges):
-                for data in sync(get_all(group)):
-                    if isinstance(data, Exception) and not is_past_end(data):
-                        raise data
-                    absent = data is None or isinstance(data, Exception)
-                    yield np.empty(0, np.uint8) if absent else data.as_numpy_array()
+                yield from map(bytes_of, sync(get_all(group)), group)
 
 
 class ForeignArray(StoredArray):
@@ -111,7 +107,7 @@ class ForeignArray(StoredArray):
     ) -> None:
         super().__init__(location)
         self._array, self._member, self._reopen = array, member, reopen
-        self._stored = array.dtype
+        self._stored, self._seen = array.dtype, True
         self.shape = tuple(array.shape)
         self.dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         self.chunks, self.inner_chunks = tuple(array.shards or array.chunks), tuple(array.chunks)
@@ -121,7 +117,7 @@ class ForeignArray(StoredArray):
         return dict(self._opened().attrs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_array": None} if self._reopen else self.__dict__
+        return {**self.__dict__, "_array": None if self._reopen else self._array, "_seen": False}
 
     def _opened(self) -> Any:
         array = self._array
@@ -131,16 +127,18 @@ class ForeignArray(StoredArray):
             if (array.shape, array.dtype) != (self.shape, self._stored):
                 raise replaced(self.place)
             self._array = array
+        elif not self._seen:
+            # Were the store out of reach, zarr would give fill values without complaint.
+            marker = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
+            if ZarrSource(array).get(marker) is None:
+                raise unreachable(self.place)
+        self._seen = True
         return array
 
     def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
         array = self._opened()
         with reporting("read", self.location):
             block = array.oindex[(indexer(rows), indexer(columns))[: self.ndim]]
-        # Were the folder out of reach, zarr would have given fill values without complaint.
-        marker = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
-        if self.location is not None and ZarrSource(array).get(marker) is None:
-            raise unreachable(self.place)
         return block.reshape(len(rows), len(columns))
 
     def can_decode(self, index: tuple[int, ...]) -> bool:

@@ -26,7 +26,8 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 class LocalFiles(Files):
     """The files in a folder."""
 
-    # Small enough to be checked and copied while still in the CPU's cache.
+    # Small enough to be checked and copied while still in the CPU's cache, and large enough
+    # for google_crc32c to release the GIL.
     batch_bytes = 1 << 20
     gap_bytes = 1 << 15
 

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -66,6 +67,8 @@ class Location:
 
     def overlaps(self, other: Location) -> bool:
         """Whether one of the two places is the other, or lies inside it."""
+        if self.is_local and other.is_local:
+            return _lies_in(self.address, other.address) or _lies_in(other.address, self.address)
         first, second = (posixpath.normpath(_public(p.address)).rstrip("/") for p in (self, other))
         return f"{first}/".startswith(f"{second}/") or f"{second}/".startswith(f"{first}/")
 
@@ -87,6 +90,15 @@ class Location:
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
+
+
+def _lies_in(path: str, folder: str) -> bool:
+    # By identity too: a disk may ignore case, or be mounted twice.
+    exists = os.path.exists(folder)
+    return any(
+        place == Path(folder) or (exists and os.path.exists(place) and place.samefile(folder))
+        for place in (Path(path), *Path(path).parents)
+    )
 
 
 def _public(text: str) -> str:

@@ -64,7 +64,7 @@ class NativeArray(StoredArray):
     def _steps(self, rows: Positions, columns: Positions) -> Iterator[_Step]:
         layout = self._layout
         size = shards.strip_bytes(layout)
-        batch = max(1, self._files.batch_bytes // size) * layout.strip
+        batch = -(-self._files.batch_bytes // size) * layout.strip
         column_cells = cut(columns, layout.width)
         for row, held in cut(rows, layout.chunks[0]):
             parts = []

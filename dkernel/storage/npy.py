@@ -55,10 +55,10 @@ class NpyArray(StoredArray):
 
     def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
         out = np.empty((len(rows), len(columns)), self.dtype)
-        if self._transposed:
-            self._fill(out.T, columns, rows, self.shape[0])
-        else:
-            self._fill(out, rows, columns, (*self.shape, 1)[1])
+        target, lines, items = (out.T, columns, rows) if self._transposed else (out, rows, columns)
+        length = self.shape[0] if self._transposed else (*self.shape, 1)[1]
+        for part in self._parts(items, self.dtype.itemsize, self.dtype.itemsize):
+            self._fill(target[:, part], lines, items[part], length)
         return out
 
     def _fill(self, out: np.ndarray, lines: Positions, items: Positions, length: int) -> None:
@@ -80,7 +80,7 @@ class NpyArray(StoredArray):
             out[part] = block[indexer(lines[part], held.start), across]
 
     def _parts(self, lines: Positions, pitch: int, wanted: int) -> list[slice]:
-        """Runs of lines to fetch in one piece: of bounded size, and without wide gaps."""
+        """Runs of lines or items to fetch in one piece: of bounded size, and without wide gaps."""
         gap, batch = self._files.gap_bytes, max(1, self._files.batch_bytes // pitch)
         if isinstance(lines, range):
             step = 1 if pitch - wanted > gap else batch

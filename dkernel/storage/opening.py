@@ -104,9 +104,9 @@ def find(files: Files, member: str | None = None) -> StoredArray | dict[str, Sto
     if (manifest := Manifest.read(files)) is not None:
         arrays = _arrays(files, manifest)
         return _sole(arrays[SOLE], member) if SOLE in arrays else arrays
-    _refuse_partial(files)
     node = foreign.open_node(location)
     if node is None:
+        _refuse_partial(files)
         if start := NpyArray.start_of(files):
             return _sole(NpyArray(files, start), member)
         raise _nothing_at(location)

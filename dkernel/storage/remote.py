@@ -6,7 +6,6 @@ conditional on that version, so it cannot replace what a later job has written m
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -21,6 +20,7 @@ _S3_CONFIG = {"retries": {"total_max_attempts": 2, "mode": "standard"}}
 _SINGLE_REQUEST_BYTES = 2 << 30
 _REQUESTS_AT_ONCE = 64
 _BYTES_AT_ONCE = 32 << 20
+_PAST_END = 416  # HTTP's "range not satisfiable".
 
 
 def filesystem_options(location: Location) -> dict[str, Any]:
@@ -46,10 +46,8 @@ class RemoteFiles(Files):
             for group in in_groups(ranges):
                 keys, starts, stops = map(list, zip(*group, strict=True))
                 paths = [_join(root, key) for key in keys]
-                for data in filesystem.cat_ranges(paths, starts, stops, on_error="return"):
-                    if isinstance(data, Exception) and not is_past_end(data):
-                        raise data
-                    yield np.frombuffer(b"" if isinstance(data, Exception) else data, np.uint8)
+                replies = filesystem.cat_ranges(paths, starts, stops, on_error="return")
+                yield from map(bytes_of, replies, group)
 
     def sizes(self) -> dict[str, int]:
         with reporting("read", self.location):
@@ -128,13 +126,19 @@ class RemoteFiles(Files):
         return filesystem, _join(root, key)
 
 
-def is_past_end(error: Exception) -> bool:
-    """Whether a request failed because its file is absent, or ends before the range starts."""
-    if isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 416:
-        return True
-    response = getattr(error.__cause__, "response", None) or {}
-    code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
-    return code == "InvalidRange" or getattr(error, "errno", None) == errno.ERANGE
+def bytes_of(reply: Any, part: Range) -> np.ndarray:
+    """The bytes in the reply to a request; none if the file is absent, or ends before the range."""
+    if isinstance(reply, Exception):
+        response = getattr(reply.__cause__, "response", None)  # s3fs wraps botocore's error.
+        status = getattr(reply, "status", None)
+        if isinstance(response, dict):
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if status != _PAST_END and not isinstance(reply, FileNotFoundError):
+            raise reply
+        reply = b""
+    if len(reply) > part[2] - part[1]:
+        raise OSError("the server does not serve byte ranges, so download the files first")
+    return np.frombuffer(reply, np.uint8)
 
 
 def in_groups(ranges: Iterable[Range]) -> Iterator[list[Range]]:

@@ -75,6 +75,9 @@ def encode(layout: Layout, index: Index, block: np.ndarray) -> Iterator[Any]:
     strips[:, :, columns:] = layout.fill
     for start in range(0, len(table), count * strip):
         part = table[start : start + count * strip]
+        if abs(part.strides[0]) < abs(part.strides[1]):
+            # Transposing a compact copy stays in cache; a wide stride would miss on every item.
+            part = np.asfortranarray(part)
         used, rest = divmod(len(part), strip)
         strips[:used, :, :columns] = part[: used * strip].reshape(used, strip, columns)
         if rest:

@@ -110,6 +110,21 @@ class Writer:
                 raise
         self.complete = True
 
+    def abort(self) -> None:
+        """Give up a write that is not worth resuming: remove its chunks and its claim.
+
+        A store that it was to replace stays as it is.
+        """
+        if self.complete:
+            return
+        lease, own = self._lease, Claim(self._plan)
+        with suppress(ClaimLost):
+            sizes, live = lease.files.sizes(), Manifest.read(lease.files)
+            lease.delete(own.garbage(sizes, live))
+            # While an earlier job's chunks remain, the claim is what marks them as dkernel's.
+            if not self._claim.garbage(sizes, live, self._plan):
+                lease.release()
+
     def _publish(self, manifest: Manifest) -> None:
         lease = self._lease
         lease.check()
@@ -123,7 +138,8 @@ class Writer:
                     "Run again to write them."
                 )
             planned = self._plan.layouts[name]
-            if any(planned.index(key) and not layout.index(key) for key in sizes):
+            beyond = {key: size for key, size in sizes.items() if not layout.index(key)}
+            if shards.sound_chunks(lease.files, planned, beyond, verify=False):
                 raise InputError(
                     f"More than {layout.shape[0]} rows were written to {self.location}."
                 )
