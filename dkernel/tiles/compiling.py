@@ -1,0 +1,68 @@
+"""How numba compiles and caches dkernel's scalar code."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import locket
+import numba
+import numpy as np
+import platformdirs
+
+# Serial, because dask supplies the parallelism; no fastmath, because it drops NaN checks.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_PART = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, **_OPTIONS}
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """A folder named after all of `tiles/`, since numba notices changes in one file only."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("dkernel")
+    folder = Path(root, hashlib.sha256(sources).hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def compiled(function: Callable) -> Any:
+    """Compile at the first call from Python, and keep the code on disk if there is a place.
+
+    Such functions live in `tiles/` and do not call each other: what they share is `inlined`.
+    """
+    folder = _cache_folder()
+    if folder is None:
+        return numba.njit(**_OPTIONS)(function)
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = previous
+    compile_unlocked = dispatcher.compile
+
+    def compile_locked(signature: Any) -> Any:
+        # Without a lock, two processes can file different code under one name.
+        folder.mkdir(parents=True, exist_ok=True)
+        with locket.lock_file(str(folder / f"{function.__name__}.lock")):
+            return compile_unlocked(signature)
+
+    dispatcher.compile = compile_locked
+    return dispatcher
+
+
+#: A part of `compiled` functions. It allocates nothing, so it need not count references.
+inlined = numba.njit(**_PART)
+#: The same, free to add in any order, so that its sums run on vectors.
+inlined_sum = numba.njit(fastmath={"reassoc", "contract"}, **_PART)
+
+
+def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """A read-only C-order view, so that numba compiles one version whatever the user passed."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view

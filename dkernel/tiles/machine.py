@@ -1,0 +1,62 @@
+"""The CPU that tiles are compiled for, and the step from LLVM's IR to its machine code."""
+
+import os
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+_LLVM_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the shape of a tile follows from."""
+
+    vector_bytes: int
+    registers: int
+    #: Whether one instruction multiplies pairs of 16-bit integers and adds each pair.
+    pair_products: bool = False
+
+
+def _cpu() -> tuple[str, str]:
+    """The name and features of the CPU, which numba's variables override for all of dkernel."""
+    name = os.environ.get("NUMBA_CPU_NAME")
+    features = "" if name else llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", features)
+
+
+@cache
+def host() -> Machine:
+    features = _cpu()[1].split(",")
+    if "+avx512bw" in features:
+        return Machine(64, 32, pair_products=True)
+    if "+avx2" in features:
+        return Machine(32, 16, pair_products=True)
+    on_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    return Machine(16, 32 if on_arm else 16)
+
+
+def assemble(module: ir.Module) -> Any:
+    """Compile a module. Its functions live as long as the returned engine does."""
+    with _LLVM_LOCK:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        name, features = _cpu()
+        module.triple = llvm.get_process_triple()
+        target = llvm.Target.from_triple(module.triple).create_target_machine(
+            cpu=name, features=features, opt=2, jit=True
+        )
+        parsed = llvm.parse_assembly(str(module), llvm.create_context())
+        parsed.verify()
+        # The code arrives vectorised and unrolled, so a few cheap passes are all that it needs.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(parsed, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
+        engine = llvm.create_mcjit_compiler(parsed, target)
+        engine.finalize_object()
+        return engine
