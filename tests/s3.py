@@ -29,13 +29,16 @@ def free_ports(count):
 
 
 class S3Server:
-    """`options` are its storage_options, and `url(name)` is a fresh place in its bucket."""
+    """`options` are its storage_options, and `url(name)` is a fresh place in its bucket.
+
+    It is two processes. Only the one that speaks S3 is restarted, because the one that keeps the
+    data takes no writes for its first 15 seconds.
+    """
 
     def __init__(self, program, folder):
-        self.folder = Path(folder)
-        self.process = None
-        ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
-        self.endpoint = f"http://{HOST}:{ports['s3.port']}"
+        self.program, self.folder = program, Path(folder)
+        self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
+        self.endpoint = f"http://{HOST}:{self.ports['s3.port']}"
         self.options = {"key": KEY, "secret": SECRET, "endpoint_url": self.endpoint}
         identity = {
             "name": "tests",
@@ -44,21 +47,23 @@ class S3Server:
         }
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         settings = {
-            **ports,
+            **{name: port for name, port in self.ports.items() if not name.startswith("s3")},
             "dir": folder,
             "ip": HOST,
-            "ip.bind": HOST,
             "master.telemetry": "false",
             "master.peers": "none",
             "master.volumeSizeLimitMB": 1024,
             "volume.max": 32,
+            "filer": "true",
             "filer.localSocket": self.folder / "filer.sock",
-            "s3": "true",
-            "s3.config": self.folder / "s3.json",
-            "s3.localSocket": self.folder / "s3.sock",
-            "s3.port.iceberg": 0,
         }
-        self.command = [program, "server", *(f"-{k}={v}" for k, v in settings.items())]
+        self.process, self.keeper = None, self.launch("server", settings)
+
+    def launch(self, role, settings):
+        flags = [f"-{name}={value}" for name, value in {**settings, "ip.bind": HOST}.items()]
+        with (self.folder / "log").open("ab") as log:
+            command = [self.program, role, *flags]
+            return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
 
     def url(self, name="store.zarr"):
         return f"s3://{BUCKET}/{uuid.uuid4().hex}/{name}"
@@ -76,22 +81,30 @@ class S3Server:
 
         if self.process is not None:
             return
-        with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
+        settings = {
+            "filer": f"{HOST}:{self.ports['filer.port']}.{self.ports['filer.port.grpc']}",
+            "port": self.ports["s3.port"],
+            "port.grpc": self.ports["s3.port.grpc"],
+            "port.iceberg": 0,
+            "config": self.folder / "s3.json",
+            "localSocket": self.folder / "s3.sock",
+        }
+        self.process = self.launch("s3", settings)
         client = botocore.session.Session().create_client(
             "s3",
             region_name="us-east-1",
             endpoint_url=self.endpoint,
             aws_access_key_id=KEY,
             aws_secret_access_key=SECRET,
-            config=botocore.config.Config(retries={"total_max_attempts": 1}, read_timeout=10),
+            config=botocore.config.Config(retries={"total_max_attempts": 1}, read_timeout=30),
         )
         deadline = time.monotonic() + 90
-        while time.monotonic() < deadline and self.process.poll() is None:
+        while time.monotonic() < deadline and self.process.poll() is self.keeper.poll() is None:
             try:
                 if not client.list_buckets()["Buckets"]:
                     client.create_bucket(Bucket=BUCKET)
-                client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(4096))
+                for _ in range(2):  # The first is let through early.
+                    client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(4096))
                 return
             except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
                 time.sleep(0.1)
@@ -104,6 +117,13 @@ class S3Server:
             self.process.kill()
             self.process.wait()
             self.process = None
+
+    def close(self):
+        self.stop()
+        self.keeper.kill()
+        self.keeper.wait()
+        for name, port in self.ports.items():  # No setting moves these sockets.
+            Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="session")
@@ -119,4 +139,4 @@ def s3():
             server.start()
             yield server
         finally:
-            server.stop()
+            server.close()

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from dkernel.errors import InputError, StoreError
+from dkernel.errors import StoreError
 from dkernel.storage import shards
 from dkernel.storage.claim import CLAIM, Claim, ClaimLost, Lease, slots_of
 from dkernel.storage.files import Files
-from dkernel.storage.layout import SLOTS, ArraySpec, Index, Layout
+from dkernel.storage.layout import SLOTS, ArraySpec, Index
 from dkernel.storage.location import Location
 from dkernel.storage.manifest import ROOT, SOLE, Manifest, prefix_of
+from dkernel.storage.planning import make_plan, same_values, seals
 from dkernel.storage.writer import Writer, align_members, stale_members
 
 _ATTEMPTS = 5
@@ -70,7 +68,7 @@ def begin(
                 f"Refusing to write to {location}: it is, contains or lies inside the input "
                 f"{Location.of(source)}. Choose another path."
             )
-    files, plan = Files.at(location), _plan(kind, arrays, fingerprint)
+    files, plan = Files.at(location), make_plan(kind, arrays, fingerprint)
     for _ in range(_ATTEMPTS):
         try:
             if (writer := _attempt(files, plan, overwrite)) is not None:
@@ -87,14 +85,16 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool) -> Writer | None:
     live = Manifest.read(files)
     if live is None and (root is not None or (held is None and not empty)):
         raise _foreign_files(files)
+    if live is not None and live.is_member:
+        raise StoreError(f"{files.location} is one array of a larger store. Choose another path.")
     found, whole = {}, False
-    if live is not None and _same_values(live, plan):
+    if live is not None and same_values(live, plan):
         found = _survey(files, live, verify=True)
         whole = not any(set(each.indices()) - found[name] for name, each in live.layouts.items())
-        untidy = held is not None and (overwrite or _same_values(held.plan, plan))
+        untidy = held is not None and (overwrite or same_values(held.plan, plan))
         if whole and not untidy and not stale_members(files, live):
             return Writer(Lease(files, ""), Claim(live), live, found, complete=True)
-        if whole or _seals(live) == _seals(plan):
+        if whole or seals(live) == seals(plan):
             plan = live
     elif live is not None and not overwrite:
         raise StoreError(
@@ -127,7 +127,7 @@ def _claim(
 ) -> Claim | None:
     """Join the claim of a job with the same work, or make a new one; None if a rival was faster."""
     rival = held.plan if held else None
-    if _seals(rival) == _seals(plan) and (plan is not live or slots_of(rival) == slots_of(live)):
+    if seals(rival) == seals(plan) and (plan is not live or slots_of(rival) == slots_of(live)):
         return held
     if rival and rival.fingerprint not in (None, plan.fingerprint) and not overwrite:
         raise StoreError(
@@ -167,48 +167,10 @@ def _admitted(files: Files, job: str) -> Iterator[None]:
         raise
 
 
-def _plan(
-    kind: str, arrays: ArraySpec | Mapping[str, ArraySpec], fingerprint: str | None
-) -> Manifest:
-    if isinstance(arrays, ArraySpec):
-        arrays = {SOLE: arrays}
-    elif not arrays or len({name.lower() for name in arrays if _is_name(name)}) < len(arrays):
-        raise InputError(
-            f"Cannot name a store's arrays {list(arrays)}. Give one or more names of letters, "
-            "digits, '_' and '-' that start with a letter and differ by more than case."
-        )
-    contents = uuid.uuid4().hex if fingerprint is None else fingerprint
-    layouts = {name: Layout.plan(spec, prefix_of(name), 0, "") for name, spec in arrays.items()}
-    for name, each in layouts.items():
-        identity = (kind, contents, name, each.shape, each.dtype.name, each.chunks, each.strip)
-        layouts[name] = replace(each, seal=hashlib.sha256(repr(identity).encode()).hexdigest()[:32])
-    return Manifest(kind, fingerprint, layouts, {})
-
-
 def _foreign_files(files: Files) -> StoreError:
     return StoreError(
         f"Refusing to write to {files.location}: it holds files that dkernel did not write, "
         "which overwrite=True never replaces. Choose another path, or remove them yourself."
-    )
-
-
-def _is_name(name: Any) -> bool:
-    return isinstance(name, str) and re.fullmatch(r"[^\W\d_][\w-]*", name) is not None
-
-
-def _seals(manifest: Manifest | None) -> set[str]:
-    return {layout.seal for layout in manifest.layouts.values()} if manifest else set()
-
-
-def _same_values(store: Manifest | None, plan: Manifest) -> bool:
-    """Whether a store holds what the plan would write, however it is chunked."""
-    if store is None or plan.fingerprint is None or store.layouts.keys() != plan.layouts.keys():
-        return False
-    pairs = [(store.layouts[name], layout) for name, layout in plan.layouts.items()]
-    return (store.kind, store.fingerprint) == (plan.kind, plan.fingerprint) and all(
-        (old.dtype, old.shape[1:]) == (new.dtype, new.shape[1:])
-        and new.shape[0] in (None, old.shape[0])
-        for old, new in pairs
     )
 
 
@@ -220,7 +182,7 @@ def _survey(files: Files, manifest: Manifest, verify: bool) -> dict[str, set[Ind
 
 def _discard_unsound(lease: Lease, plan: Manifest, found: dict[str, set[Index]]) -> None:
     """Delete chunks with wrong checksums, which a listing would count as finished."""
-    keys = []
+    keys: list[str] = []
     sizes = lease.files.sizes()
     for name, layout in plan.layouts.items():
         new = {key: size for key, size in sizes.items() if layout.index(key) not in found[name]}

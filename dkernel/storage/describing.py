@@ -64,7 +64,8 @@ def describe(
 
 
 def _native(files: Files, manifest: Manifest, verify: bool, published: bool) -> dict[str, Any]:
-    sizes, arrays, damaged, done = files.sizes(), {}, [], 0
+    sizes, arrays, done = files.sizes(), {}, 0
+    damaged: list[str] = []
     layouts = manifest.layouts.values()
     for name, layout in manifest.layouts.items():
         sound = shards.sound_chunks(files, layout, sizes, verify)

@@ -34,9 +34,12 @@ def open_node(location: Location, member: str | None = None) -> Any:
     options = None if location.is_local else filesystem_options(location) or None
     with reporting("read", location):
         try:
-            return zarr.open(location.address, mode="r", path=member, storage_options=options)
+            node = zarr.open(location.address, mode="r", path=member, storage_options=options)
         except (FileNotFoundError, NotADirectoryError):
             return None
+    if isinstance(node.store, zarr.storage.FsspecStore):
+        node.store.fs.invalidate_cache()  # fsspec shares listings between openings.
+    return node
 
 
 def location_of(array: Any) -> Location | None:

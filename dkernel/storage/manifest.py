@@ -24,6 +24,8 @@ class Manifest:
     fingerprint: str | None
     layouts: dict[str, Layout]
     attrs: dict[str, Any]
+    # Whether this is one array of a larger store, opened by its own path.
+    is_member: bool = False
 
     @classmethod
     def read(cls, files: Source) -> Manifest | None:
@@ -45,7 +47,8 @@ class Manifest:
             layouts[name] = layout
         if not layouts:
             return None
-        return cls(record["kind"], record.get("fingerprint"), layouts, user_attributes(document))
+        attrs = user_attributes(document)
+        return cls(record["kind"], record.get("fingerprint"), layouts, attrs, "member" in record)
 
     def documents(self) -> dict[str, dict[str, Any]]:
         """Every zarr.json of the store, by key, the root first.
@@ -55,7 +58,10 @@ class Manifest:
         record = {"format": FORMAT, "kind": self.kind, "fingerprint": self.fingerprint}
         if SOLE in self.layouts:
             return {ROOT: self.layouts[SOLE].metadata({**self.attrs, "dkernel": record})}
-        members = {name: each.metadata({"dkernel": record}) for name, each in self.layouts.items()}
+        members = {
+            name: each.metadata({"dkernel": {**record, "member": name}})
+            for name, each in self.layouts.items()
+        }
         attributes = {**self.attrs, "dkernel": {**record, "arrays": members}}
         root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         return {ROOT: root, **{prefix_of(name) + ROOT: each for name, each in members.items()}}

@@ -6,6 +6,7 @@ conditional on that version, so it cannot replace what a later job has written m
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,10 +16,12 @@ import numpy as np
 from dkernel.storage.files import Files, Guard, Range, reporting
 from dkernel.storage.location import Location
 
-# s3fs retries each request five times itself; botocore's retries would multiply the wait.
-_S3_CONFIG = {"retries": {"total_max_attempts": 2, "mode": "standard"}}
+# Enough to ride out a dropped connection, and few enough to report a stopped server in seconds.
+_S3_CONFIG = {"retries": {"total_max_attempts": 4, "mode": "standard"}}
 _SINGLE_REQUEST_BYTES = 2 << 30
 _REQUESTS_AT_ONCE = 64
+_DELETIONS_AT_ONCE = 1000
+_ROW_OF_CHUNKS = re.compile(r"(.*/c/[0-9]+/)[0-9]+")
 _BYTES_AT_ONCE = 32 << 20
 _PAST_END = 416  # HTTP's "range not satisfiable".
 
@@ -53,10 +56,11 @@ class RemoteFiles(Files):
         with reporting("read", self.location):
             filesystem, root = self._open("")
             found = filesystem.find(root, detail=True)
+        # Some servers show a folder as an empty object, even once its files are gone.
         return {
             path[len(root) + 1 :]: entry["size"]
             for path, entry in found.items()
-            if entry["type"] == "file" and not path.endswith("/")
+            if entry["type"] == "file" and (entry["size"] or not (path == root or path[-1] == "/"))
         }
 
     def is_empty(self) -> bool:
@@ -92,12 +96,23 @@ class RemoteFiles(Files):
         with reporting("write", self.location):
             filesystem, root = self._open("")
             paths = [_join(root, key) for key in keys]
-            if self.location.is_s3 and paths:
-                filesystem.rm(paths)
+            # Not fsspec's `rm`, which takes "run[1]" for a pattern and would delete in "run1".
+            if not self.location.is_s3:
+                for path in paths:
+                    with suppress(FileNotFoundError):
+                        filesystem.rm_file(path)
                 return
-            for path in paths:
-                with suppress(FileNotFoundError):
-                    filesystem.rm_file(path)
+            bucket = filesystem.split_path(root)[0]
+            names = [filesystem.split_path(path)[1] for path in paths]
+            # SeaweedFS keeps an emptied folder "c/0/", and would then refuse a vector's "c/0".
+            # In S3, deleting a folder's name never deletes what lies in it.
+            folders = {match[1] for name in names if (match := _ROW_OF_CHUNKS.fullmatch(name))}
+            objects = [{"Key": name} for name in (*names, *folders)]
+            for start in range(0, len(objects), _DELETIONS_AT_ONCE):
+                batch = {"Objects": objects[start : start + _DELETIONS_AT_ONCE], "Quiet": True}
+                reply = filesystem.call_s3("delete_objects", Bucket=bucket, Delete=batch)
+                if errors := [e for e in reply.get("Errors", ()) if e.get("Key") not in folders]:
+                    raise OSError(f"{errors[0].get('Code')} on deleting {errors[0].get('Key')}")
 
     def admit(self, job: str) -> None:
         """A server needs no preparation."""

@@ -53,7 +53,9 @@ class Place:
 
     def files(self):
         root = self.fs._strip_protocol(self.path)
-        return {name[len(root) + 1 :]: self.fs.cat_file(name) for name in self.fs.find(root)}
+        found = {name[len(root) + 1 :]: self.fs.cat_file(name) for name in self.fs.find(root)}
+        # SeaweedFS shows an emptied folder as an empty object.
+        return {} if found == {"": b""} else found
 
     def put(self, key, data):
         self.fs.pipe_file(f"{self.path}/{key}", data)

@@ -15,7 +15,7 @@ LABELS = np.array([f"label {row}" for row in range(20)], np.dtypes.StringDType()
 
 @pytest.mark.parametrize("how", DAMAGE)
 def test_damage_is_reported_and_mended_by_running_again(how, place):
-    members = {"X": matrix(shape=(20, 5)), "y": LABELS}
+    members = {"X": matrix(), "y": LABELS}
     place.save(members, "a", attrs={"kept": 1})
     whole = place.files()
     place.damage("X/c/1/0", how)

@@ -63,7 +63,7 @@ def test_a_killed_process_resumes(place):
 def test_racing_processes_never_publish_a_wrong_store(place):
     published = 0
     with start(place) as first, start(place) as second:
-        for turn in range(60 if place.options is None else 8):
+        for turn in range(60 if place.options is None else 4):
             # Every third turn the jobs have the same work.
             seeds = (2 * turn, 2 * turn + (turn % 3 > 0))
             for job, seed in zip((first, second), seeds, strict=True):

@@ -137,6 +137,7 @@ def test_bad_rows_are_refused(rows, disk):
         disk.open().take(rows)
 
 
+@pytest.mark.filterwarnings("ignore:Object at")  # SeaweedFS still lists emptied folders.
 @pytest.mark.parametrize("own", [True, False])
 def test_a_group_opens_its_points_or_lists_its_arrays(own, place):
     def save(members):

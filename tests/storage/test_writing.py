@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -180,3 +181,24 @@ def test_array_names_stay_inside_the_store(names, disk, tmp_path):
     with pytest.raises(InputError, match="Cannot name"):
         disk.begin(dict.fromkeys(names, matrix()), "a")
     assert not list(tmp_path.iterdir())
+
+
+def test_one_array_of_a_group_is_not_a_target(disk):
+    disk.save({"X": matrix()}, "a")
+    with pytest.raises(StoreError, match="one array of a larger store"):
+        replace(disk, path=disk.path + "/X").begin(matrix(1), "b", overwrite=True)
+
+
+def test_a_path_is_not_a_pattern(place):
+    plain, odd = (replace(place, path=place.path + end) for end in ("1", "[1]"))
+    plain.save(matrix(), "a")
+    odd.save(matrix(1), "b")
+    odd.save(matrix(2), "c", overwrite=True)
+    assert_array_equal(plain.open().read(), matrix())
+    assert_array_equal(odd.open().read(), matrix(2))
+
+
+def test_a_vector_takes_the_keys_that_were_a_matrix_s_folders(place):
+    for seed, shape in enumerate([(9, 3), (9, 3), (9,), (9,), (9, 3)]):
+        place.save(matrix(seed, shape), str(seed), overwrite=True)
+        assert_array_equal(place.open().read(), matrix(seed, shape))
