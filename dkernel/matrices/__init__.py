@@ -1,0 +1,1 @@
+"""Similarity matrices, computed on demand or stored, behind one interface."""

@@ -25,7 +25,9 @@ class Memory:
 
     def _pointer(self, at: Value | int, kind: ir.Type) -> ir.Value:
         builder = self.code.builder
-        return builder.bitcast(builder.gep(self.start, [self.code.index(at).raw]), kind.as_pointer())
+        return builder.bitcast(
+            builder.gep(self.start, [self.code.index(at).raw]), kind.as_pointer()
+        )
 
     def _read(self, at: Value | int, kind: ir.Type) -> Value:
         return Value(self.code.builder, self.code.builder.load(self._pointer(at, kind), align=1))

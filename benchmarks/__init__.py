@@ -1,0 +1,1 @@
+"""dkernel beside its peers. Run `python -m benchmarks --help`."""

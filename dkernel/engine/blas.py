@@ -1,0 +1,39 @@
+"""One BLAS thread for each of dask's, which also makes results independent of the core count."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+_lock = threading.Lock()
+_holders = 0
+_previous: list[int] = []
+
+
+@cache
+def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  SciPy brings a BLAS of its own, which must be loaded by now
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so the first to enter sets it and the last lifts it."""
+    global _holders
+    with _lock:
+        if not _holders:
+            _previous[:] = [library.num_threads for library in _libraries()]
+            for library in _libraries():
+                library.set_num_threads(1)
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                for library, count in zip(_libraries(), _previous, strict=True):
+                    library.set_num_threads(count)

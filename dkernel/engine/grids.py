@@ -1,0 +1,181 @@
+"""Matrices too wide to read by rows: a grid of cells, each of which one task reads or computes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.engine.nodes import Call, Constant, Inline, Node, merged
+from dkernel.engine.passes import add
+from dkernel.engine.readers import Reader
+from dkernel.engine.results import keep
+from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows
+from dkernel.engine.running import active_client
+from dkernel.engine.sources import checked_block, working_dtype
+from dkernel.engine.sums import Place
+
+#: The rows and columns of a cell, unless the matrix's own chunks call for others.
+SIDE = 2048
+
+
+@dataclass
+class Grid:
+    shape: tuple[int, int]
+    dtype: np.dtype
+    cell_shape: tuple[int, int]
+    #: The node of the cell in a span of rows and a span of columns.
+    cell: Callable[[limits.Span, limits.Span], Node]
+    #: The multiply-adds that an entry costs.
+    work: float
+    origins: frozenset
+    #: What decides the values, for a fingerprint; None if they have to be hashed.
+    recipe: Any = None
+
+    def spans(self, axis: int) -> list[limits.Span]:
+        return limits.spans(0, self.shape[axis], self.cell_shape[axis])
+
+    def call(
+        self,
+        name: str,
+        function: Callable,
+        rows: limits.Span,
+        columns: limits.Span,
+        *arguments: Any,
+        work: float = 0,
+    ) -> Call:
+        """A task that calls `function(*arguments, cell)`, spending `work` more on each entry."""
+        size = (rows[1] - rows[0]) * (columns[1] - columns[0])
+        return Call(
+            name, function, *arguments, self.cell(rows, columns), work=(self.work + work) * size
+        )
+
+    def to_dask(self, name: str) -> Any:
+        import dask.array as da
+
+        from dkernel.engine.graphs import Graph
+
+        graph = Graph(active_client())
+        array_name = f"{name}-a{graph.token}"
+        for i, rows in enumerate(self.spans(0)):
+            for j, columns in enumerate(self.spans(1)):
+                graph.alias((array_name, i, j), self.call(name, np.asarray, rows, columns))
+        chunks = [tuple(stop - start for start, stop in self.spans(axis)) for axis in (0, 1)]
+        meta = np.empty((0, 0), self.dtype)
+        array = da.Array(graph.layered(array_name), array_name, tuple(chunks), meta=meta)
+        array.dkernel_rows = {array_name: self}
+        return array
+
+
+def _outer_cell(
+    function: Callable, left: Reader, rows: limits.Span, right: Reader, columns: limits.Span
+) -> Any:
+    return function(left.read(*rows), right.read(*columns))
+
+
+def outer(function: Callable, left: Rows, right: Rows, dtype: Any, work: float) -> Grid:
+    """The matrix whose cells are `function(block of left, block of right)`."""
+    shared, recipe = Constant(function), (function, left, right)
+
+    def cell(rows: limits.Span, columns: limits.Span) -> Node:
+        windows = keep(left).window(*rows, shared=False), keep(right).window(*columns, shared=False)
+        return Inline(_outer_cell, shared, windows[0], rows, windows[1], columns)
+
+    shape, origins = (len(left), len(right)), left.origins | right.origins
+    return Grid(shape, np.dtype(dtype), (SIDE, SIDE), cell, work, origins, recipe)
+
+
+def grid_of(matrix: Rows, name: str | None, square_cells: bool = False) -> Grid:
+    """The cells of an array from `as_rows`. With a `name`, they are checked as they are read."""
+    height = width = SIDE
+    if isinstance(matrix, StoredRows):
+        if not square_cells:
+            height, width = _cell_of_chunks(*matrix.stored.chunks, matrix.shape[1])
+        read = partial(Inline, matrix.stored.read)
+
+        def raw(rows: limits.Span, columns: limits.Span) -> Node:
+            return read(slice(*rows), slice(*columns))
+
+    elif isinstance(matrix, ArrayRows):
+
+        @cache
+        def raw(rows: limits.Span, columns: limits.Span) -> Node:
+            return Constant(matrix.array[slice(*rows), slice(*columns)])
+
+    else:
+        from dkernel.engine.dask_input import chunk_nodes
+
+        source = matrix.source  # type: ignore[attr-defined]
+        if not square_cells:
+            height, width = _cell_of_chunks(*source.chunksize, matrix.shape[1])
+        chunks = chunk_nodes(source.rechunk((height, width)))
+
+        def raw(rows: limits.Span, columns: limits.Span) -> Node:
+            return chunks[rows[0] // height, columns[0] // width]
+
+    def checked(rows: limits.Span, columns: limits.Span) -> Node:
+        return Inline(checked_block, name, dtype, raw(rows, columns), range(*rows), range(*columns))
+
+    dtype = working_dtype(matrix.dtype, name) if name else matrix.dtype
+    shape, cell = (len(matrix), matrix.shape[1]), checked if name else raw
+    return Grid(shape, dtype, (height, width), cell, limits.READ_WORK, matrix.origins)
+
+
+def _cell_of_chunks(height: int, width: int, columns: int) -> tuple[int, int]:
+    """Whole chunks, about as many values in all as a cell of the usual size."""
+    across = width * max(1, min(SIDE, SIDE * SIDE // height) // width)
+    if height == width:
+        return across, across
+    return height * max(1, min(SIDE, SIDE * SIDE // min(across, columns)) // height), across
+
+
+#: Takes a cell, the extra inputs' blocks for its rows and for its columns, and its place.
+CellVisit = Callable[[np.ndarray, list[Any], list[Any], Place], tuple[np.ndarray, Any]]
+
+
+def _visit(
+    visit: CellVisit,
+    place: Place,
+    left: list[Reader],
+    rows: limits.Span,
+    right: list[Reader],
+    columns: limits.Span,
+    cell: np.ndarray,
+) -> Any:
+    blocks = [each.read(*rows) for each in left], [each.read(*columns) for each in right]
+    return visit(cell, *blocks, place)
+
+
+def _item(pair: tuple, index: int) -> Any:
+    return pair[index]
+
+
+def grid_sums(
+    name: str, grid: Grid, visit: CellVisit, extras: Sequence[Rows], like: np.ndarray, work: float
+) -> Rows:
+    """For each row of a symmetric matrix, the sum of the visits to its cells.
+
+    If cells are square, only the upper triangle is read.
+    """
+    extras, shared = [keep(rows) for rows in extras], Constant(visit)
+    mirrored = grid.cell_shape[0] == grid.cell_shape[1]
+    parts: list[list[Node]] = [[] for _ in grid.spans(0)]
+    for i, rows in enumerate(grid.spans(0)):
+        for j, columns in list(enumerate(grid.spans(1)))[i if mirrored else 0 :]:
+            place = Place.MIRRORED if mirrored and j > i else Place.ALONE
+            left, right = (
+                [each.window(*span, False) for each in extras] for span in (rows, columns)
+            )
+            arguments = shared, place, left, rows, right, columns
+            both = grid.call(name, _visit, rows, columns, *arguments, work=work)
+            parts[i].append(Inline(_item, both, 0))
+            if place is Place.MIRRORED:
+                parts[j].append(Inline(_item, both, 1))
+    sums = ComputedRows(
+        like, grid.shape[0], grid.cell_shape[0], [merged(name, add, row) for row in parts]
+    )
+    sums.inherit(extras)
+    sums.origins, sums.recipe = sums.origins | grid.origins, (grid, visit, tuple(extras))
+    return sums

@@ -1,0 +1,127 @@
+"""Work that is planned but not yet done, in terms that do not depend on who will do it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+#: Partial results that one task merges.
+_FAN_IN = 4
+
+
+class Node:
+    """A value to come. Among a call's arguments, nodes and lists of nodes stand for their values."""
+
+    #: Where a cluster holds the value, once it has been sent or kept there.
+    future: Any = None
+
+
+class Constant(Node):
+    """A value that many tasks share, so that it travels to a worker once."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class External(Node):
+    """A chunk of the user's dask collection, whose tasks are in `graph`."""
+
+    def __init__(self, graph: Any, key: Any) -> None:
+        self.graph, self.key = graph, key
+
+
+class Inline(Node):
+    """A call that is made anew inside each task that needs it."""
+
+    def __init__(self, function: Callable, *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+
+class Call(Inline):
+    """A task. Its name shows on the dask dashboard; `work` counts its multiply-adds."""
+
+    def __init__(self, name: str, function: Callable, *arguments: Any, work: float = 0) -> None:
+        super().__init__(function, *arguments)
+        self.name, self.work = name, work
+
+
+def is_node_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], Node)
+
+
+def ancestors(nodes: Iterable[Node], seen: set[Node] | None = None) -> Iterator[Node]:
+    """The nodes and all that they need, short of what a cluster already holds."""
+    seen, waiting = set() if seen is None else seen, list(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            if isinstance(node, Inline) and not is_held(node):
+                for argument in node.arguments:
+                    if isinstance(argument, Node):
+                        waiting.append(argument)
+                    elif is_node_list(argument):
+                        waiting.extend(argument)
+
+
+def is_held(node: Node) -> bool:
+    """Whether a running cluster has the node's value, or can compute it again by itself."""
+    future = node.future
+    return (
+        future is not None
+        and future.client.status == "running"
+        and future.status not in ("cancelled", "error")
+    )
+
+
+def evaluate(value: Any, known: dict[Node, Any]) -> Any:
+    """Do the work here and now."""
+    if is_node_list(value):
+        return [evaluate(node, known) for node in value]
+    if isinstance(value, Constant):
+        return value.value
+    if not isinstance(value, Inline):
+        return value
+    if value in known:
+        return known[value]
+    result = value.function(*(evaluate(argument, known) for argument in value.arguments))
+    if isinstance(value, Call):
+        known[value] = result
+    return result
+
+
+def _merge_all(merge: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
+    total = parts[0]
+    for part in parts[1:]:
+        total = merge(total, part)
+    return total
+
+
+def merged(name: str, merge: Callable[[Any, Any], Any] | Node, parts: Sequence[Node]) -> Node:
+    """Combine results in a fixed order. `merge` must not change its arguments, since a task that
+    a dying worker took with it is run again."""
+    while len(parts) > 1:
+        groups = (list(parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN))
+        parts = [Call(f"{name}-merge", _merge_all, merge, group) for group in groups]
+    return parts[0]
+
+
+def contents(value: Any, leaves: tuple[type, ...] = ()) -> Iterator[Any]:
+    """A value and all that it holds, through containers, partials, methods and dataclasses."""
+    yield value
+    parts: Iterable = ()
+    if isinstance(value, tuple | list):
+        parts = value
+    elif isinstance(value, dict):
+        parts = value.items()
+    elif isinstance(value, partial):
+        parts = value.func, value.args, value.keywords
+    elif hasattr(value, "__func__"):
+        parts = value.__func__, value.__self__
+    elif dataclasses.is_dataclass(value) and not isinstance(value, (type, *leaves)):
+        parts = (getattr(value, field.name) for field in dataclasses.fields(value))
+    for part in parts:
+        yield from contents(part, leaves)

@@ -1,0 +1,131 @@
+"""What a task reads rows through. A reader covers a window of rows, and is used by one task."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine import limits
+
+
+def join(blocks: Sequence[Any]) -> Any:
+    if len(blocks) == 1:
+        return blocks[0]
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    from scipy.sparse import vstack
+
+    return vstack(blocks, format="csr")
+
+
+class Reader:
+    """Rows are counted from the start of the whole input. What is read must not be changed."""
+
+    def read(self, start: int, stop: int) -> Any:
+        raise NotImplementedError
+
+    def take(self, rows: np.ndarray) -> Any:
+        """Some rows, given in increasing order."""
+        raise NotImplementedError
+
+    def fill(self, start: int, stop: int, out: np.ndarray) -> None:
+        out[...] = self.read(start, stop)
+
+
+class PositionReader(Reader):
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.arange(start, stop)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+
+class SlabReader(Reader):
+    """Arrays in memory, of which the i-th starts at row `edges[i]`."""
+
+    def __init__(self, edges: Sequence[int], slabs: Sequence[Any], member: int | None) -> None:
+        self.edges = edges
+        self.slabs = slabs if member is None else [slab[member] for slab in slabs]
+
+    def read(self, start: int, stop: int) -> Any:
+        first, last = (bisect_right(self.edges, row) - 1 for row in (start, stop - 1))
+        parts = zip(self.edges[first : last + 1], self.slabs[first : last + 1], strict=True)
+        return join([slab[max(start - edge, 0) : stop - edge] for edge, slab in parts])
+
+    def take(self, rows: np.ndarray) -> Any:
+        groups = np.split(rows, np.searchsorted(rows, self.edges[1:]))
+        parts = zip(self.edges, self.slabs, groups, strict=True)
+        return join([slab[group - edge] for edge, slab, group in parts if len(group)])
+
+
+class StoreReader(Reader):
+    """Reads whole chunks and keeps the last ones, so that going through in order reads each once."""
+
+    def __init__(self, array: Any, stop: int) -> None:
+        self.array, self.stop = array, stop
+        self._ahead = limits.block_rows(int(np.prod(array.shape[1:]))) // 4
+        self._start, self._held = 0, np.empty(0)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        end = self._start + len(self._held)
+        if not self._start <= start < end:
+            self._load(start, stop)
+        elif stop > end:
+            head = self._held[start - self._start :]
+            self._load(end, stop)
+            return np.concatenate([head, self._held[: stop - end]])
+        return self._held[start - self._start : stop - self._start]
+
+    def _load(self, start: int, stop: int) -> None:
+        chunk, self._held = self.array.inner_chunks[0], np.empty(0)
+        stop = min(-(-max(stop, start + self._ahead) // chunk) * chunk, self.stop)
+        self._start, self._held = start, self.array.read(slice(start, stop))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.array.take(rows)
+
+
+class DerivedReader(Reader):
+    """Applies a function to other readers' rows, on a grid of `piece` rows if that is given."""
+
+    def __init__(
+        self,
+        function: Callable,
+        inputs: Sequence[Reader],
+        like: np.ndarray,
+        piece: int,
+        fills: bool,
+    ) -> None:
+        self.function, self.inputs, self.like = function, inputs, like
+        self.piece, self.fills = piece, fills
+
+    def _empty(self, rows: int) -> np.ndarray:
+        return np.empty((rows, *self.like.shape[1:]), self.like.dtype)
+
+    def _apply(self, blocks: list[Any], out: np.ndarray | None = None) -> Any:
+        if self.fills:
+            out = self._empty(blocks[0].shape[0]) if out is None else out
+            self.function(*blocks, out=out)
+        elif out is None:
+            return self.function(*blocks)
+        else:
+            out[...] = self.function(*blocks)
+        return out
+
+    def read(self, start: int, stop: int) -> Any:
+        if not self.piece or start // self.piece == (stop - 1) // self.piece:
+            return self._apply([reader.read(start, stop) for reader in self.inputs])
+        out = self._empty(stop - start)
+        self.fill(start, stop, out)
+        return out
+
+    def fill(self, start: int, stop: int, out: np.ndarray) -> None:
+        piece = self.piece or limits.block_rows(int(np.prod(out.shape[1:])))
+        for low, high in limits.spans(start, stop, piece):
+            blocks = [reader.read(low, high) for reader in self.inputs]
+            self._apply(blocks, out[low - start : high - start])
+
+    def take(self, rows: np.ndarray) -> Any:
+        parts = limits.spans(0, len(rows), self.piece or len(rows))
+        return join([self._apply([each.take(rows[a:b]) for each in self.inputs]) for a, b in parts])

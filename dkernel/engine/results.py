@@ -1,0 +1,139 @@
+"""Rows as the user gets them, a NumPy array or a lazy dask array, or kept for further passes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.engine.nodes import Call, Constant, Node
+from dkernel.engine.readers import Reader
+from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows, like, task_spans
+from dkernel.engine.running import active_client, run, shares_memory
+
+
+def _read(reader: Reader, start: int, stop: int) -> Any:
+    return reader.read(start, stop)
+
+
+def _fill(reader: Reader, start: int, stop: int, out: np.ndarray) -> None:
+    reader.fill(start, stop, out)
+
+
+def block_call(name: str, rows: Rows, start: int, stop: int, *out: np.ndarray) -> Node:
+    """A task that gives a block of rows, or that puts it into `out`."""
+    window, work = rows.window(start, stop), rows.work * (stop - start)
+    return Call(name, _fill if out else _read, window, start, stop, *out, work=work)
+
+
+def result_spans(results: Sequence[Rows]) -> list[limits.Span]:
+    return task_spans(results, made=sum(rows.row_bytes for rows in results))
+
+
+def collect(name: str, *results: Rows) -> list[np.ndarray]:
+    """Results for the same rows as NumPy arrays, from one computation."""
+    limits.require_memory(
+        sum(rows.nbytes for rows in results),
+        f"The {name.replace('-', ' ')} of {len(results[0]):,} rows",
+        "Pass the points as a zarr, .npy or dask array: the result is then lazy, and "
+        "dkernel.to_zarr writes it without holding it.",
+    )
+    outs = [np.empty(rows.shape, rows.dtype) for rows in results]
+    parts = [
+        (rows, start, stop, out[start:stop])
+        for start, stop in result_spans(results)
+        for rows, out in zip(results, outs, strict=True)
+    ]
+    if shares_memory():
+        run([block_call(name, *part) for part in parts])
+    else:
+        calls = [block_call(name, *part[:3]) for part in parts]
+        run(calls, lambda at, block: np.copyto(parts[at][3], block, "unsafe"))
+    return outs
+
+
+def to_dask(name: str, *results: Rows) -> list[Any]:
+    """Results for the same rows as dask arrays, which share their work if computed together."""
+    import dask.array as da
+
+    from dkernel.engine.graphs import Graph
+
+    graph, spans = Graph(active_client()), result_spans(results)
+    names = [f"{name}-{'abcdefgh'[at]}{graph.token}" for at in range(len(results))]
+    for array_name, rows in zip(names, results, strict=True):
+        for index, span in enumerate(spans):
+            key = (array_name, index, *[0] * (len(rows.shape) - 1))
+            graph.alias(key, block_call(name, rows, *span))
+    arrays = []
+    for array_name, rows in zip(names, results, strict=True):
+        chunks = (tuple(stop - start for start, stop in spans), *zip(rows.shape[1:]))
+        meta = np.empty((0,) * len(rows.shape), rows.dtype)
+        array = da.Array(graph.layered(array_name), array_name, chunks, meta=meta)
+        array.dkernel_rows = {array_name: rows}  # any change to the array changes its name
+        arrays.append(array)
+    return arrays
+
+
+def rows_behind(array: Any) -> Rows | None:
+    """The rows that `to_dask` made an array from, unless it has been changed since."""
+    return getattr(array, "dkernel_rows", {}).get(getattr(array, "name", None))
+
+
+def deliver(name: str, *results: Rows, lazy: bool | None = None) -> list[Any]:
+    """Dask arrays if the results come from stored or dask input, and otherwise NumPy arrays."""
+    return (to_dask if (results[0].lazy if lazy is None else lazy) else collect)(name, *results)
+
+
+def keep(rows: Rows, name: str = "keep-input") -> Rows:
+    """The same rows, computed once and cheap to read from then on.
+
+    They stay with the workers on a cluster. Otherwise they go to memory if they are few, and to a
+    temporary folder if not.
+    """
+    if rows.cheap:
+        return rows
+    client = active_client()
+    cache = vars(rows).setdefault("_kept", {})
+    place = client.id if client else None
+    if place not in cache:
+        kept = _keep_there(client, name, rows) if client else _keep_here(name, rows)
+        kept.inherit([rows])
+        kept.checked = rows.checked
+        cache.clear()
+        cache[place] = kept
+    return cache[place]
+
+
+def _keep_there(client: Any, name: str, rows: Rows) -> Rows:
+    from dkernel.engine.cluster import keep_on_cluster
+
+    # A change of scheduler must not change the size of later tasks, so `unit` is not passed on.
+    size = min(limits.block_rows(rows.width), result_spans([rows])[0][1])
+    calls = [block_call(name, rows, *span) for span in limits.spans(0, len(rows), size)]
+    keep_on_cluster(client, calls)
+    kept = ComputedRows(like(rows.dtype, *rows.shape[1:]), len(rows), size, calls)
+    kept.cheap, kept.unit = True, None
+    return kept
+
+
+def _keep_here(name: str, rows: Rows) -> Rows:
+    if rows.nbytes <= limits.KEPT_BYTES or rows.dtype.kind not in "fiub":
+        return ArrayRows(collect(name, rows)[0])
+    from dkernel.engine.spool import Spool
+
+    spool, spans = Spool(rows.shape, rows.dtype), result_spans([rows])
+    run(
+        [block_call(name, rows, *span) for span in spans],
+        lambda at, block: spool.write(spans[at][0], block),
+    )
+    return StoredRows(spool.finish())
+
+
+def keep_values(calls: list[Node]) -> list[Node]:
+    """Nodes with the same values as the calls, which are made only once."""
+    if client := active_client():
+        from dkernel.engine.cluster import keep_on_cluster
+
+        keep_on_cluster(client, calls)
+        return calls
+    return [Constant(value) for value in run(calls)]

@@ -1,0 +1,111 @@
+"""Doing planned work: inline if it is small, and otherwise wherever dask is set to run."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from dkernel.engine import limits
+from dkernel.engine.blas import one_blas_thread
+from dkernel.engine.nodes import Call, External, Node, ancestors, evaluate, is_held
+from dkernel.engine.progress import bar
+
+#: A scheduler is given about this many tasks at a time.
+_BATCH = 20_000
+
+Consumer = Callable[[int, Any], None]
+
+
+def _scheduler() -> Callable:
+    import dask.threaded
+    from dask.base import get_scheduler
+
+    if "distributed" in sys.modules:
+        from distributed.worker import thread_state
+
+        if hasattr(thread_state, "execution_state"):  # in a task, where waiting could deadlock
+            return dask.get
+    return get_scheduler() or dask.threaded.get
+
+
+def active_client() -> Any:
+    """The dask client that work goes to, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+
+    owner = getattr(_scheduler(), "__self__", None)
+    return owner if isinstance(owner, Client) else None
+
+
+def shares_memory() -> bool:
+    """Whether tasks run in this process, and so can write into its arrays."""
+    if "dask" not in sys.modules:
+        return True
+    import dask.threaded
+
+    return _scheduler() in (dask.threaded.get, dask.get)
+
+
+def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
+    """The nodes' values. If `consume` is given, it takes each (position, value) instead, in any
+    order and from any thread, so that they need not all be in memory at once."""
+    results: list[Any] = [None] * len(nodes)
+    consume = consume or results.__setitem__
+    needed = list(ancestors(nodes))
+    calls = [node for node in needed if isinstance(node, Call) and not is_held(node)]
+    client = active_client()
+    elsewhere = any(isinstance(node, External) for node in needed) or any(
+        isinstance(node, Call) and is_held(node) for node in needed
+    )
+    least = limits.CLUSTER_WORK if client else limits.INLINE_WORK
+    with one_blas_thread():
+        if not elsewhere and sum(call.work for call in calls) < least:
+            known: dict[Node, Any] = {}
+            for position, node in enumerate(nodes):
+                consume(position, evaluate(node, known))
+            return results
+        name = max(calls, key=lambda call: call.work).name if calls else "read"
+        with bar(name, len(calls)) as tick:
+            for batch in _batches(nodes):
+                if client:
+                    from dkernel.engine.cluster import run_on_cluster
+
+                    run_on_cluster(client, batch, consume, tick)
+                else:
+                    _run_locally(batch, consume, tick)
+    return results
+
+
+def _batches(nodes: Sequence[Node]) -> Iterator[dict[int, Node]]:
+    batch: dict[int, Node] = {}
+    seen: set[Node] = set()
+    tasks = 0
+    for position, node in enumerate(nodes):
+        batch[position] = node
+        tasks += sum(isinstance(each, Call | External) for each in ancestors([node], seen))
+        if tasks >= _BATCH or position == len(nodes) - 1:
+            yield batch
+            batch, seen, tasks = {}, set(), 0
+
+
+def _run_locally(batch: dict[int, Node], consume: Consumer, tick: Callable | None) -> None:
+    from dask.task_spec import Task, TaskRef
+
+    from dkernel.engine.graphs import Graph
+
+    graph, get = Graph(), _scheduler()
+    keys = [graph.key(node) for node in batch.values()]
+    options = {}
+    if tick:
+        counted = {key for node, key in graph.keys.items() if isinstance(node, Call)}
+        options["callbacks"] = [(None, None, None, lambda key, *_: key in counted and tick(), None)]
+    tasks = graph.flat()
+    if shares_memory():  # each value is let go as soon as it is made
+        outlets = [(f"deliver-{graph.token}", position) for position in batch]
+        for outlet, key in zip(outlets, keys, strict=True):
+            tasks[outlet] = Task(outlet, partial(consume, outlet[1]), TaskRef(key))
+        get(tasks, outlets, **options)
+    else:
+        for position, value in zip(batch, get(tasks, keys, **options), strict=True):
+            consume(position, value)

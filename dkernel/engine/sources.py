@@ -1,0 +1,185 @@
+"""Whatever the user passes, as rows: checked, and in the precision that its type calls for."""
+
+import os
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dkernel import storage
+from dkernel.engine import limits
+from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, view_rows
+from dkernel.errors import InputError
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
+
+
+def is_stored(data: Any) -> bool:
+    kinds = str, os.PathLike, storage.Location, storage.StoredArray
+    return isinstance(data, kinds) or storage.is_zarr(data)
+
+
+def is_sparse(data: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
+
+
+def working_dtype(dtype: np.dtype, name: str) -> np.dtype:
+    """float32 for float32 and float16, and float64 for all other numbers."""
+    if dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {name} is {dtype}. Give real numbers.")
+    if dtype.kind not in "fiubO":
+        kind = "text" if dtype.kind in "UST" else dtype
+        raise InputError(f"{name} holds {kind}, not numbers. Convert it, or leave that part out.")
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
+    """Any container of any type of value, unchecked: what labels need."""
+    if isinstance(data, Rows):
+        return data
+    if is_stored(data):
+        stored = storage.open_array(data, storage_options)
+        if not stored.shape:
+            raise InputError(f"{name} at {stored.place} is a single number, not an array of rows.")
+        return StoredRows(stored)
+    if is_dask(data):
+        from dkernel.engine.dask_input import DaskRows, known_chunks
+
+        return DaskRows(known_chunks(data))
+    if is_sparse(data):
+        return ArrayRows(sys.modules["scipy.sparse"].csr_array(data))
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "fiub":
+        data = data.astype(working_dtype(data.dtype, name)).filled(np.nan)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise InputError(f"The rows of {name} differ in length: {error}") from None
+    if not array.ndim:
+        raise InputError(f"{name} is a single {type(data).__name__}, not an array-like of rows.")
+    return ArrayRows(array)
+
+
+def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = None) -> Rows:
+    """Finite floats in any shape: targets, weights, or the vectors of a product.
+
+    What is in memory is checked now, and the rest whenever it is read.
+    """
+    if getattr(data, "checked", False) and dtype in (None, data.dtype):
+        return data
+    rows = as_rows(_numeric_columns(data, name), name, storage_options)
+    natural = working_dtype(rows.dtype, name)
+    result = like(dtype or natural, *rows.shape[1:])
+    if rows.array is None:
+        numbers = view_rows(
+            partial(checked_block, name, result.dtype), rows, Positions(len(rows)), like=result
+        )
+    else:
+        numbers = _checked_in_memory(rows, name, result)
+    numbers.checked = True
+    return numbers
+
+
+def as_points(data: Any, name: str = "X", storage_options: Any = None) -> Rows:
+    """Finite floats, with at least one row and one feature."""
+    points = as_numbers(data, name, storage_options)
+    if len(points.shape) != 2:
+        if not len(points):
+            raise InputError(f"{name} has no rows. Give at least one.")
+        raise InputError(
+            f"{name} has shape {points.shape}, but points need two axes: rows and features. "
+            "Reshape your data with reshape(-1, 1) for one feature, or reshape(1, -1) for one row."
+        )
+    for count, what, term in zip(
+        points.shape, ("rows", "features"), ("sample", "feature"), strict=True
+    ):
+        if not count:
+            raise InputError(
+                f"{name} has no {what}: 0 {term}(s) (shape={points.shape}) while a minimum of 1 "
+                "is required."
+            )
+    return points
+
+
+def require_features(queries: Rows, features: int, name: str = "X") -> None:
+    if queries.shape[1] != features:
+        raise InputError(
+            f"{name} has {queries.shape[1]} features, but the points that it is compared with have "
+            f"{features}. Give the same features, in the same order."
+        )
+
+
+def require_length(values: Rows, count: int, name: str) -> None:
+    if len(values) != count:
+        raise InputError(
+            f"{name} has {len(values)} rows, but {count} are needed: one for each point."
+        )
+
+
+def _numeric_columns(data: Any, name: str) -> Any:
+    """A DataFrame in one float type, since NumPy would make objects of mixed columns."""
+    if not hasattr(data, "columns") or not hasattr(data, "iloc"):
+        return data
+    dtypes = dict(data.dtypes.items())
+    if text := [column for column, dtype in dtypes.items() if dtype.kind not in "fiub"]:
+        try:
+            return data.astype(np.float64) if not is_dask(data) else _refuse_text(name, text)
+        except (TypeError, ValueError):
+            _refuse_text(name, text)
+    single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes.values())
+    dtype = np.float32 if single else np.float64
+    return data.astype(dtype) if is_dask(data) else data.to_numpy(dtype, na_value=np.nan)
+
+
+def _refuse_text(name: str, columns: list[Any]) -> None:
+    raise InputError(f"The columns {columns} of {name} are not numbers. Encode or drop them.")
+
+
+def _checked_in_memory(rows: Rows, name: str, result: np.ndarray) -> Rows:
+    array = rows.array
+    if rows.sparse:
+        array = array.astype(result.dtype, copy=not array.has_canonical_format)
+        array.sum_duplicates()
+        if not np.isfinite(array.data).all():
+            at = int(np.argmin(np.isfinite(array.data)))
+            row = np.searchsorted(array.indptr, at, "right") - 1
+            raise _not_finite(name, array.data[at], row, array.indices[at])
+        return ArrayRows(array)
+    ready = array.dtype == result.dtype and array.flags.c_contiguous
+    if not ready and (array.dtype == object or array.size <= limits.BLOCK_VALUES):
+        array, ready = _cast(name, result.dtype, array), True
+    if rows.dtype.kind in "fO":
+        for start, stop in limits.spans(0, len(rows), limits.block_rows(8 * rows.width)):
+            checked_block(name, array.dtype, array[start:stop], range(start, stop))
+    if ready:
+        return ArrayRows(array)
+    return view_rows(partial(_cast, name, result.dtype), rows, like=result)
+
+
+def _cast(name: str, dtype: np.dtype, block: np.ndarray) -> np.ndarray:
+    try:
+        return np.ascontiguousarray(block, dtype)
+    except ValueError as error:
+        raise InputError(f"{name} holds something other than numbers: {error}.") from None
+
+
+def checked_block(
+    name: str, dtype: np.dtype, block: np.ndarray, rows: Any, columns: Any = range(1 << 62)
+) -> np.ndarray:
+    """The block as finite floats. `rows` and `columns` give its place in the whole input."""
+    block = _cast(name, dtype, block)
+    finite = np.isfinite(block)
+    if not finite.all():
+        row, *column = place = np.unravel_index(np.argmin(finite), block.shape)
+        raise _not_finite(name, block[place], rows[row], *(columns[at] for at in column[:1]))
+    return block
+
+
+def _not_finite(name: str, value: float, row: Any, column: Any = None) -> InputError:
+    place = f"row {row}" if column is None else f"row {row}, column {column}"
+    return InputError(
+        f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place} (counted from 0). "
+        "Drop or fill in such values first."
+    )

@@ -1,0 +1,181 @@
+"""The plan for all pairs of a query and a reference row.
+
+A task takes a strip of queries and streams reference blocks past it. Where strips are too few to
+keep the workers busy, the references are shared out as well, and the partial results merged.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.engine.nodes import Call, Constant, Inline, Node, merged
+from dkernel.engine.readers import Reader
+from dkernel.engine.results import keep, keep_values
+from dkernel.engine.rows import ComputedRows, Rows
+from dkernel.engine.running import active_client
+
+
+class PairJob:
+    """A reduction over reference rows, for each query. Subclasses are frozen dataclasses."""
+
+    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Any]) -> Any:
+        """The partial result of some prepared reference blocks, for the queries from row `start`."""
+        raise NotImplementedError
+
+    def merge(self, first: Any, second: Any) -> Any:
+        """Combine partial results from earlier and later blocks, changing neither."""
+        raise NotImplementedError
+
+    def finish(self, partial: Any) -> tuple[np.ndarray, ...]:
+        """The blocks of the results."""
+        return partial
+
+
+def as_read(start: int, *blocks: Any) -> list[Any]:
+    return list(blocks)
+
+
+def _prepare(prepare: Callable, readers: list[Reader], start: int, stop: int) -> Any:
+    return prepare(start, *(reader.read(start, stop) for reader in readers))
+
+
+def _stream(prepare: Callable, readers: list[Reader], *window: int) -> Iterator[Any]:
+    return (_prepare(prepare, readers, *span) for span in limits.spans(*window))
+
+
+class References:
+    """The reference side: points and whatever travels with them, prepared a block at a time.
+
+    Parameters
+    ----------
+    prepare
+        Takes a block's first row and the block of each input, and gives what `PairJob.sweep` needs.
+    block
+        Rows in a block, if not the engine's choice.
+    work
+        The multiply-adds that `prepare` spends on a row.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Rows], prepare: Callable = as_read, block: int = 0, work: float = 0
+    ) -> None:
+        self.inputs, self.prepare = tuple(inputs), prepare
+        self.block = block or limits.block_rows(sum(rows.width for rows in inputs))
+        self.count = len(inputs[0])
+        self.work = work + sum(rows.work for rows in inputs)
+        small = sum(rows.nbytes for rows in inputs) <= limits.KEPT_BYTES
+        #: Whether blocks are prepared once and kept, rather than by each task that streams them.
+        self.kept = prepare is not as_read and (small or not inputs[0].lazy)
+        self._prepared: dict[Any, list[Node]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": {}}
+
+    @property
+    def recipe(self) -> Any:
+        return self.inputs, self.prepare
+
+    def prepared(self) -> list[Node]:
+        """A node for each prepared block, if they are `kept`."""
+        place = getattr(active_client(), "id", None)
+        if place not in self._prepared:
+            prepare, calls = Constant(self.prepare), []
+            for start, stop in limits.spans(0, self.count, self.block):
+                readers = [rows.window(start, stop) for rows in self.inputs]
+                work = self.work * (stop - start)
+                calls.append(Call("index", _prepare, prepare, readers, start, stop, work=work))
+            self._prepared = {place: keep_values(calls)}
+        return self._prepared[place]
+
+    def feeds(self, groups: int) -> list[Any]:
+        """For each of at least `groups` groups of blocks, if there are as many: their iterator."""
+        inputs = self.inputs if self.kept else [keep(rows) for rows in self.inputs]
+        per_group = -(-self.count // (self.block * groups))
+        if active_client() and (self.kept or not all(rows.streams for rows in inputs)):
+            # The worker has to hold all of a task's blocks before the task starts.
+            block_bytes = self.block * sum(rows.row_bytes for rows in inputs)
+            per_group = min(per_group, max(1, limits.TASK_BYTES // block_bytes))
+        if self.kept:
+            blocks = self.prepared()
+            return [blocks[at : at + per_group] for at in range(0, len(blocks), per_group)]
+        prepare = Constant(self.prepare)
+        return [
+            Inline(
+                _stream, prepare, [rows.window(*span, False) for rows in inputs], *span, self.block
+            )
+            for span in limits.spans(0, self.count, self.block * per_group)
+        ]
+
+
+def _sweep(job: PairJob, readers: list[Reader], start: int, stop: int, blocks: Iterable) -> Any:
+    return job.sweep(start, [reader.read(start, stop) for reader in readers], blocks)
+
+
+def _sweep_all(job: PairJob, *arguments: Any) -> Any:
+    return job.finish(_sweep(job, *arguments))
+
+
+def _finish(job: PairJob, partial: Any) -> Any:
+    return job.finish(partial)
+
+
+def strips(
+    name: str,
+    job: PairJob,
+    queries: Sequence[Rows],
+    references: References,
+    work: float,
+    state: int = 0,
+    grain: int = 48,
+) -> tuple[int, list[Node]]:
+    """The rows in a strip of queries, and a node for each strip's finished result.
+
+    A query costs `work` multiply-adds in all, and `state` bytes while it is swept. Every strip
+    but the last has a multiple of `grain` rows.
+    """
+    count, blocks = len(queries[0]), -(-references.count // references.block)
+    reading = 0 if references.kept else references.work * references.count
+    work += sum(rows.work for rows in queries)
+    tasks = limits.task_count(count * work + reading)
+    # Each strip reads and prepares streamed blocks anew, which must stay a small part of its work.
+    wanted = max(-(-tasks // blocks), min(tasks, int(count * work / (32 * reading + 1))))
+    most = limits.TASK_BYTES // (state + sum(rows.held for rows in queries))
+    wanted = max(wanted, -(-count // max(most, 1)))
+    size = -(-count // (wanted * grain)) * grain if most >= grain else max(most, 1)
+    spans = limits.spans(0, count, size)
+    feeds, shared = references.feeds(-(-tasks // len(spans))), Constant(job)
+    nodes: list[Node] = []
+    for start, stop in spans:
+        strip = shared, [rows.window(start, stop) for rows in queries], start, stop
+        cost = (work * (stop - start) + reading) / len(feeds)
+        if len(feeds) == 1:
+            nodes.append(Call(name, _sweep_all, *strip, feeds[0], work=cost))
+        else:
+            parts = [Call(name, _sweep, *strip, feed, work=cost) for feed in feeds]
+            total = merged(name, Inline(getattr, shared, "merge"), parts)
+            nodes.append(Call(f"{name}-finish", _finish, shared, total))
+    return size, nodes
+
+
+def all_pairs(
+    name: str,
+    job: PairJob,
+    queries: Sequence[Rows],
+    references: References,
+    likes: Sequence[np.ndarray],
+    work: float,
+    state: int = 0,
+    grain: int = 48,
+) -> list[Rows]:
+    """The job's results, one for each of `likes`, with a row for each query. See `strips`."""
+    state += sum(like.itemsize * int(np.prod(like.shape[1:])) for like in likes)
+    size, nodes = strips(name, job, queries, references, work, state, grain)
+    results: list[Rows] = []
+    for member, like in enumerate(likes):
+        rows = ComputedRows(like, len(queries[0]), size, nodes, member)
+        rows.inherit([*queries, *references.inputs])
+        rows.lazy, rows.recipe = queries[0].lazy, (job, tuple(queries), references.recipe, member)
+        results.append(rows)
+    return results

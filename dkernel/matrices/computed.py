@@ -1,0 +1,201 @@
+"""The similarity matrix of some points, whose entries are computed whenever they are needed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.engine.grids import CellVisit, Grid, outer
+from dkernel.engine.passes import take
+from dkernel.engine.results import keep
+from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.engine.sources import as_points, require_features
+from dkernel.engine.sums import Place, pair_sums, symmetric_sums
+from dkernel.matrices import visits
+from dkernel.matrices.kernels import AnyKernel, Columns, Kernel, UserKernel, to_json
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.settling import settle_kernel
+from dkernel.tiles.pairs import Pairs, mirrored_sums
+
+
+@dataclass(frozen=True, eq=False)
+class Similarities:
+    """Maps a block of points to their similarities to the `landmarks`."""
+
+    kernel: AnyKernel
+    landmarks: Any
+    dtype: np.dtype
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return self.kernel.against(self.landmarks, self.dtype)
+
+    def __call__(self, rows: Any, out: np.ndarray | None = None) -> np.ndarray:
+        return self._columns(rows, out)
+
+    def __reduce__(self) -> Any:
+        return Similarities, (self.kernel, self.landmarks, self.dtype)
+
+
+def similarity_rows(kernel: AnyKernel, points: Rows, landmarks: Any, dtype: Any) -> Rows:
+    """The matrix of points × landmarks, a block at a time."""
+    count, function = landmarks.shape[0], Similarities(kernel, landmarks, np.dtype(dtype))
+    work = count * kernel.work(points.width)
+    return map_rows(function, points, like=like(dtype, count), work=work, fills=True)
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Computes a block of the matrix in cells that stay in the cache, and visits each."""
+
+    kernel: AnyKernel
+    visit: CellVisit
+    dtype: np.dtype
+    like: np.ndarray
+    side: int
+
+    def __call__(self, left: list[Any], right: list[Any], place: Place) -> tuple[Any, Any]:
+        (points, *extras), (others, *other_extras) = left, right
+        sums = [np.zeros((each.shape[0], *self.like.shape[1:])) for each in (points, others)]
+        scratch = np.empty(self.side * self.side, self.dtype)
+        for start, stop in limits.spans(0, others.shape[0], self.side):
+            columns = self.kernel.against(others[start:stop], self.dtype)
+            far = [extra[start:stop] for extra in other_extras]
+            last = stop if place is Place.DIAGONAL else points.shape[0]
+            for low, high in limits.spans(0, last, self.side):
+                alone = place is Place.ALONE or (place is Place.DIAGONAL and start == low)
+                out = scratch[: (high - low) * (stop - start)].reshape(high - low, -1)
+                cell, near = columns(points[low:high], out), [extra[low:high] for extra in extras]
+                own, mirror = self.visit(cell, near, far, Place.ALONE if alone else Place.MIRRORED)
+                sums[0][low:high] += own
+                if mirror is not None:
+                    sums[1][start:stop] += mirror
+        return sums[0], None if place is Place.ALONE else sums[1]
+
+
+@dataclass(frozen=True)
+class _Squares:
+    """Sums of squares that never leave the registers."""
+
+    kernel: Kernel
+    dtype: np.dtype
+
+    def __call__(self, left: list[Any], right: list[Any], place: Place) -> tuple[Any, Any]:
+        form = self.kernel.squared_form(self.dtype)
+        queries, rows = self.kernel.points(left[0]), self.kernel.points(right[0])
+        if place is Place.ALONE:
+            return Pairs(form, queries, self.dtype).sums(rows), None
+        return mirrored_sums(form, queries, rows, self.dtype, place is Place.DIAGONAL)
+
+
+def _transposed(kernel: UserKernel, rows: Any, queries: Any) -> np.ndarray:
+    return kernel(queries, rows, rows.dtype).T
+
+
+class KernelMatrix(Matrix):
+    """The matrix of a kernel between each row of X and each row of Y. It is never held whole.
+
+    Parameters
+    ----------
+    X, Y
+        Points: an array or a DataFrame of any kind, or the path or URL of a zarr array or a
+        ``.npy`` file. Without Y, X is compared with itself.
+    kernel
+        "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or a function that maps two
+        blocks of rows to their block of the matrix.
+    gamma
+        A positive number, or "median" for 1 over the median distance in the kernel's exponent
+        (1 / features for "polynomial").
+    degree, coef0
+        Of the polynomial kernel, (γ x·y + coef0) ** degree.
+    nu
+        The Matérn kernel's smoothness: 0.5, 1.5 or 2.5.
+    storage_options
+        Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> W = KernelMatrix([[0.0], [1.0]], gamma=1)
+    >>> W.columns([0]).round(3).tolist()
+    [[1.0], [0.368]]
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        Y: Any = None,
+        kernel: Any = "rbf",
+        gamma: Any = "median",
+        degree: int = 3,
+        coef0: float = 1.0,
+        nu: float = 1.5,
+        storage_options: Any = None,
+    ) -> None:
+        self.symmetric = Y is None or Y is X
+        self._x = as_points(X, "X", storage_options)
+        self._y = self._x if self.symmetric else as_points(Y, "Y", storage_options)
+        require_features(self._y, self._x.shape[1], "Y")
+        self.shape, self.lazy = (len(self._x), len(self._y)), self._x.lazy
+        self.dtype = np.result_type(self._x.dtype, self._y.dtype)
+        measured = self.points if isinstance(gamma, str) else self._x
+        self.kernel = settle_kernel(measured, kernel, gamma, degree, coef0, nu)
+        if isinstance(self.kernel, Kernel) and self.kernel.name not in ("linear", "cosine"):
+            self.gamma = self.kernel.gamma
+
+    @property
+    def points(self) -> Rows:
+        """X, cheap to read again."""
+        return keep(self._x)
+
+    @property
+    def _work(self) -> float:
+        return self.kernel.work(self._x.width)
+
+    def diagonal_rows(self) -> Rows:
+        self.require_symmetric("The diagonal")
+        return map_rows(self.kernel.diagonal, self.points, like=like(np.float64), work=self._work)
+
+    def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+        return similarity_rows(self.kernel, self.points, take(keep(self._y), indices), dtype)
+
+    def row_sums(
+        self,
+        name: str,
+        visit: CellVisit,
+        extras: list[Rows],
+        like: np.ndarray,
+        work: float,
+        dtype: Any = None,
+    ) -> Rows:
+        side = 768 if work > 64 or self._x.width > 32 else 384
+        cells = _Cells(self.kernel, visit, np.dtype(dtype or self.dtype), like, side)
+        if self.symmetric:
+            return symmetric_sums(name, cells, [self._x, *extras], like, work + self._work)
+        return pair_sums(name, cells, [self.points], [self._y, *extras], like, work + self._work)
+
+    def _squared_norms(self) -> Rows:
+        name, result = "column-norms", like(np.float64)
+        visit: Any = _Cells(self.kernel, visits.squares, self.dtype, result, 768)
+        if isinstance(self.kernel, Kernel):  # a squared product soon leaves float32's range
+            bounded = self.kernel.name not in ("linear", "polynomial")
+            visit = _Squares(self.kernel, self.kernel.precision(self.dtype if bounded else float))
+        elif not self.symmetric:
+            visit = replace(visit, kernel=UserKernel(partial(_transposed, self.kernel)))
+        if self.symmetric:
+            return symmetric_sums(name, visit, [self._x], result, self._work)
+        return pair_sums(name, visit, [keep(self._y)], [self._x], result, self._work)
+
+    def grid(self) -> Grid:
+        return outer(
+            partial(self.kernel, dtype=self.dtype), self._x, self._y, self.dtype, self._work
+        )
+
+    def attributes(self) -> dict[str, Any]:
+        return {"kernel": to_json(self.kernel)}
+
+    def __repr__(self) -> str:
+        name = repr(self.kernel.name) if isinstance(self.kernel, Kernel) else "a function"
+        gamma = "" if self.gamma is None else f", gamma={self.gamma:.4g}"
+        return f"<KernelMatrix {self.shape[0]:,} × {self.shape[1]:,}, {self.dtype}, {name}{gamma}>"

@@ -1,0 +1,180 @@
+"""The kernels: for each, its formula as the tiles take it, and how to get blocks of its matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dkernel.errors import InputError
+from dkernel.tiles import profiles
+from dkernel.tiles.geometry import Differences, Geometry
+from dkernel.tiles.pairs import Form, Pairs
+from dkernel.tiles.tile import identity
+
+#: Promised accuracy in rounding units (1e-5 and 1e-12), less a margin for the profile's own error.
+_ALLOWANCE = {4: 150, 8: 8000}
+
+#: Maps a block of rows to its block of the matrix, which it may write into `out=`.
+Columns = Callable[..., np.ndarray]
+
+
+def _rbf(kernel: Kernel, allowance: float) -> Form:
+    scale = kernel.gamma * profiles.LOG2_E
+    return Form(Differences(2), profiles.decay, scale, allowance=allowance * profiles.LOG2_E)
+
+
+def _laplacian(kernel: Kernel, allowance: float) -> Form:
+    return Form(Differences(1), profiles.decay, kernel.gamma * profiles.LOG2_E)
+
+
+def _matern(kernel: Kernel, allowance: float) -> Form:
+    # At ν = 1/2 the profile has a corner at zero, which would magnify the expansion's error.
+    allowance = allowance if kernel.nu > 0.5 else 0
+    scale = 4 * kernel.nu * kernel.gamma
+    return Form(Differences(2), profiles.Matern(kernel.nu), scale, allowance=allowance)
+
+
+def _polynomial(kernel: Kernel, allowance: float) -> Form:
+    return Form(Geometry(), profiles.Polynomial(kernel.degree), kernel.gamma, kernel.coef0)
+
+
+def _products(kernel: Kernel, allowance: float) -> Form:
+    return Form(Geometry(), identity)
+
+
+FORMS = {
+    "rbf": _rbf,
+    "laplacian": _laplacian,
+    "matern": _matern,
+    "polynomial": _polynomial,
+    "linear": _products,
+    "cosine": _products,
+}
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1, in float64. A zero row stays zero."""
+    rows = rows.astype(np.float64)
+    with np.errstate(over="ignore"):
+        squares = np.einsum("ij,ij->i", rows, rows)
+    if (extreme := (squares < 1e-200) | (squares > 1e200)).any():
+        largest = np.abs(rows[extreme]).max(axis=1, keepdims=True)
+        rows[extreme] = scaled = rows[extreme] / np.where(largest > 0, largest, 1)
+        squares[extreme] = np.maximum(np.einsum("ij,ij->i", scaled, scaled), 1)
+    rows /= np.sqrt(squares)[:, None]
+    return rows
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A named kernel with all its parameters settled. Calling it gives a block of its matrix."""
+
+    name: str
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 1.0
+    nu: float = 1.5
+
+    def form(self, dtype: Any) -> Form:
+        return FORMS[self.name](self, _ALLOWANCE[np.dtype(dtype).itemsize])
+
+    @property
+    def of_distance(self) -> bool:
+        """Whether it depends on the distance alone, and so is 1 on the diagonal."""
+        return isinstance(self.form(float).geometry, Differences)
+
+    def squared_form(self, dtype: Any) -> Form:
+        form = self.form(dtype)
+        if form.profile is profiles.decay:
+            return replace(form, scale=2 * form.scale, allowance=2 * form.allowance)
+        return replace(form, profile=profiles.Squared(form.profile))
+
+    def precision(self, dtype: Any) -> np.dtype:
+        """The type to compute in: float64 where squares could leave the range of float32."""
+        return np.dtype(dtype if abs(math.log10(self.gamma)) < 20 else np.float64)
+
+    def points(self, rows: Any) -> Any:
+        """The rows that the form applies to."""
+        return unit_rows(rows) if self.name == "cosine" else rows
+
+    def work(self, features: int) -> float:
+        return features + 16
+
+    def against(self, queries: Any, dtype: Any) -> Columns:
+        """The columns of some queries, ready for any number of blocks of rows."""
+        pairs = Pairs(self.form(self.precision(dtype)), self.points(queries), self.precision(dtype))
+
+        def columns(rows: Any, out: np.ndarray | None = None) -> np.ndarray:
+            if pairs.dtype != dtype:
+                return filled(out, pairs.entries(self.points(rows)).astype(dtype))
+            return self._finite(pairs.entries(self.points(rows), out))
+
+        return columns
+
+    def __call__(self, rows: Any, queries: Any, dtype: Any = np.float64) -> np.ndarray:
+        return self.against(queries, dtype)(rows)
+
+    def diagonal(self, rows: Any) -> np.ndarray:
+        if self.of_distance:
+            return np.ones(rows.shape[0])
+        rows, form = self.points(rows), self.form(float)
+        squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+        with np.errstate(over="ignore"):
+            return self._finite(form.profile(squares, lambda name: getattr(form, name)))
+
+    def _finite(self, values: np.ndarray) -> np.ndarray:
+        if self.name in ("linear", "polynomial") and not np.isfinite(values).all():
+            raise InputError(
+                f"The {self.name} kernel overflows {values.dtype} on these points. Scale the "
+                "features down."
+            )
+        return values
+
+
+@dataclass(frozen=True)
+class UserKernel:
+    """The user's function of two blocks of rows, with the interface of a `Kernel`."""
+
+    function: Callable
+
+    def work(self, features: int) -> float:
+        return 4 * features + 200
+
+    def against(self, queries: Any, dtype: Any) -> Columns:
+        return lambda rows, out=None: filled(out, self(rows, queries, dtype))
+
+    def __call__(self, rows: Any, queries: Any, dtype: Any = np.float64) -> np.ndarray:
+        block = self.function(rows.astype(dtype), queries.astype(dtype))
+        block = np.asarray(block.toarray() if hasattr(block, "toarray") else block, dtype)
+        if block.shape != (shape := (rows.shape[0], queries.shape[0])):
+            raise InputError(
+                f"The kernel function gave shape {block.shape} for blocks of {shape[0]} and "
+                f"{shape[1]} rows. It must map two blocks of rows to their block of the matrix."
+            )
+        if not np.isfinite(block).all():
+            raise InputError(
+                "The kernel function gave NaN or infinity. It must give finite values."
+            )
+        return block
+
+    def diagonal(self, rows: Any) -> np.ndarray:
+        blocks = (rows[start : start + 64] for start in range(0, rows.shape[0], 64))
+        return np.concatenate([self(block, block).diagonal() for block in blocks])
+
+
+AnyKernel = Kernel | UserKernel
+
+
+def filled(out: np.ndarray | None, block: np.ndarray) -> np.ndarray:
+    if out is None:
+        return block
+    out[...] = block
+    return out
+
+
+def to_json(kernel: AnyKernel) -> dict[str, Any] | None:
+    return vars(kernel) if isinstance(kernel, Kernel) else None

@@ -1,0 +1,178 @@
+"""What every similarity matrix offers, to users and to the algorithms."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dkernel.engine.grids import CellVisit, Grid
+from dkernel.engine.passes import reduce_rows
+from dkernel.engine.results import deliver, keep
+from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.engine.sources import as_numbers
+from dkernel.engine.writing import Target, write
+from dkernel.errors import InputError
+from dkernel.matrices import visits
+
+if TYPE_CHECKING:
+    from dkernel.matrices.stored import StoredMatrix
+
+
+def as_vectors(vectors: Any, count: int) -> Rows:
+    """The right side of a product with a matrix of `count` columns."""
+    rows = as_numbers(vectors, "The right side of @")
+    if len(rows.shape) > 2 or len(rows) != count or rows.sparse:
+        raise InputError(
+            f"Cannot multiply a matrix of {count} columns by an array of shape {rows.shape}. "
+            f"Give a dense vector or matrix of {count} rows."
+        )
+    return rows
+
+
+def _scaled(factor: float, block: np.ndarray) -> np.ndarray:
+    return block * factor
+
+
+class Matrix:
+    """Results with a row for each of its rows are NumPy arrays if its source is in memory, and
+    lazy dask arrays if that is a store or a dask array."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    #: Whether results are dask arrays.
+    lazy: bool
+    #: Whether it is square and equal to its transpose by construction.
+    symmetric: bool
+    #: The kernel's γ, where there is one.
+    gamma: float | None = None
+    __array_ufunc__ = None
+
+    def diagonal_rows(self) -> Rows:
+        """The diagonal, in float64."""
+        raise NotImplementedError
+
+    def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+        """Some columns, computed or read a block at a time by whichever task needs them."""
+        raise NotImplementedError
+
+    def row_sums(
+        self,
+        name: str,
+        visit: CellVisit,
+        extras: list[Rows],
+        like: np.ndarray,
+        work: float,
+        dtype: Any = None,
+    ) -> Rows:
+        """For each row, the sum of the visits to its cells, which are of type `dtype`.
+
+        A visit spends `work` on each entry, and gets the blocks of `extras` that match the cell's
+        rows and its columns. Unless the matrix is symmetric, it gets only the latter.
+        """
+        raise NotImplementedError
+
+    def grid(self) -> Grid:
+        raise NotImplementedError
+
+    def attributes(self) -> dict[str, Any]:
+        """What a store of it records."""
+        return {}
+
+    def _squared_norms(self) -> Rows:
+        return self.row_sums("column-norms", visits.squares, [], like(np.float64), 2)
+
+    @cached_property
+    def _planned_norms(self) -> Rows:
+        return self._squared_norms()
+
+    def squared_norms(self) -> Rows:
+        """Each column's sum of squares, in float64. The scan is made once."""
+        return keep(self._planned_norms, "column-norms")
+
+    def probability_rows(self) -> Rows:
+        squares = self.squared_norms()
+        total = reduce_rows("total", np.sum, squares)
+        if not 0 < total < np.inf:
+            raise InputError(
+                f"The matrix's sum of squares is {total}, so its columns have no probabilities. "
+                "Check the points, and scale them if they are very large or small."
+            )
+        return map_rows(partial(_scaled, 1 / total), squares, like=like(np.float64))
+
+    def diagonal(self) -> Any:
+        """The entries Wᵢᵢ."""
+        cast = partial(np.asarray, dtype=self.dtype)
+        diagonal = map_rows(cast, self.diagonal_rows(), like=like(self.dtype))
+        return deliver("diagonal", diagonal, lazy=self.lazy)[0]
+
+    def columns(self, indices: Any) -> Any:
+        """Some columns, in the order given. Nothing else is computed or read."""
+        wanted, count = np.atleast_1d(np.asarray(indices)), self.shape[1]
+        if wanted.ndim != 1 or (wanted.size and wanted.dtype.kind not in "iu"):
+            raise InputError("Give the columns as a list of whole numbers.")
+        if not wanted.size:
+            return np.empty((self.shape[0], 0), self.dtype)
+        if (outside := wanted[(wanted < -count) | (wanted >= count)]).size:
+            raise InputError(f"The matrix has {count} columns, so no column {outside[0]}.")
+        columns = self.column_rows(wanted.astype(np.int64) % count, self.dtype)
+        return deliver("columns", columns, lazy=self.lazy)[0]
+
+    def column_norms(self) -> Any:
+        """The Euclidean length of each column, in float64."""
+        squares = self._planned_norms if self.lazy else self.squared_norms()
+        norms = map_rows(np.sqrt, squares, like=like(np.float64))
+        return deliver("column-norms", norms, lazy=self.lazy)[0]
+
+    def column_probabilities(self) -> Any:
+        """Each column's share of the matrix's sum of squares. The scan for that sum runs at once."""
+        return deliver("column-probabilities", self.probability_rows(), lazy=self.lazy)[0]
+
+    def product_rows(self, vectors: Rows) -> Rows:
+        dtype = np.result_type(self.dtype, vectors.dtype)
+        result, work = like(np.float64, *vectors.shape[1:]), vectors.width + 2
+        sums = self.row_sums("product", visits.products, [vectors], result, work, dtype)
+        return map_rows(partial(np.asarray, dtype=dtype), sums, like=result.astype(dtype))
+
+    def __matmul__(self, vectors: Any) -> Any:
+        product = self.product_rows(as_vectors(vectors, self.shape[1]))
+        return deliver("product", product, lazy=self.lazy)[0]
+
+    def to_dask(self) -> Any:
+        """The whole matrix, as a lazy dask array."""
+        return self.grid().to_dask("similarity")
+
+    def to_zarr(
+        self, path: Any, overwrite: bool = False, storage_options: Any = None
+    ) -> StoredMatrix:
+        """Write the whole matrix to a zarr array, resuming if an earlier run was interrupted.
+
+        Parameters
+        ----------
+        path
+            A path or a URL.
+        overwrite
+            Replace a store that dkernel wrote, once the new one is complete.
+        storage_options
+            Passed to fsspec for a URL.
+        """
+        from dkernel.matrices.stored import StoredMatrix
+
+        self.require_symmetric("to_zarr")
+        target = Target(path, overwrite, storage_options)
+        return StoredMatrix(write(target, "matrix", self.grid(), self.attributes()))
+
+    def require_symmetric(self, what: str) -> None:
+        if not self.symmetric:
+            raise InputError(
+                f"{what} needs the square, symmetric matrix of one set of points, but this one "
+                f"compares {self.shape[0]} points with {self.shape[1]} others. Leave Y out."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }

@@ -1,0 +1,47 @@
+"""Checks of the user's parameters, whose errors name the parameter and what it may be."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from dkernel.errors import InputError
+
+
+def _refusal(name: str, value: Any, allowed: str, alternative: str | None) -> InputError:
+    allowed += f", or {alternative}" if alternative else ""
+    return InputError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def integer(name: str, value: Any, least: int = 1, alternative: str | None = None) -> int:
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole or int(value) < least:
+        raise _refusal(name, value, f"a whole number of at least {least}", alternative)
+    return int(value)
+
+
+def number(
+    name: str, value: Any, sign: str | None = "positive", alternative: str | None = None
+) -> float:
+    """A finite float that is "positive", "non-negative" or, with None, of any sign."""
+    finite = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not finite or (sign and value < 0) or (sign == "positive" and value == 0):
+        raise _refusal(name, value, f"a {sign or 'finite'} number", alternative)
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Collection, alternative: str | None = None) -> Any:
+    if not isinstance(value, str | Real | None) or value not in choices:
+        raise _refusal(name, value, f"one of {', '.join(map(repr, choices))}", alternative)
+    return value
+
+
+def seed(random_state: Any) -> int:
+    """An integer seed from an integer, a NumPy generator of either kind, or None for a fresh one."""
+    import numpy as np
+
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    return integer("random_state", random_state, 0, "a NumPy generator or None")
