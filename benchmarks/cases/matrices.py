@@ -63,15 +63,15 @@ def stored():
     x, gamma = normal(20_000, 16), 1 / 32
     wanted = np.sort(np.random.default_rng(0).choice(len(x), 200, replace=False))
     with tempfile.TemporaryDirectory() as folder:
-        paths = {side: (f"{folder}/{side}{n}.zarr" for n in itertools.count()) for side in "ab"}
+        paths = (f"{folder}/{n}.zarr" for n in itertools.count())
 
         def our_write():
-            dk.KernelMatrix(x, gamma=gamma).to_zarr(path := next(paths["a"]))
+            dk.KernelMatrix(x, gamma=gamma).to_zarr(path := next(paths))
             return path
 
         def their_write():
             with threadpool_limits(1):
-                dask_kernel(x, gamma).to_zarr(path := next(paths["b"]))
+                dask_kernel(x, gamma).to_zarr(path := next(paths))
             return path
 
         last = []

@@ -1,0 +1,1 @@
+"""Exact nearest neighbours: the search, the votes and the graphs."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dkernel.tiles.compiling import compiled, frozen, inlined_sum
+from dkernel.tiles.exact import squares
 
 _CACHE_LINE = 64
 
@@ -50,6 +51,19 @@ def squared_norm(row: np.ndarray) -> float:
     for feature in range(len(row)):
         total += np.float64(row[feature]) * np.float64(row[feature])
     return total
+
+
+@compiled
+def _lengths(rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(rows)):
+        out[row] = np.sqrt(squares(rows[row], centre))
+
+
+def lengths(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Each row's Euclidean distance from the centre."""
+    out = np.empty(len(rows))
+    _lengths(frozen(rows), frozen(centre, np.float64), out)
+    return out
 
 
 def middle(rows: np.ndarray) -> np.ndarray:

@@ -1,0 +1,60 @@
+"""Leading principal components, on which distances can only shrink."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.tiles.panels import centred
+
+_SAMPLE = 1024
+_WIDTHS = (16, 32, 48, 64, 96, 128, 192)
+#: Components are used if they hold this much of the squared distance between near neighbours.
+_KEPT_SHARE = 0.72
+
+
+class Projection(NamedTuple):
+    centre: np.ndarray
+    scale: float
+    #: Features × components, in float32, with orthonormal columns.
+    basis: np.ndarray
+
+    @property
+    def blur(self) -> float:
+        """A bound on a projected point's error, over its distance from the centre."""
+        features, components = self.basis.shape
+        return (features + 4) * components**0.5 * 2.0**-24
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        out = np.empty((len(points), self.basis.shape[1]), np.float32)
+        for start, stop in limits.spans(0, len(points), 1024):
+            moved = centred(points[start:stop], self.centre, self.scale, np.float32)[0]
+            with np.errstate(over="ignore", invalid="ignore"):  # such queries are not filtered
+                np.matmul(moved, self.basis, out=out[start:stop])
+        return out
+
+
+def find_projection(rows: np.ndarray, centre: np.ndarray, radius: float) -> Projection | None:
+    """None unless few directions hold most of what sets neighbours apart."""
+    count, features = rows.shape
+    if features < 12 or count < 8 * _SAMPLE or not 1e-100 < radius < 1e100:
+        return None
+    sample = centred(rows[:: count // _SAMPLE], centre, 1 / radius, np.float32)[0]
+    fitted, held_out = sample[::2], sample[1::2]
+    widest = min(features, _WIDTHS[-1])
+    span = np.eye(features) if widest == features else _leading_span(fitted, widest)
+    inner = fitted @ span
+    rotation = np.linalg.eigh(inner.T @ inner)[1]
+    basis = (span @ rotation[:, ::-1]).astype(np.float32)
+    squares = np.einsum("ij,ij->i", sample, sample)
+    gaps = held_out - fitted[np.argmin(squares[::2] - 2 * held_out @ fitted.T, axis=1)]
+    shares = np.cumsum(((gaps @ basis) ** 2).sum(axis=0)) / max((gaps**2).sum(), 1e-30)
+    for width in _WIDTHS:
+        if 2 * width <= features and shares[width - 1] >= _KEPT_SHARE + 0.25 * (64 / features) ** 2:
+            return Projection(centre, 1 / radius, np.ascontiguousarray(basis[:, :width]))
+    return None
+
+
+def _leading_span(sample: np.ndarray, width: int) -> np.ndarray:
+    """An orthonormal basis near the leading components, by one step of subspace iteration."""
+    return np.linalg.qr((sample.T @ (sample @ sample[:width].T)).astype(np.float64))[0]

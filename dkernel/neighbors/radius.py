@@ -1,0 +1,119 @@
+"""All rows within a distance of each query. The result's size is unknown, so it is watched."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.engine.passes import sample
+from dkernel.engine.readers import join
+from dkernel.engine.results import keep
+from dkernel.engine.rows import ArrayRows, Rows
+from dkernel.engine.running import run
+from dkernel.engine.sweeps import PairJob, strips
+from dkernel.neighbors.index import Index
+from dkernel.neighbors.metrics import Metric
+from dkernel.neighbors.search import Searcher
+from dkernel.parameters import number
+from dkernel.tiles.ranking import gather_lists
+from dkernel.tiles.settling import Found
+
+#: The memory that an entry takes at the worst moment: a key and an index, twice, and its query.
+_ENTRY_BYTES = 40
+#: A search that could find more entries than this is first tried on a few queries.
+_WATCHED_FROM, _TRIAL = 1 << 24, 16
+
+
+class Lists(NamedTuple):
+    """Query i's neighbours, nearest first, are the entries from `starts[i]` to `starts[i + 1]`."""
+
+    starts: np.ndarray
+    distances: np.ndarray
+    indices: np.ndarray
+
+
+def _require_room(entries: float) -> None:
+    what = f"The {entries:,.0f} or so neighbours within that radius"
+    remedy = "Use a smaller radius, fewer queries at a time, or kneighbors."
+    limits.require_memory(_ENTRY_BYTES * entries, what, remedy)
+
+
+def _room(size: int, radius: float) -> Found:
+    return Found(
+        np.empty((1, size)), np.empty((1, size), np.int64), np.empty(size, np.int64), radius
+    )
+
+
+def _doubled(found: Found) -> Found:
+    size = len(found.counts)
+    _require_room(2 * size)
+    larger = _room(2 * size, found.radius)
+    for new, old in zip(larger[:3], found[:3], strict=True):
+        new[..., :size] = old
+    return larger
+
+
+@dataclass(frozen=True)
+class _Within(PairJob):
+    """A partial result is (a list of (queries, distances, indices), the number of queries)."""
+
+    metric: Metric
+    radius: float
+    on_itself: bool
+
+    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Index]) -> Any:
+        count, parts = queries[0].shape[0], []
+        found = _room(256 * count + 4096, self.metric.key(self.radius))
+        for block in blocks:
+            found, total = block.search(queries[0], found, _doubled)
+            owners, indices = found.counts[:total], found.indices[0, :total]
+            distances = self.metric.distances(found.keys[0, :total])
+            wanted = distances <= self.radius
+            if self.on_itself:
+                wanted &= indices != owners + start
+            parts.append((owners[wanted], distances[wanted], indices[wanted]))
+            _require_room(sum(len(part[0]) for part in parts))
+        return parts, count
+
+    def merge(self, first: Any, second: Any) -> Any:
+        return first[0] + second[0], first[1]
+
+    def finish(self, partial: Any) -> Any:
+        parts, count = partial
+        return gather_lists(count, *map(join, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class _Count(_Within):
+    def finish(self, partial: Any) -> Any:
+        return sum(np.bincount(part[0], minlength=partial[1]) for part in partial[0])
+
+
+def within(searcher: Searcher, queries: Rows | None, radius: Any) -> Lists:
+    """Without queries, each row's neighbours leave out that row."""
+    sign = None if searcher.metric.name == "dot" else "non-negative"
+    radius = np.inf if radius == np.inf else number("radius", radius, sign)
+    job = _Within(searcher.metric, radius, queries is None)
+    queries = keep(searcher.points if queries is None else queries)
+    each = 30.0
+    if len(queries) > 64 and len(queries) * len(searcher.points) > _WATCHED_FROM:
+        trial = [ArrayRows(sample(queries, _TRIAL))]
+        count = _Count(job.metric, radius, False)
+        sizes = np.concatenate(run(strips("radius-trial", count, trial, *searcher.plan(each))[1]))
+        each = np.sort(sizes)[:-2].sum() / _TRIAL  # without the largest, so luck refuses nothing
+        _require_room(each * len(queries) / 2)
+    nodes = strips("radius-search", job, [queries], *searcher.plan(each), int(_ENTRY_BYTES * each))[
+        1
+    ]
+    parts: list[Any] = [None] * len(nodes)
+
+    def receive(at: int, lists: Any) -> None:
+        parts[at] = lists
+        _require_room(sum(len(part[1]) for part in parts if part) / 2)  # for joining them
+
+    run(nodes, receive)
+    starts, distances, indices = zip(*parts, strict=True)
+    sizes = np.concatenate([[0], *map(np.diff, starts)])
+    return Lists(np.cumsum(sizes), join(distances), join(indices))

@@ -1,0 +1,86 @@
+"""The reduction that filters: it logs the rows that are within some query's limit."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from dkernel.tiles.code import Variable
+from dkernel.tiles.tile import Reduction, Tile
+from dkernel.tiles.vector import Value
+
+#: Each query's smallest values are updated this many at a time, in registers.
+RANKS = 6
+_minimum: Any = np.minimum
+_maximum: Any = np.maximum
+
+
+@dataclass(frozen=True)
+class Hits(Reduction):
+    """An entry of the log has a row's values for a whole panel, and its place: panel × 2³² + row.
+
+    If `ranking`, each query also keeps its smallest values in order, in `least`, and lowers its
+    limit to `growth` × the `rank`-th of them + its slack. That takes no branch, so the scalar
+    code that settles the log sees little more than the true neighbours.
+    """
+
+    ranking: bool
+
+    def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
+        limits = tile.array("limits")
+        return [value <= limits.load(at) for value, at in zip(values, tile.queries, strict=True)]
+
+    def update(self, tile: Tile) -> Value:
+        logged, places = tile.array("logged", np.int64), tile.array("places", np.int64)
+        log, before = tile.array("log"), logged.item(0)
+        count = Variable(before)
+        for step in tile.steps():
+            least = [reduce(_minimum, column) for column in zip(*(v for _, v in step), strict=True)]
+            with tile.when(self._any(tile, least), likely=False):
+                for row, values in step:  # always written, but kept only if it is a hit
+                    places.store(count.value, (tile.panel << 32) | row)
+                    for offset, value in zip(tile.offsets, values, strict=True):
+                        log.store(count.value * tile.formula.width + offset, value)
+                    count.value += self._any(tile, values).bits()
+        logged.store(0, count.value)
+        if self.ranking:
+            with tile.when(count.value > before):
+                self._rank(tile, before, count.value)
+        return count.value
+
+    def _any(self, tile: Tile, values: list[Value]) -> Value:
+        return reduce(Value.__or__, self.matters(tile, values)).bits() > 0
+
+    def _rank(self, tile: Tile, first: Value, end: Value) -> None:
+        least, ranks, width = tile.array("least"), tile.integer("ranks"), tile.formula.width
+        log, carried = tile.array("log"), tile.array("carried")
+        origin = tile.panel * ranks * width
+        for at in tile.loop(first * width, end * width, tile.lanes):
+            carried.store(at - first * width, log.load(at))
+        for rank in tile.loop(0, ranks, RANKS):
+            places = [
+                [origin + (rank + i) * width + at for i in range(RANKS)] for at in tile.offsets
+            ]
+            kept = [[Variable(least.load(at)) for at in column] for column in places]
+            for entry in tile.loop(0, (end - first) * width, width):
+                for offset, column in zip(tile.offsets, kept, strict=True):
+                    value = carried.load(entry + offset)
+                    for slot in column:  # the larger of the two moves on, down the ranks
+                        slot.value, value = _minimum(slot.value, value), _maximum(slot.value, value)
+                    carried.store(entry + offset, value)
+            for column, slots in zip(places, kept, strict=True):
+                for at, slot in zip(column, slots, strict=True):
+                    least.store(at, slot.value)
+        limits, slack = tile.array("limits"), tile.array("slack")
+        for query, offset in zip(tile.queries, tile.offsets, strict=True):
+            last = least.load(origin + (tile.integer("rank") - 1) * width + offset)
+            limit = last * tile.number("growth") + slack.load(query)
+            limits.store(query, _minimum(limits.load(query), limit))
+
+
+def emit_sift(tile: Tile) -> Value:
+    """The function `(frame, entry, _, panel)`: a bit for each query whose limit it is still within."""
+    log, at = tile.array("log"), tile.start * tile.formula.width
+    values = [log.load(at + offset) for offset in tile.offsets]
+    return tile.mask_bits(tile.formula.reduction.matters(tile, values))
