@@ -69,6 +69,8 @@ class Filter:
 
     def moved(self, points: np.ndarray) -> np.ndarray:
         """Leading coordinates in the filter's units. It keeps order, so boxes stay boxes."""
+        if self.scale == 1 and not self.centre.any():
+            return np.ascontiguousarray(points, self.dtype)
         return centred(points, self.centre[: points.shape[1]], self.scale, self.dtype)[0]
 
     @cached_property
@@ -87,24 +89,29 @@ class Filter:
 
 
 class SingleDifferences(Filter):
-    """Direct differences in float32, on centred points scaled to a radius of 1,000."""
+    """Direct differences in float32, on points centred and scaled unless they are fit as they are."""
 
     dtype = np.float32
     leeway = 2.0**-12
+    keeps_points = True
 
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
-        self.centre, self.scale = frame.centre, 1000 / frame.radius
+        self.offset = float(np.linalg.norm(frame.centre))
+        if not (self.keeps_points and self.offset < frame.radius and 1e-3 < frame.radius < 1e4):
+            self.centre, self.scale, self.offset = frame.centre, 1000 / frame.radius, 0.0
         self.reach = 1e30 ** (1 / self.degree) / self.features
 
     def shift(self, lengths: np.ndarray) -> tuple[float, Any]:
         unit = 1.01 * 2.0**-24
         longer = self.features**0.5 if self.frame.power < 2 else 1  # than the Euclidean length
-        return unit, 2 * unit * longer * lengths + 1e-30
+        return unit, 2 * unit * longer * (lengths + self.offset) + 1e-30
 
 
 class SingleExpansion(SingleDifferences):
     """|x|² + |y|² − 2x·y in float32."""
+
+    keeps_points = False
 
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)

@@ -14,7 +14,7 @@ from dkernel.tiles.program import bind
 from dkernel.tiles.repeats import find_repeats
 from dkernel.tiles.settling import Found, Screen, Truth, search
 from dkernel.tiles.tile import Formula, identity
-from dkernel.tiles.tree import grow
+from dkernel.tiles.tree import by_locality, grow
 from dkernel.tiles.walk import LONGEST_RUN, pruned_route
 
 #: Boxes cover at most this many leading coordinates.
@@ -46,6 +46,8 @@ class Index:
         features = space.shape[1]
         self.boxed = min(features, _BOXED)
         tree, ordered, order = grow(space, _leaf_rows(features), self.boxed)
+        self.ordered = placed.exact is placed.space and not self.projection
+        self.exact = ordered if self.ordered else self.exact
         self.order = repeats.firsts[order] if repeats else order
         self.filters = sharp_enough(filters_for(Frame(ordered, tree, metric.power, centre, radius)))
         self.filters[0].row_arrays, self.filters[0].tree  # noqa: B018  made now, while fitting
@@ -89,7 +91,7 @@ class Index:
         """An order of the queries in which those of a panel need much the same rows."""
         if len(space) <= 16 or self.count <= LONGEST_RUN:
             return np.arange(len(space), dtype=np.uint32)
-        return grow(space[:, : self.boxed], 6, self.boxed)[2]
+        return by_locality(space[:, : self.boxed])
 
     def _run(
         self,
@@ -131,6 +133,7 @@ class Index:
             "carried": aligned((LONGEST_RUN, width), dtype),
             "log": aligned((_LOG + LONGEST_RUN + 1, width), dtype),
             "logged": np.zeros(1, np.int64),
+            "lanes": np.empty(_LOG + LONGEST_RUN + 1, np.int64),
             "places": np.empty(_LOG + LONGEST_RUN + 1, np.int64),
         }
         outlines = screen.moved(queries[:, : self.boxed])
@@ -140,6 +143,7 @@ class Index:
             bind(formula, arguments, emit_sift),
             arguments["logged"],
             arguments["places"],
+            arguments["lanes"],
             _LOG if ranking or grow_found else 0,
             by_lane(batch, width, np.uint32),
             limits,
@@ -152,6 +156,7 @@ class Index:
             metric.kind,
             float(metric.p),
             frozen(self.exact),
+            self.ordered,
             self.order,
             self.later,
             self.first,

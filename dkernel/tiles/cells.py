@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dkernel.tiles.compiling import compiled, frozen, inlined_sum
+from dkernel.tiles.compiling import frozen, in_place, inlined_sum
 
 
 @inlined_sum
@@ -15,7 +15,7 @@ def _add_squares(row: np.ndarray, column_sums: np.ndarray) -> float:
     return total
 
 
-@compiled
+@in_place
 def _squared_sums(cell: np.ndarray, row_sums: np.ndarray, column_sums: np.ndarray) -> None:
     for row in range(len(cell)):
         row_sums[row] = _add_squares(cell[row], column_sums)

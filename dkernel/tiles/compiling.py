@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,17 +30,17 @@ def _cache_folder() -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
-def compiled(function: Callable) -> Any:
+def compiled(function: Callable, **options: Any) -> Any:
     """Compile at the first call from Python, and keep the code on disk if there is a place.
 
     Such functions live in `tiles/` and do not call each other: what they share is `inlined`.
     """
     folder = _cache_folder()
     if folder is None:
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+        dispatcher = numba.njit(cache=True, **_OPTIONS, **options)(function)
     finally:
         numba.config.CACHE_DIR = previous
     compile_unlocked = dispatcher.compile
@@ -55,6 +55,8 @@ def compiled(function: Callable) -> Any:
     return dispatcher
 
 
+#: `compiled` for a function that allocates nothing, and so is spared counting references to rows.
+in_place = partial(compiled, _nrt=False)
 #: A part of `compiled` functions. It allocates nothing, so it need not count references.
 inlined = numba.njit(**_PART)
 #: The same, free to add in any order, so that its sums run on vectors.

@@ -29,6 +29,8 @@ class Geometry:
     arrays = ("rows", "panels")
     #: The type of their items, if not the tile's own.
     items = None  # type: Any
+    #: The rows in a step, and the features in a turn of its loop.
+    step_rows, unroll = 6, 4
 
     def term(self, x: Value, y: Value) -> Value:
         return x * y
@@ -81,6 +83,8 @@ class IntegerExpansion(Expansion):
     """
 
     items = np.int32
+    # LLVM regroups unrolled integer sums until they no longer fit the registers.
+    step_rows, unroll = 6, 1
 
     def term(self, x: Value, y: Value) -> Value:
         # LLVM knows this pattern as one instruction (pmaddwd).

@@ -80,7 +80,19 @@ class Hits(Reduction):
 
 
 def emit_sift(tile: Tile) -> Value:
-    """The function `(frame, entry, _, panel)`: a bit for each query whose limit it is still within."""
-    log, at = tile.array("log"), tile.start * tile.formula.width
-    values = [log.load(at + offset) for offset in tile.offsets]
-    return tile.mask_bits(tile.formula.reduction.matters(tile, values))
+    """The function `(frame, first entry, end entry, _)`, which drops what the limits now rule out.
+
+    It returns the number of entries left, and gives each a bit for each of its queries, in `lanes`.
+    """
+    log, limits, width = tile.array("log"), tile.array("limits"), tile.formula.width
+    places, lanes = tile.array("places", np.int64), tile.array("lanes", np.int64)
+    count = Variable(tile.start)
+    for entry in tile.loop(tile.start, tile.stop):
+        place = places.item(entry)
+        first = place / (1 << 32) * width
+        within = [log.load(entry * width + at) <= limits.load(first + at) for at in tile.offsets]
+        bits = tile.mask_bits(within)
+        places.store(count.value, place)
+        lanes.store(count.value, bits)
+        count.value += (bits > 0).bits()
+    return count.value

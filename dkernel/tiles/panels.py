@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.tiles.compiling import compiled, frozen, inlined_sum
+from dkernel.tiles.compiling import frozen, in_place, inlined_sum
 from dkernel.tiles.exact import squares
 
 _CACHE_LINE = 64
@@ -20,7 +20,7 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-@compiled
+@in_place
 def _transpose(queries: np.ndarray, panels: np.ndarray) -> None:
     count, features, width = panels.shape
     for panel in range(count):
@@ -53,7 +53,7 @@ def squared_norm(row: np.ndarray) -> float:
     return total
 
 
-@compiled
+@in_place
 def _lengths(rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(rows)):
         out[row] = np.sqrt(squares(rows[row], centre))
@@ -73,7 +73,7 @@ def middle(rows: np.ndarray) -> np.ndarray:
     return sample[tail : len(sample) - tail].mean(axis=0)
 
 
-@compiled
+@in_place
 def _centre(
     rows: np.ndarray, centre: np.ndarray, scale: float, out: np.ndarray, norms: np.ndarray
 ) -> None:

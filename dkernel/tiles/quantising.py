@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dkernel.tiles.compiling import compiled, frozen
+from dkernel.tiles.compiling import frozen, in_place
 
 #: The longest row and query. Twice a row fits 16 bits, and a squared distance fits 31.
 LONGEST_ROW, LONGEST_QUERY = 14_000, 32_000
 
 
-@compiled
+@in_place
 def _quantise(
     rows: np.ndarray,
     centre: np.ndarray,

@@ -6,9 +6,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dkernel.tiles import exact
-from dkernel.tiles.compiling import compiled, inlined
+from dkernel.tiles.compiling import in_place, inlined
 from dkernel.tiles.ranking import before, replace_worst
-from dkernel.tiles.tree import DEPTH
 from dkernel.tiles.walk import Route, advance, begin, call
 
 
@@ -19,6 +18,7 @@ class Screen(NamedTuple):
     sift: np.ndarray
     logged: np.ndarray
     places: np.ndarray
+    lanes: np.ndarray
     #: The log is settled once it is longer than this.
     patience: int
     #: For each lane: its query, and its limit, which is gain × key ** exponent + base.
@@ -30,11 +30,13 @@ class Screen(NamedTuple):
 
 
 class Truth(NamedTuple):
-    """The exact side. Row `order[i]` is the i-th that tiles see, and has index `first` + that."""
+    """The exact side. The i-th row that tiles see has the index `first` + `order[i]`."""
 
     kind: int
     p: float
     rows: np.ndarray
+    #: Whether `rows` are in the tiles' order instead of their own.
+    ordered: bool
     order: np.ndarray
     #: `Repeats.later` if tiles see only first copies, else empty.
     later: np.ndarray
@@ -59,14 +61,15 @@ class Found(NamedTuple):
 def _settle(screen: Screen, truth: Truth, found: Found, width: int, total: int) -> int:
     keys, indices, counts = found.keys, found.indices, found.counts
     last = keys.shape[1] - 1
-    for entry in range(screen.logged[0]):
+    for entry in range(call(screen.sift, 0, screen.logged[0], 0)):
         panel, position = screen.places[entry] >> 32, np.uint32(screen.places[entry])
-        lanes = call(screen.sift, entry, 0, panel)
+        lanes, first_copy = screen.lanes[entry], np.int64(truth.order[position])
+        point = truth.rows[position if truth.ordered else np.uint32(first_copy)]
         while lanes:
             lane = np.uint64(panel * width + trailing_zeros(lanes))
             lanes &= lanes - 1
-            query, row = screen.queries[lane], np.int64(truth.order[position])
-            key = exact.key(truth.kind, truth.p, truth.rows[np.uint64(row)], truth.queries[query])
+            query, row = screen.queries[lane], first_copy
+            key = exact.key(truth.kind, truth.p, point, truth.queries[query])
             while row >= 0:  # through its copies, in order of index
                 index = truth.first + row
                 if key <= found.radius:
@@ -91,7 +94,7 @@ def _settle(screen: Screen, truth: Truth, found: Found, width: int, total: int) 
     return total
 
 
-@compiled
+@in_place
 def search(
     route: Route, screen: Screen, truth: Truth, found: Found, panel: int, total: int
 ) -> tuple[int, int]:
@@ -99,11 +102,10 @@ def search(
 
     Returns where it stopped and the new total. It stops early only if `found` is full.
     """
-    stack = np.empty((DEPTH + 1, 3), np.int64)
     for first in range(panel, route.panels, route.group):
-        top, reached, over = begin(route, first, stack), total, False
+        top, reached, over = begin(route, first), total, False
         while not over:
-            top, start, stop, live = advance(route, first, stack, top)
+            top, start, stop, live = advance(route, first, top)
             over = not live
             while True:
                 logged = 0

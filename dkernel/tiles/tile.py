@@ -17,8 +17,6 @@ from dkernel.tiles.vector import Value
 
 #: A multiple of every panel's width and of the rows in a step, on every CPU.
 GRAIN = 48
-_STEP_ROWS = 6
-_UNROLL = 4
 
 #: A profile maps the geometry's value to the kernel's. It may use NumPy's sqrt, abs, minimum and
 #: maximum, and `halvings`. Its second argument gives the function's named numbers.
@@ -82,9 +80,10 @@ class Tile(Code):
 
     def steps(self) -> Iterator[list[RowValues]]:
         """Loop over the rows, a few at a time and then the last ones singly."""
-        whole = self.stop - (self.stop - self.start) % _STEP_ROWS
-        for first in self.loop(self.start, whole, _STEP_ROWS):
-            yield self._values(first, _STEP_ROWS)
+        step = self.formula.geometry.step_rows
+        whole = self.stop - (self.stop - self.start) % step
+        for first in self.loop(self.start, whole, step):
+            yield self._values(first, step)
         for first in self.loop(whole, self.stop):
             yield self._values(first, 1)
 
@@ -137,7 +136,7 @@ class Tile(Code):
                 yield from (geometry.term(x, y) for y in ys)
 
         totals = [Variable(term) for term in terms(start, 0)]
-        unroll = _UNROLL if count > 1 else 1
+        unroll = geometry.unroll if count > 1 else 1
         singles = 1 + (length - 1) % unroll
         for ahead in range(1, singles):
             self._accumulate(totals, terms(start, ahead))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkernel.tiles.compiling import compiled, frozen, inlined
+from dkernel.tiles.compiling import compiled, frozen, in_place, inlined
 
 #: The columns of `Tree.nodes`. A node's children are CHILD and CHILD + 1; a leaf is its own CHILD.
 START, STOP, CHILD, FEATURE = range(4)
@@ -28,11 +28,19 @@ def grow(points: np.ndarray, leaf: int, boxed: int) -> tuple[Tree, np.ndarray, n
 
     The splits come from a sample, so each point is moved once, not once for each level.
     """
-    points = frozen(points)
-    stride = max(1, leaf // 4 if len(points) > 4096 else leaf // 12)
+    points, count = frozen(points), len(points)
+    stride = max(1, leaf // 4 if count > 4096 else leaf // 12)
     nodes, thresholds = _split_sample(points, stride, max(1, leaf // stride), boxed)
-    ordered, order, boxes = _fill(points, nodes, thresholds, boxed)
+    order = _sort_by_leaf(points, nodes, thresholds)
+    ordered, boxes = points.take(order, axis=0), np.empty((len(nodes), 2, boxed), points.dtype)
+    _enclose(ordered, nodes, boxes)
     return Tree(nodes, thresholds, boxes), ordered, order
+
+
+def by_locality(points: np.ndarray) -> np.ndarray:
+    """An order of the queries in which those of a panel need much the same rows."""
+    points = frozen(points)
+    return _sort_by_leaf(points, *_split_sample(points, 2, 3, points.shape[1]))
 
 
 @inlined
@@ -104,10 +112,9 @@ def _route(points: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, at: np
 
 
 @compiled
-def _fill(
-    points: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, boxed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    count, features = points.shape
+def _sort_by_leaf(points: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """The points' order. Nodes hold rows of the sample before, and the points' rows after."""
+    count = len(points)
     leaves, sizes = np.zeros(count, np.uint32), np.zeros(len(nodes), np.uint32)
     for start in range(0, count, _BATCH):
         _route(points[start:], nodes, thresholds, leaves[start : start + _BATCH])
@@ -119,27 +126,27 @@ def _fill(
             sizes[node] = sizes[child] + sizes[child + 1]
     for node in range(len(nodes)):
         start, child = nodes[node, START], nodes[node, CHILD]
-        nodes[node, STOP] = start if child == node else start + sizes[node]
+        nodes[node, STOP], sizes[node] = start + sizes[node], start  # now: where its next row goes
         if child != node:
             nodes[child, START], nodes[child + 1, START] = start, start + sizes[child]
-    ordered, order = np.empty((count, features), points.dtype), np.empty(count, np.uint32)
+    order = np.empty(count, np.uint32)
     for row in range(count):
-        to = nodes[leaves[row], STOP]
-        nodes[leaves[row], STOP], order[to] = to + 1, row
-    for to in range(count):
-        for feature in range(features):
-            ordered[to, feature] = points[order[to], feature]
-    boxes = np.empty((len(nodes), 2, boxed), points.dtype)
+        order[sizes[leaves[row]]] = row
+        sizes[leaves[row]] += 1
+    return order
+
+
+@in_place
+def _enclose(ordered: np.ndarray, nodes: np.ndarray, boxes: np.ndarray) -> None:
     for node in range(len(nodes) - 1, -1, -1):
-        child = nodes[node, CHILD]
-        for feature in range(boxed):
+        child, rows = nodes[node, CHILD], ordered[nodes[node, START] : nodes[node, STOP]]
+        for feature in range(boxes.shape[2]):
             if child == node:  # never empty: it holds a row of the sample
-                low = high = ordered[nodes[node, START], feature]
-                for to in range(nodes[node, START], nodes[node, STOP]):
-                    value = ordered[np.uint32(to), feature]
+                low = high = rows[0, feature]
+                for row in range(len(rows)):
+                    value = rows[row, feature]
                     low, high = value if value < low else low, value if value > high else high
             else:
                 low = min(boxes[child, 0, feature], boxes[child + 1, 0, feature])
                 high = max(boxes[child, 1, feature], boxes[child + 1, 1, feature])
             boxes[node, 0, feature], boxes[node, 1, feature] = low, high
-    return ordered, order, boxes

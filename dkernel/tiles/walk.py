@@ -12,7 +12,7 @@ from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from dkernel.tiles.compiling import compiled, inlined
+from dkernel.tiles.compiling import in_place, inlined
 from dkernel.tiles.panels import pack
 from dkernel.tiles.program import bind
 from dkernel.tiles.tile import GRAIN, Formula, emit_reach
@@ -44,6 +44,8 @@ class Route(NamedTuple):
     group: int
     #: The most rows in one tile.
     run: int
+    #: Room for the walk's stack, so one route serves one thread.
+    stack: np.ndarray
 
 
 def _run_length(formula: Formula) -> int:
@@ -64,6 +66,7 @@ def plain_route(formula: Formula, rows: int, queries: int) -> Route:
         formula.width,
         _LARGEST_GROUP,
         _run_length(formula),
+        np.empty((2, 3), np.int64),
     )
 
 
@@ -74,8 +77,9 @@ def pruned_route(
     outlines = pack(queries, formula.width, formula.boxed)
     arguments.update(boxes=tree.boxes, outlines=outlines)
     reach = bind(formula, arguments, emit_reach)
+    stack = np.empty((DEPTH + 1, 3), np.int64)
     shape = len(outlines), formula.width, group, _run_length(formula)
-    return Route(tree.nodes, tree.thresholds, outlines, reach, *shape)
+    return Route(tree.nodes, tree.thresholds, outlines, reach, *shape, stack)
 
 
 @intrinsic
@@ -92,19 +96,20 @@ def call(_: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @inlined
-def begin(route: Route, first: int, stack: np.ndarray) -> int:
+def begin(route: Route, first: int) -> int:
     """Put the root on the stack for the group that starts at panel `first`."""
+    stack = route.stack
     stack[0, 0], stack[0, 1], stack[0, 2] = 0, (1 << min(route.group, route.panels - first)) - 1, 0
     return 1
 
 
 @inlined
-def advance(route: Route, first: int, stack: np.ndarray, top: int) -> tuple[int, int, int, int]:
+def advance(route: Route, first: int, top: int) -> tuple[int, int, int, int]:
     """The next run of rows: (the stack's height, start, stop, a bit for each panel to visit it).
 
     No bit is set once the walk is over. The stack holds (node, panels, rows already visited).
     """
-    nodes = route.nodes
+    nodes, stack = route.nodes, route.stack
     while top:
         top -= 1
         node, live, done = stack[top, 0], stack[top, 1], stack[top, 2]
@@ -134,12 +139,11 @@ def advance(route: Route, first: int, stack: np.ndarray, top: int) -> tuple[int,
     return 0, 0, 0, 0
 
 
-@compiled
+@in_place
 def sweep(route: Route, tile: np.ndarray, chosen: np.ndarray, part: int) -> None:
     """Run a bound tile along a part of a route, on the `chosen` panels."""
-    stack = np.empty((DEPTH + 1, 3), np.int64)
     for first in range(0, route.panels, route.group):
-        top, start, stop, live = advance(route, first, stack, begin(route, first, stack))
+        top, start, stop, live = advance(route, first, begin(route, first))
         while live:
             while live:
                 panel = first + trailing_zeros(live)
@@ -148,4 +152,4 @@ def sweep(route: Route, tile: np.ndarray, chosen: np.ndarray, part: int) -> None
                 place = BELOW if own < start else DIAGONAL if own < stop else WHOLE
                 if chosen[panel] and part in (WHOLE, place):
                     call(tile, start, stop, panel)
-            top, start, stop, live = advance(route, first, stack, top)
+            top, start, stop, live = advance(route, first, top)
