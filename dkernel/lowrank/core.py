@@ -1,0 +1,62 @@
+"""The core U, where the selected rows and columns meet, and a square root of its pseudo-inverse."""
+
+import numpy as np
+
+from dkernel.errors import InputError
+from dkernel.lowrank import triangular
+
+#: Asymmetry, or a negative eigenvalue, beyond this share of the largest is not rounding.
+CLEARLY = 2e-5
+
+
+def require_symmetric(core: np.ndarray, indices: np.ndarray) -> None:
+    gaps = core - core.T
+    i, j = np.unravel_index(np.argmax(gaps), gaps.shape)
+    if gaps[i, j] > CLEARLY * max(core.max(), -core.min()):
+        raise InputError(
+            f"The matrix is not symmetric: row {indices[i]}, column {indices[j]} holds "
+            f"{core[i, j]:.6g}, and its mirror image {core[j, i]:.6g}. Average it with its "
+            "transpose."
+        )
+
+
+def not_semidefinite(evidence: str) -> InputError:
+    return InputError(
+        f"The matrix is not positive semidefinite: {evidence}. Give similarities from a kernel, "
+        "rather than distances or a graph's edges."
+    )
+
+
+def eigenpairs(core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues, largest first, and eigenvectors of a block that must be semidefinite."""
+    values, vectors = np.linalg.eigh(core)
+    if values[0] < -CLEARLY * abs(values[-1]):
+        raise not_semidefinite(
+            f"a {len(core)} × {len(core)} block on its diagonal has the eigenvalue {values[0]:.3g}"
+        )
+    return values[::-1], vectors[:, ::-1]
+
+
+def inverse_root(core: np.ndarray, rounding: float, rank: int | None = None) -> np.ndarray:
+    """T such that T Tᵀ = Uₖ⁺, without the eigenvalues that are lost in the entries' `rounding`.
+
+    It is upper triangular if nothing is dropped.
+    """
+    if rank is None and (root := _inverse_cholesky(core, rounding)) is not None:
+        return root
+    values, vectors = eigenpairs(core)
+    # Noise that has pushed one eigenvalue below zero has pushed others as far above it.
+    count = np.count_nonzero(values[:rank] > max(rounding * values[0], -2 * values[-1]))
+    return vectors[:, :count] / np.sqrt(values[:count]) if count else np.zeros((len(core), 1))
+
+
+def _inverse_cholesky(core: np.ndarray, rounding: float) -> np.ndarray | None:
+    from scipy.linalg.lapack import dpotrf
+
+    lower, failed = dpotrf(core.T, lower=True)
+    if failed:
+        return None
+    root = triangular.inverse(lower.T)
+    # trace(U) trace(U⁻¹) bounds the ratio of the largest eigenvalue to the smallest.
+    with np.errstate(over="ignore"):
+        return root if rounding * core.trace() * np.vdot(root, root) < 1 else None

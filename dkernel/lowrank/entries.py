@@ -1,0 +1,109 @@
+"""The few entries of a matrix that selection looks at, whether they are computed or stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine.passes import reduce_rows, take
+from dkernel.engine.readers import join
+from dkernel.engine.results import keep
+from dkernel.engine.rows import Positions, Rows
+from dkernel.errors import InputError
+from dkernel.lowrank.core import not_semidefinite
+from dkernel.lowrank.drawing import Lottery
+from dkernel.matrices.computed import KernelMatrix, similarity_rows
+from dkernel.matrices.kernels import AnyKernel
+from dkernel.matrices.matrix import Matrix
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of the matrix, which are also columns: their indices and, if it is computed,
+    their points."""
+
+    indices: np.ndarray
+    points: Any = None
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, which: Any) -> Sample:
+        return Sample(self.indices[which], None if self.points is None else self.points[which])
+
+    def __add__(self, other: Sample) -> Sample:
+        if not len(self):
+            return other
+        points = None if self.points is None else join([self.points, other.points])
+        return Sample(np.concatenate([self.indices, other.indices]), points)
+
+
+def squares(rows: np.ndarray) -> np.ndarray:
+    """Each row's sum of squares."""
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def _check_diagonal(diagonal: np.ndarray, positions: np.ndarray) -> int:
+    if diagonal[at := diagonal.argmin()] < 0:
+        raise not_semidefinite(f"its diagonal holds {diagonal[at]:.3g} in row {positions[at]}")
+    return 0
+
+
+class Entries:
+    """A symmetric matrix, seen through samples of its rows."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.n = matrix, matrix.shape[0]
+        self.kernel: AnyKernel | None = None
+        self._points: Rows | None = None
+        if isinstance(matrix, KernelMatrix):
+            self.kernel, self._points = matrix.kernel, matrix.points
+        #: The values in a point.
+        self.width = self._points.width if self._points else 1
+        #: The rounding unit of the entries. Computed ones can be had in float64 from any points.
+        self.rounding = float(np.finfo(np.float64 if self.kernel else matrix.dtype).eps)
+
+    @cached_property
+    def diagonal(self) -> Rows:
+        return keep(self.matrix.diagonal_rows(), "diagonal")
+
+    @cached_property
+    def by_diagonal(self) -> Lottery:
+        """Draws rows in proportion to the diagonal."""
+        reduce_rows("check-diagonal", _check_diagonal, self.diagonal, Positions(self.n))
+        lottery = Lottery(self.diagonal)
+        if not lottery.total:
+            raise InputError(
+                "The matrix's diagonal is all zero, so it is either zero or not positive "
+                "semidefinite. Give similarities from a kernel, rather than distances or a "
+                "graph's edges."
+            )
+        return lottery
+
+    def sample(self, indices: np.ndarray) -> Sample:
+        return Sample(indices, None if self._points is None else take(self._points, indices))
+
+    def diagonal_of(self, rows: Sample) -> np.ndarray:
+        if self.kernel:
+            return self.kernel.diagonal(rows.points)
+        return take(self.diagonal, rows.indices)
+
+    def block(self, rows: Sample, columns: Sample) -> np.ndarray:
+        """A new float64 array of the entries where some rows and columns meet."""
+        if not len(rows) or not len(columns):
+            return np.empty((len(rows), len(columns)))
+        if self.kernel:
+            return self.kernel(rows.points, columns.points)
+        return take(self.matrix.column_rows(columns.indices, np.float64), rows.indices)
+
+    def column_rows(self, columns: Sample, dtype: Any = np.float64) -> Rows:
+        if self.kernel and self._points:
+            return similarity_rows(self.kernel, self._points, columns.points, dtype)
+        return self.matrix.column_rows(columns.indices, dtype)
+
+    def inputs(self, landmarks: Sample) -> Rows:
+        """What a `FeatureMap` takes for the matrix's own rows: points, or else similarities."""
+        return self._points or self.matrix.column_rows(landmarks.indices, self.matrix.dtype)

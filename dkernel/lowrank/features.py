@@ -1,0 +1,155 @@
+"""The map from a point to its row of the factor: similarities to the landmarks, times a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine.passes import fold_rows
+from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.lowrank import triangular
+from dkernel.lowrank.core import inverse_root, require_symmetric
+from dkernel.lowrank.entries import Entries, Sample, squares
+from dkernel.matrices.computed import Similarities, similarity_rows
+from dkernel.matrices.kernels import AnyKernel
+
+#: float32 is used only while the product magnifies its rounding by less than this, to about 1e-5.
+_MAGNIFICATION = 100
+
+
+@dataclass(frozen=True, eq=False)
+class _Product:
+    """Writes a block of features, from points or else from their similarities."""
+
+    similarities: Similarities | None
+    coefficients: np.ndarray
+    upper: bool
+
+    def __call__(self, block: Any, out: np.ndarray) -> None:
+        matrix = self.coefficients
+        direct = self.upper and out.dtype == matrix.dtype and out.flags.c_contiguous
+        columns = out if direct else np.empty((len(out), len(matrix)), matrix.dtype)
+        if self.similarities:
+            self.similarities(block, columns)
+        else:
+            columns[...] = block
+        if not self.upper:
+            np.matmul(columns, matrix, out=out, casting="same_kind")
+            return
+        triangular.multiply(columns, matrix)
+        if not direct:
+            out[...] = columns
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """Points ↦ kernel(points, landmarks) @ coefficients. It holds nothing else of the data.
+
+    Without a kernel, it takes the similarities to the landmarks in place of the points.
+    """
+
+    kernel: AnyKernel | None
+    landmarks: Any
+    #: float64, with a row for each landmark.
+    coefficients: np.ndarray
+    #: How much the product magnifies the rounding of the similarities.
+    magnification: float
+
+    @classmethod
+    def of_core(
+        cls,
+        entries: Entries,
+        landmarks: Sample,
+        weights: np.ndarray | None = None,
+        rank: int | None = None,
+    ) -> FeatureMap:
+        """The features F for which F Fᵀ = C Uₖ⁺ Cᵀ. The weights cancel unless `rank` is given."""
+        core = entries.block(landmarks, landmarks)
+        if not hasattr(entries.kernel, "name"):
+            require_symmetric(core, landmarks.indices)
+        if weights is None or rank is None:
+            root = inverse_root(core, entries.rounding, rank)
+        else:
+            scales = weights[:, None] / weights.max()
+            root = scales * inverse_root(scales * core * scales.T, entries.rounding, rank)
+        magnification = np.sqrt(squares(root.T).max() * core.diagonal().max())
+        return cls(entries.kernel, landmarks.points, np.ascontiguousarray(root), magnification)
+
+    @property
+    def width(self) -> int:
+        return self.coefficients.shape[1]
+
+    @cached_property
+    def _upper(self) -> bool:
+        from scipy.linalg import bandwidth
+
+        return self.width == len(self.coefficients) and not bandwidth(self.coefficients)[0]
+
+    def then(self, matrix: np.ndarray) -> FeatureMap:
+        """These features times a matrix, as one product."""
+        return replace(self, coefficients=self.coefficients @ matrix)
+
+    def precision(self, dtype: Any) -> np.dtype:
+        """The type to compute in, for results of type `dtype`."""
+        return np.dtype(dtype if self.magnification < _MAGNIFICATION else np.float64)
+
+    def similarity_rows(self, points: Rows) -> Rows:
+        """The similarities of some points to the landmarks, as precise as the product needs."""
+        if not self.kernel:
+            return points
+        return similarity_rows(self.kernel, points, self.landmarks, self.precision(points.dtype))
+
+    def rows(self, points: Rows, dtype: Any = None) -> Rows:
+        """The features of some points, a block at a time, in their type unless another is given."""
+        dtype = np.dtype(dtype or points.dtype)
+        inner, count = self.precision(dtype), len(self.coefficients)
+        similarities = self.kernel and Similarities(self.kernel, self.landmarks, inner)
+        product = _Product(similarities, self.coefficients.astype(inner, copy=False), self._upper)
+        work = count * self.width / (2 if self._upper else 1)
+        work += count * self.kernel.work(points.width) if self.kernel else 0
+        result = like(dtype, self.width)
+        return map_rows(product, points, like=result, work=work, scratch=count, fills=True)
+
+
+def _gram(dtype: np.dtype, blocks: Iterator[list[np.ndarray]]) -> np.ndarray:
+    total: Any = None
+    for (block,) in blocks:
+        block = block.astype(dtype, copy=False)
+        part = block.T @ block
+        total = part.astype(np.float64, copy=False) if total is None else np.add(total, part, total)
+    return total
+
+
+def gram(rows: Rows, dtype: Any = np.float64) -> np.ndarray:
+    """Fᵀ F, in float64. Each block's part of it is computed in `dtype`."""
+    return fold_rows("gram", partial(_gram, np.dtype(dtype)), rows, work=rows.width**2 / 2)
+
+
+def principal_axes(gram: np.ndarray, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A Gram matrix's leading eigenvalues, largest first, and eigenvectors with fixed signs."""
+    from scipy.linalg import eigh
+
+    size = len(gram)
+    count = min(count or size, size)
+    if 8 * count < size:
+        values, vectors = eigh(gram, subset_by_index=(size - count, size - 1), check_finite=False)
+    if 8 * count >= size or len(values) < count:  # LAPACK can find too few among equal values
+        values, vectors = np.linalg.eigh(gram)
+    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    if values[-1] < 1e-7 * values[0]:
+        # The small ones are lost in the rounding of the large. Without the factor's column
+        # lengths the matrix is well conditioned, and its square root has half the range.
+        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+        scaled, turned = np.linalg.eigh(gram / np.outer(lengths, lengths))
+        vectors, roots, _ = np.linalg.svd(lengths[:, None] * turned * np.sqrt(scaled.clip(0)))
+        values, vectors = roots[:count] ** 2, vectors[:, :count]
+    return values, vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(count)])
+
+
+def inverse_roots(values: np.ndarray) -> np.ndarray:
+    """1/√λ, and zero where λ is."""
+    return np.divide(1, np.sqrt(values.clip(0)), out=np.zeros_like(values), where=values > 0)

@@ -1,0 +1,104 @@
+"""Exact norms of the residual W − F Fᵀ. Each measure gives (the residual's norm, W's norm)."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine.passes import reduce_rows
+from dkernel.engine.results import keep
+from dkernel.engine.rows import Positions, Rows, like, map_rows
+from dkernel.engine.sums import Place
+from dkernel.lowrank.entries import squares
+from dkernel.matrices.matrix import Matrix
+
+#: The width of a Lanczos block, the most steps, and the relative change at which they end.
+_WIDTH, _STEPS, _SETTLED = 16, 100, 1e-10
+
+
+def _in_float64(rows: Rows) -> Rows:
+    cast = partial(np.asarray, dtype=np.float64)
+    return map_rows(cast, rows, like=like(np.float64, rows.width))
+
+
+def _residual_squares(cell: np.ndarray, left: list, right: list, place: Place) -> tuple[Any, Any]:
+    """Forms the residual, since expanding its norm would cancel. Only the total is wanted, so the
+    cell's first row takes it all, and the mirror image's too."""
+    residual = left[0] @ right[0].T
+    residual -= cell
+    sums, mirrored = np.zeros((len(cell), 2)), place is Place.MIRRORED
+    sums[0] = np.vdot(residual, residual), np.vdot(cell, cell)
+    return (2 * sums, np.zeros((cell.shape[1], 2))) if mirrored else (sums, None)
+
+
+def frobenius(matrix: Matrix, factor: Rows) -> tuple[float, float]:
+    extras, result = [_in_float64(factor)], like(np.float64, 2)
+    sums = matrix.row_sums("error", _residual_squares, extras, result, factor.width + 8, np.float64)
+    return tuple(np.sqrt(reduce_rows("error", partial(np.sum, axis=0), sums)))
+
+
+def _traces(factor: np.ndarray, diagonal: np.ndarray) -> tuple[float, float]:
+    return np.abs(diagonal - squares(factor)).sum(), np.abs(diagonal).sum()
+
+
+def trace(matrix: Matrix, factor: Rows) -> tuple[float, float]:
+    """The residual is positive semidefinite, so its trace is its nuclear norm."""
+    return reduce_rows("trace-error", _traces, _in_float64(factor), matrix.diagonal_rows())
+
+
+def _inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return left.T @ right
+
+
+def inner(left: Rows, right: Rows) -> np.ndarray:
+    """leftᵀ @ right."""
+    return reduce_rows("inner-product", _inner, left, right, work=left.width * right.width)
+
+
+def _combination(matrices: tuple, *blocks: np.ndarray) -> Any:
+    return sum(block @ matrix for block, matrix in zip(blocks, matrices, strict=True))
+
+
+def _combine(*terms: tuple[Rows, np.ndarray]) -> Rows:
+    inputs, matrices = zip(*terms, strict=True)
+    result, work = like(np.float64, matrices[0].shape[1]), sum(each.size for each in matrices)
+    return keep(map_rows(partial(_combination, matrices), *inputs, like=result, work=work), "step")
+
+
+def _start(positions: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(positions[0]).standard_normal((len(positions), _WIDTH))
+
+
+def _spectral_norm(matrix: Matrix, factor: Rows | None, noise: float) -> float:
+    """Block Lanczos, whose extreme Ritz values do not need the blocks to stay orthogonal."""
+    block = keep(map_rows(_start, Positions(matrix.shape[0]), like=like(np.float64, _WIDTH)))
+    projection, norm, previous, spanned = np.zeros((0, 0)), 0.0, None, 0
+    for _ in range(_STEPS):
+        lengths, axes = np.linalg.eigh(inner(block, block))
+        alive = lengths > max(1e-12 * lengths[-1], max(noise, 1e-7 * norm) ** 2 * bool(spanned))
+        if not alive.any() or spanned >= matrix.shape[0]:
+            break
+        lengths, axes = np.sqrt(lengths[alive]), axes[:, alive]
+        basis = _combine((block, axes / lengths))
+        terms = [(matrix.product_rows(basis), np.eye(basis.width))]
+        terms += [(factor, -inner(factor, basis))] if factor else []
+        projection = np.pad(projection, (0, basis.width))
+        if previous:
+            terms.append((previous, -axes * lengths))
+            projection[spanned:, spanned - previous.width : spanned] = (axes * lengths).T
+        image = _combine(*terms)
+        projection[spanned:, spanned:] = along = inner(basis, image)
+        before, norm = norm, float(np.abs(np.linalg.eigvalsh(projection)).max())
+        if norm - before <= max(_SETTLED * norm, noise):
+            break
+        block = _combine((image, np.eye(basis.width)), (basis, -along))
+        previous, spanned = basis, spanned + basis.width
+    return norm
+
+
+def spectral(matrix: Matrix, factor: Rows) -> tuple[float, float]:
+    whole = _spectral_norm(matrix, None, 0)
+    return _spectral_norm(matrix, keep(_in_float64(factor), "factor"), 1e-16 * whole), whole
+
+
+NORMS = {"fro": frobenius, "trace": trace, "spectral": spectral}

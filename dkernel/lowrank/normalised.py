@@ -1,0 +1,62 @@
+"""The eigenvectors of the degree-normalised approximation, after Fowlkes et al. (2004).
+
+With W ≈ F Fᵀ, the degrees are d = F (Fᵀ1), raised to the diagonal of W where they fall below it.
+If Fᵀ diag(d)⁻¹ F = U Λ Uᵀ, then V = diag(d)^(−1/2) F U Λ^(−1/2) has orthonormal columns, and
+V Λ Vᵀ approximates the normalised matrix. The paper's formula gives the same V.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dkernel.engine.blas import one_blas_thread
+from dkernel.engine.passes import reduce_rows
+from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
+
+
+def _by_degree(block: np.ndarray, degrees: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    return block * inverse_roots(np.maximum(degrees, diagonal)).astype(block.dtype)[:, None]
+
+
+def _normalised_factor(totals: np.ndarray, factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    return _by_degree(factor, factor @ totals.astype(factor.dtype), diagonal)
+
+
+def _eigenvectors(block: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    return _by_degree(block[:, 1:], block[:, 0], diagonal)
+
+
+@dataclass(frozen=True, eq=False)
+class Normalised:
+    """The leading eigenpairs of the normalised matrix, for its own points and for new ones."""
+
+    #: Λ, largest first.
+    values: np.ndarray
+    #: U.
+    axes: np.ndarray
+    #: Gives a point's degree, and then its row of F U Λ^(−1/2).
+    features: FeatureMap
+
+    def rows(self, points: Rows, diagonal: Rows | None = None) -> Rows:
+        """V for any points. Without a kernel, give their similarities and their own `diagonal`."""
+        if diagonal is None:
+            assert self.features.kernel
+            diagonal = map_rows(self.features.kernel.diagonal, points, like=like(np.float64))
+        result = like(points.dtype, len(self.values))
+        return map_rows(_eigenvectors, self.features.rows(points), diagonal, like=result)
+
+
+def normalise(features: FeatureMap, points: Rows, diagonal: Rows, count: int | None) -> Normalised:
+    """At most `count` leading eigenpairs, from two passes over the points."""
+    sums = partial(np.sum, axis=0, dtype=np.float64)
+    columns = features.similarity_rows(points)
+    with one_blas_thread():
+        totals = reduce_rows("degrees", sums, columns, work=columns.width) @ features.coefficients
+        factor = features.rows(points, features.precision(points.dtype))
+        scaled = partial(_normalised_factor, totals)
+        normalised = map_rows(scaled, factor, diagonal, like=like(factor.dtype, features.width))
+        values, axes = principal_axes(gram(normalised, factor.dtype), count)
+        both = np.column_stack([totals, axes * inverse_roots(values)])
+        return Normalised(values, axes, features.then(both))

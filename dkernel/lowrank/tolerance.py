@@ -1,0 +1,73 @@
+"""The search for as few columns as reach a given error."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+from dkernel.errors import AccuracyWarning
+from dkernel.lowrank.lowrank import LowRank
+
+_START = 16
+#: The search ends once a count that falls short is within this ratio of one that does not.
+_CLOSE = 1.08
+_REMEDY = (
+    "The kernel is probably too narrow for the data, which leaves the matrix close to the "
+    "identity: lower gamma, or scale the features so that no one of them dominates."
+)
+
+
+def _next_count(errors: dict[int, float], tol: float, short: int, enough: int | None) -> int:
+    """Where a power law through the nearest two trials reaches a little under `tol`."""
+    other = enough or max((count for count in errors if count < short), default=0)
+    if not other or not short:
+        return enough // 2 if enough else 3 * short
+    slope = math.log(max(errors[other], 1e-300) / errors[short]) / math.log(other / short)
+    step = math.log(tol / errors[short]) / slope if slope < 0 else math.inf
+    guess = math.ceil(1.02 * short * math.exp(min(step, math.log(4))))
+    least = max(short + 1, math.floor(short * _CLOSE))
+    return (
+        min(max(guess, least), math.ceil(enough / _CLOSE), enough - 1)
+        if enough
+        else max(guess, least)
+    )
+
+
+def fewest_columns(build: Callable[[int], LowRank], tol: float, cap: int, n: int) -> LowRank:
+    """The smallest approximation whose error is, at the top of its interval, within `tol`."""
+    errors: dict[int, float] = {}
+    short, enough, count = 0, None, min(_START, cap)
+    while True:
+        trial = build(count)
+        errors[count] = trial.estimate_error().high
+        if errors[count] <= tol:
+            best, enough = trial, trial.n_columns
+            errors[enough] = errors[count]
+        else:
+            short = count
+            if not enough and errors[count] <= min(errors.values()):
+                best = trial
+        if enough and enough <= max(short + 1, math.ceil(short * _CLOSE)):
+            break
+        if not enough and (count == cap or trial.n_columns < count):
+            break
+        count = min(_next_count(errors, tol, short, enough), cap)
+    _warn(best, tol, cap, bool(enough), n)
+    return best
+
+
+def _warn(best: LowRank, tol: float, cap: int, met: bool, n: int) -> None:
+    error, columns = best.estimate_error().value, best.n_columns
+    message = f"tol={tol:g} was not reached: the error is {error:.3g} with {columns} columns. "
+    if met:
+        if 2 * columns <= n:
+            return
+        message = f"tol={tol:g} took {columns} of the {n} columns, so little is saved. {_REMEDY}"
+    elif best.rank < columns and error < 1e-5 or columns < cap and error < 1e-5 or columns == n:
+        message += f"What is left is the rounding of {best.dtype}: raise tol."
+    elif error > 0.05:
+        message += f"{_REMEDY} Otherwise raise n_columns, now {cap}."
+    else:
+        message += (
+            f"Raise n_columns, now {cap}, or tol. A lower gamma, or feature scaling, helps too."
+        )
+    warnings.warn(message, AccuracyWarning, stacklevel=4)

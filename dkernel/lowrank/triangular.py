@@ -1,0 +1,55 @@
+"""Triangular products and solves in place, at half the cost of a general product.
+
+SciPy's Python wrappers of BLAS hold the GIL, so its function pointers are called through ctypes.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+
+@cache
+def _routine(name: str) -> Any:
+    from numba.extending import get_cython_function_address
+
+    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 11)(address)
+
+
+def _apply(name: str, rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    if not rows.size:
+        return rows
+    size = rows.itemsize
+    assert upper.shape == (rows.shape[1],) * 2 and upper.dtype == rows.dtype
+    assert rows.shape[1] == 1 or rows.strides[1] == upper.strides[1] == size
+    one = (ctypes.c_float if size == 4 else ctypes.c_double)(1)
+    width, height, upper_step, step = (
+        ctypes.byref(ctypes.c_int(number))
+        for number in (
+            *rows.shape[::-1],
+            *(max(each.strides[0] // size, len(upper)) for each in (upper, rows)),
+        )
+    )
+    # BLAS sees both arrays transposed: a lower triangle, applied from the left.
+    triangle, target = (upper.ctypes.data, upper_step), (rows.ctypes.data, step)
+    routine = _routine(("s" if size == 4 else "d") + name)
+    routine(b"L", b"L", b"N", b"N", width, height, ctypes.byref(one), *triangle, *target)
+    return rows
+
+
+def multiply(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Replace `rows` with rows @ upper."""
+    return _apply("trmm", rows, upper)
+
+
+def solve(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Replace `rows` with rows @ upper⁻¹."""
+    return _apply("trsm", rows, upper)
+
+
+def inverse(upper: np.ndarray) -> np.ndarray:
+    from scipy.linalg.lapack import dtrtri
+
+    return dtrtri(upper.T, lower=True)[0].T
