@@ -1,0 +1,121 @@
+"""A table file into a zarr store, a block at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from dkernel import storage
+from dkernel.engine import limits
+from dkernel.engine.fingerprints import fingerprint
+from dkernel.engine.progress import bar
+from dkernel.engine.writing import Target
+from dkernel.errors import InputError
+from dkernel.tables.arrays import ArraySheet
+from dkernel.tables.files import raw_bytes
+from dkernel.tables.reading import FIELDS, outline
+from dkernel.tables.scanning import Scan
+from dkernel.tables.sheet import Block, Request, Roles, Sheet, StartOver
+from dkernel.tables.table import Table
+
+#: The most rows in a chunk, which bounds the memory of their labels and ids.
+_CHUNK_ROWS = 1 << 17
+Chunk = dict[str, np.ndarray]
+
+
+def chunk_rows(features: int) -> int:
+    return min(limits.block_rows(features), _CHUNK_ROWS)
+
+
+def require_dense(sheet: Sheet) -> None:
+    if isinstance(sheet, ArraySheet) and sheet.X.sparse:
+        raise InputError(
+            f"{sheet.place} is wide and sparse, and a store is dense. Use it as it is."
+        )
+
+
+def _chunks(blocks: Iterable[Block], names: list[str], size: int) -> Iterator[Chunk]:
+    held: list[Block] = []
+    count = 0
+    for block in chain(blocks, [None]):
+        if block is not None:
+            held.append(block)
+            count += len(block.rows)
+        if count >= size or (block is None and count):
+            joined = {
+                name: np.concatenate([getattr(each, name) for each in held]) for name in names
+            }
+            stop = count if block is None else count - count % size
+            for start in range(0, stop, size):
+                yield {name: values[start : start + size] for name, values in joined.items()}
+            held = [Block(**{name: values[stop:].copy() for name, values in joined.items()})]
+            count -= stop
+
+
+def _contents(sheet: Sheet, roles: Roles) -> Any:
+    """What decides the sheet's values."""
+    if isinstance(sheet, ArraySheet):
+        return sheet.chosen(roles)
+    state = xxhash.xxh3_128()
+    with raw_bytes(*sheet.origins) as file:
+        while data := file.read(1 << 20):
+            state.update(data)
+    return state.hexdigest()
+
+
+def convert(sheet: Sheet, roles: Roles, request: Request, target: Target) -> Table:
+    """Write the arrays X and rows, and y and ids if there are any."""
+    require_dense(sheet)
+    recipe = fingerprint(_contents(sheet, roles), roles, replace(request, storage_options=None))
+    while True:
+        try:
+            return _write(sheet, roles, request.missing, target, recipe)
+        except StartOver:
+            continue
+
+
+def _write(sheet: Sheet, roles: Roles, missing: str, target: Target, recipe: str | None) -> Table:
+    table, scan, size = (
+        outline(sheet, roles),
+        Scan(sheet, roles, missing),
+        chunk_rows(len(roles.features)),
+    )
+    blocks = iter(scan)
+    first = next(blocks)
+    names = [name for name in FIELDS if getattr(first, name) is not None]
+    chunks = _chunks(chain([first], blocks), names, size)
+    start = next(chunks)
+    specs = {
+        name: storage.ArraySpec((None, *values.shape[1:]), values.dtype, values.shape)
+        for name, values in start.items()
+    }
+    writer = storage.begin(
+        target.path,
+        "table",
+        specs,
+        recipe,
+        overwrite=target.overwrite,
+        inputs=sheet.origins,
+        storage_options=target.storage_options,
+    )
+    if not writer.complete:
+        finished = {name: writer.finished(name) for name in names}
+        try:
+            with bar("convert", None) as tick:
+                for at, chunk in enumerate(chain([start], chunks)):
+                    for name, values in chunk.items():
+                        if (index := (at, 0)[: values.ndim]) not in finished[name]:
+                            writer.sink(name).write(index, values)
+                    if tick:
+                        tick()
+        except (InputError, StartOver):  # The same file would fail again, so nothing can resume.
+            writer.abort()
+            raise
+        keys = "columns", "label", "id", "named"
+        attrs = {key: getattr(table, key) for key in keys} | {"dropped": scan.dropped}
+        writer.commit(attrs, rows=scan.seen - scan.dropped)
+    store = storage.open_store(writer.location)
+    return replace(table, **store.arrays, dropped=store.attrs["dropped"])

@@ -1,0 +1,196 @@
+"""CSV and its relatives, a block at a time.
+
+Python's csv module defines what a file means. Arrow's reader, many times faster, takes each block
+that has nothing but a clean row on every line, and gives the same values for it.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+
+from dkernel.errors import InputError
+from dkernel.storage import Location
+from dkernel.tables.cells import LABEL_TYPES, MISSING, label_type, number, tidy
+from dkernel.tables.dialect import Dialect, Record, find_decimal, find_separator, usual_width
+from dkernel.tables.files import open_text
+from dkernel.tables.heading import Heading, find_heading, text_columns
+from dkernel.tables.sheet import (
+    Block,
+    Request,
+    Roles,
+    Sheet,
+    StartOver,
+    as_text,
+    counted,
+    listed,
+    positions,
+)
+
+#: The characters from which a file's layout is judged, and those in a block.
+HEAD_SIZE, BLOCK_SIZE = 1 << 16, 1 << 23
+#: A smaller block is parsed in less time than Arrow takes to load.
+ARROW_SIZE = 1 << 19
+_QUOTED_LINES = 1000
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+#: Features, the cells of the label and of the id, and line numbers.
+Parsed = tuple[np.ndarray, list[Any], np.ndarray]
+
+
+def first_lines(file: IO[str]) -> list[str]:
+    return [*file.readlines(HEAD_SIZE), *islice(file, 8)]
+
+
+def open_delimited(location: Location, lines: list[str], request: Request) -> Sheet:
+    place, dialect = str(location), Dialect(request.separator or find_separator(lines))
+    heading = find_heading(list(dialect.records(lines, place)), dialect, request, place)
+    return DelimitedSheet(location, request, dialect, heading)
+
+
+class DelimitedSheet(Sheet):
+    def __init__(
+        self, location: Location, request: Request, dialect: Dialect, heading: Heading
+    ) -> None:
+        self.place, self.origins = str(location), frozenset([location])
+        if not heading.rows:
+            raise InputError(f"{self.place} has no rows below its header. Give at least one.")
+        self._location, self._encoding, self._dialect = location, request.encoding, dialect
+        given, self.named = heading.names or [""] * heading.width, heading.names is not None
+        self.names = [name or str(at) for at, name in enumerate(given)]
+        self.index = 0 if self.named and not given[0] else None
+        rows = [record.cells for record in heading.rows]
+        self.text = text_columns(rows, heading.width)
+        self._decimal = request.decimal or find_decimal(heading.rows, dialect.separator, self.place)
+        self._start, self._cells = heading.rows[0].line, max(heading.width, usual_width(rows))
+        self._label_type: type = int
+        self._first_cells = {row[0] for row in rows[:-1]}
+
+    def blocks(self, roles: Roles) -> Iterator[Block]:
+        quote, line, last = self._dialect.quote, self._start, ""
+        extras = [at for at in (roles.label, roles.id) if at is not None]
+        with open_text(self._location, self._encoding) as file:
+            for _ in range(self._start - 1):
+                file.readline()
+            while text := file.read(BLOCK_SIZE) + file.readline():
+                if quote in text and text.count(quote) % 2:  # perhaps inside a cell of many lines
+                    text += "".join(_up_to_quote(file, quote))
+                parsed = self._parse_quickly(text, line, roles.features, extras)
+                X, cells, lines = parsed or self._parse(text, line, roles.features, extras)
+                line += len(lines) if parsed else text.count("\n")
+                if len(lines):
+                    block, last = Block(X, lines=lines), text[-4096:].rstrip().rpartition("\n")[2]
+                    if roles.label is not None:
+                        block.y, block.unlabelled = self._labels(cells[0])
+                    if roles.id is not None:
+                        block.ids = as_text([cell.strip() for cell in cells[-1]])
+                    yield block
+        name = last.partition(self._dialect.separator)[0].strip(f"{quote} ")
+        if name.casefold().rstrip(":") in _TOTALS and name not in self._first_cells:
+            raise InputError(
+                f"The last row of {self.place} starts with {name!r}, so it seems to hold totals "
+                "rather than a point. Remove that row, or rename it."
+            )
+
+    def _parse(self, text: str, first: int, features: Sequence[int], extras: list[int]) -> Parsed:
+        values, kept, lines, decimal = [], [], [], self._decimal
+        for record in self._dialect.records(io.StringIO(text), self.place, first):
+            if len(cells := record.cells) != len(self.names) and not self._is_row(record):
+                continue
+            row = [number(cells[at], decimal) for at in features]
+            if None in row:
+                raise self._not_a_number(record, features[row.index(None)])
+            values += row
+            kept.append([cells[at] for at in extras])
+            lines.append(record.line)
+        X = np.array(values, np.float64).reshape(len(lines), len(features))
+        return X, list(zip(*kept, strict=True)), np.array(lines)
+
+    def _is_row(self, record: Record) -> bool:
+        """For a record of another width: whether it is a row with empty cells after it."""
+        width, cells = len(self.names), record.cells
+        if self._dialect.is_comment(cells):
+            return False
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            raise InputError(
+                f"Line {record.line} of {self.place} has {counted(len(cells), 'value')} "
+                f"({listed(cells, 3)}), but the table has {counted(width, 'column')}. Mend or "
+                "remove that line, and quote any value that holds the separator."
+            )
+        return True
+
+    def _not_a_number(self, record: Record, at: int) -> InputError:
+        cell, other = record.cells[at], "." if self._decimal == "," else ","
+        remedy = "Mend it, or leave the column out with --drop."
+        if number(cell, other) is not None:
+            remedy = f"Use one decimal mark throughout, and name it with --decimal {other}"
+        return InputError(
+            f"{listed([cell])} on line {record.line} of {self.place}, in column "
+            f"{listed([self.names[at]])}, is not a number. {remedy}"
+        )
+
+    def _parse_quickly(
+        self, text: str, first: int, features: Sequence[int], extras: list[int]
+    ) -> Parsed | None:
+        dialect, quoted = self._dialect, self._dialect.quote in text
+        if len(text) < ARROW_SIZE or (quoted and f" {dialect.quote}" in text):
+            return None
+        if dialect.separator == " " and ("\t" in text or "  " in text):
+            return None
+        import pyarrow as pa
+        from pyarrow import csv
+
+        from dkernel.tables.arrow import features_of
+
+        names, data = positions(self._cells), text.encode()
+        types = {names[at]: pa.float64() for at in features}
+        types |= {names[at]: pa.string() for at in extras}
+        types |= dict.fromkeys(names[len(self.names) :], pa.null())
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=names),
+                csv.ParseOptions(
+                    dialect.separator,
+                    dialect.quote,
+                    escape_char=dialect.escape or False,
+                    newlines_in_values=quoted,
+                ),
+                csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=sorted(MISSING),
+                    decimal_point=self._decimal or ".",
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        X = features_of(table.select(range(len(features))), np.float64)
+        lines = np.count_nonzero(np.frombuffer(data, np.uint8) == 10) + (text[-1] != "\n")
+        if len(X) != lines or np.isnan(X[np.isnan(X[:, 0])]).all(axis=1).any():
+            return None  # a blank line, a cell of several lines, or a row of bare separators
+        cells = [table[names[at]].to_numpy().tolist() for at in extras]
+        return X, cells, np.arange(first, first + lines)
+
+    def _labels(self, cells: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+        order, distinct = np.array([codes[cell] for cell in cells]), list(map(tidy, codes))
+        needed = label_type(distinct, self._decimal)
+        if LABEL_TYPES.index(needed) > LABEL_TYPES.index(self._label_type):
+            self._label_type = needed
+            raise StartOver
+        if self._label_type is str:
+            values = as_text(distinct)
+        else:
+            numbers = np.array([number(cell, self._decimal) for cell in distinct])
+            values = np.nan_to_num(numbers).astype(self._label_type)
+        return values[order], np.array([cell in MISSING for cell in distinct])[order]
+
+
+def _up_to_quote(file: IO[str], quote: str) -> Iterator[str]:
+    for line in islice(file, _QUOTED_LINES):
+        yield line
+        if line.count(quote) % 2:
+            return

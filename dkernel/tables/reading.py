@@ -1,0 +1,159 @@
+"""A user's file as points and labels."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.engine.readers import join
+from dkernel.engine.rows import Positions, Rows
+from dkernel.engine.sources import as_points, as_rows, is_sparse
+from dkernel.errors import InputError
+from dkernel.parameters import one_of
+from dkernel.tables.arrays import ArraySheet
+from dkernel.tables.formats import open_sheet
+from dkernel.tables.roles import choose_roles, match_roles
+from dkernel.tables.scaling import METHODS, measure_scaling
+from dkernel.tables.scanning import Scan
+from dkernel.tables.sheet import Request, Roles, Sheet, StartOver
+from dkernel.tables.table import Table
+
+FIELDS = ("X", "y", "ids", "rows")
+_TOO_LARGE = (
+    "Convert it with `dkernel convert`, and pass the store's path, which is read in blocks."
+)
+
+
+def outline(sheet: Sheet, roles: Roles) -> Table:
+    """A table with its names, and no values yet."""
+    own_label = sheet.own_label if roles.own_labels else None
+    return Table(
+        *[None] * len(FIELDS),
+        columns=[sheet.names[at] for at in roles.features],
+        label=own_label if roles.label is None else sheet.names[roles.label],
+        id=sheet.own_id if roles.id is None else sheet.names[roles.id],
+        place=sheet.place,
+        header=sheet.names,
+        named=sheet.named,
+        positions=list(roles.features),
+        origins=sheet.origins,
+    )
+
+
+def _load(table: Table, scan: Scan) -> Table:
+    blocks, size = [], 0
+    for block in scan:
+        blocks.append(block)
+        size += (block.X.data if is_sparse(block.X) else block.X).nbytes
+        limits.require_memory(size, f"Reading {table.place}", _TOO_LARGE)  # to join the blocks
+    values = {
+        name: join([getattr(block, name) for block in blocks])
+        for name in FIELDS
+        if getattr(blocks[0], name) is not None
+    }
+    return replace(table, **values, dropped=scan.dropped)
+
+
+def open_table(
+    path: Any,
+    request: Request,
+    scale: str | None = None,
+    like: Table | None = None,
+    lazy: bool = True,
+) -> Table:
+    """A table whose values are `Rows`. If `lazy`, those in a store stay there."""
+    one_of("scale", scale, (*METHODS, None))
+    sheet = open_sheet(path, request, like and like.columns)
+    roles = match_roles(sheet, request, like) if like else choose_roles(sheet, request)
+    table = outline(sheet, roles)
+    if lazy and isinstance(sheet, ArraySheet) and sheet.X.lazy and request.missing == "error":
+        table = replace(table, **sheet.chosen(roles))
+    while table.X is None:
+        with suppress(StartOver):
+            scan = Scan(sheet, roles, request.missing, labels_optional=like is not None)
+            table = _load(table, scan)
+            if like and scan.unlabelled:
+                table.y = table.label = None
+    if like and is_sparse(table.X) != (sparse := getattr(like.X, "sparse", is_sparse(like.X))):
+        from scipy.sparse import csr_array
+
+        table.X = csr_array(table.X) if sparse else table.X.toarray()
+    table.X = as_points(table.X, table.place)
+    table.y, table.ids, table.rows = (
+        None if each is None else as_rows(each, table.place)
+        for each in (table.y, table.ids, table.rows)
+    )
+    table.rows = table.rows or Positions(len(table.X))
+    table.scaling = like.scaling if like else measure_scaling(table.X, scale) if scale else None
+    if table.scaling:
+        table.X = table.scaling.apply(table.X)
+    return table
+
+
+def read_table(
+    path: Any,
+    label: str | int | bool | None = None,
+    drop: Sequence[str | int] | str | int = (),
+    missing: str = "error",
+    like: Table | None = None,
+    *,
+    id: str | int | None = None,
+    scale: str | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    storage_options: Any = None,
+) -> Table:
+    """Read a table of points, and perhaps their labels, into memory.
+
+    Parameters
+    ----------
+    path
+        The path or URL of CSV, TSV or space-separated text, ARFF or LIBSVM (each gzipped too),
+        Parquet, ``.npy``, ``.npz`` or zarr; or a sample set, such as ``"sample:digits"``.
+    label
+        A column's name or its position (from 0; negative from the end), or False for no label.
+        By default, the column named label, class, target or y, or else the only one of text.
+    drop
+        Columns to leave out.
+    missing
+        "error", or "drop" to leave out each row that has a missing value.
+    like
+        A training table, whose features are looked for and whose scaling is applied. Other columns
+        are passed over, and `y` is None unless every row has a label.
+    id
+        A column that identifies the rows, and is no feature.
+    scale
+        "standard" for mean 0 and variance 1, or "minmax" for the range from 0 to 1.
+    header, separator, decimal
+        Whether a text file names its columns, what stands between them, and its decimal mark. They
+        are found from the start of the file; an error asks for one that is ambiguous.
+    encoding
+        Of a text file, if not UTF-8.
+    storage_options
+        Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> table = read_table("sample:digits")
+    >>> table.X.shape, table.y[:3].tolist(), table.columns[0]
+    ((1797, 64), [0, 1, 2], 'pixel_0_0')
+    """
+    if like is not None and not isinstance(like, Table):
+        raise InputError(f"like must be a table from read_table, not a {type(like).__name__}.")
+    if like is not None and scale not in (None, like.scaling and like.scaling.method):
+        raise InputError("A table read with `like` is scaled as that one was. Leave `scale` out.")
+    columns = [drop] if isinstance(drop, str | int) else list(drop)
+    request = Request(
+        label, columns, missing, id, header, separator, decimal, encoding, storage_options
+    )
+    table = open_table(path, request, scale, like, lazy=False)
+    return replace(table, **{name: _array(getattr(table, name)) for name in FIELDS})
+
+
+def _array(rows: Rows | None) -> np.ndarray | None:
+    return None if rows is None else rows.array
