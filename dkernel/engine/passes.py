@@ -82,7 +82,9 @@ def _take(reader: Reader, rows: np.ndarray) -> Any:
 def take(rows: Rows, indices: np.ndarray) -> Any:
     """Some rows, in any order. Only the chunks that hold them are read, and by the workers."""
     if rows.array is not None:
-        return rows.array[indices]
+        return rows.array[indices] if rows.sparse else rows.array.take(indices, axis=0)
+    if isinstance(rows, Positions):
+        return indices.astype(np.int64)
     if not len(indices):
         return np.empty((0, *rows.shape[1:]), rows.dtype)
     wanted, order = np.unique(indices, return_inverse=True)

@@ -16,22 +16,34 @@ def _read(reader: Reader, start: int, stop: int) -> Any:
     return reader.read(start, stop)
 
 
-def _fill(reader: Reader, start: int, stop: int, out: np.ndarray) -> None:
-    reader.fill(start, stop, out)
+def block_call(name: str, rows: Rows, start: int, stop: int) -> Node:
+    """A task that gives a block of rows."""
+    return Call(name, _read, rows.window(start, stop), start, stop, work=rows.work * (stop - start))
 
 
-def block_call(name: str, rows: Rows, start: int, stop: int, *out: np.ndarray) -> Node:
-    """A task that gives a block of rows, or that puts it into `out`."""
-    window, work = rows.window(start, stop), rows.work * (stop - start)
-    return Call(name, _fill if out else _read, window, start, stop, *out, work=work)
+def _read_all(readers: list[Reader], start: int, stop: int) -> list[Any]:
+    return [reader.read(start, stop) for reader in readers]
+
+
+def _fill_all(readers: list[Reader], start: int, stop: int, outs: tuple, places: Any) -> None:
+    for reader, out in zip(readers, outs, strict=True):
+        if isinstance(places, slice):
+            reader.fill(start, stop, out[places])
+        else:
+            out[places] = reader.read(start, stop)
 
 
 def result_spans(results: Sequence[Rows]) -> list[limits.Span]:
     return task_spans(results, made=sum(rows.row_bytes for rows in results))
 
 
-def collect(name: str, *results: Rows) -> list[np.ndarray]:
-    """Results for the same rows as NumPy arrays, from one computation."""
+def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list[np.ndarray]:
+    """Results for the same rows as NumPy arrays, from one computation.
+
+    With `places`, each row goes to the place given for it.
+    """
+    if all(isinstance(rows.array, np.ndarray) for rows in results):
+        return [rows.array for rows in results]
     limits.require_memory(
         sum(rows.nbytes for rows in results),
         f"The {name.replace('-', ' ')} of {len(results[0]):,} rows",
@@ -39,16 +51,19 @@ def collect(name: str, *results: Rows) -> list[np.ndarray]:
         "dkernel.to_zarr writes it without holding it.",
     )
     outs = [np.empty(rows.shape, rows.dtype) for rows in results]
-    parts = [
-        (rows, start, stop, out[start:stop])
-        for start, stop in result_spans(results)
-        for rows, out in zip(results, outs, strict=True)
-    ]
-    if shares_memory():
-        run([block_call(name, *part) for part in parts])
-    else:
-        calls = [block_call(name, *part[:3]) for part in parts]
-        run(calls, lambda at, block: np.copyto(parts[at][3], block, "unsafe"))
+    spans, work = result_spans(results), sum(rows.work for rows in results)
+    targets = [slice(*span) if places is None else places[slice(*span)] for span in spans]
+    in_place, calls = shares_memory(), []
+    for (start, stop), target in zip(spans, targets, strict=True):
+        window = [rows.window(start, stop) for rows in results], start, stop
+        task = (_fill_all, *window, tuple(outs), target) if in_place else (_read_all, *window)
+        calls.append(Call(name, *task, work=work * (stop - start)))
+
+    def place(at: int, blocks: list[np.ndarray]) -> None:
+        for out, block in zip(outs, blocks, strict=True):
+            out[targets[at]] = block
+
+    run(calls, None if in_place else place)
     return outs
 
 

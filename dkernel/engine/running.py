@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,14 +19,18 @@ Consumer = Callable[[int, Any], None]
 
 def _scheduler() -> Callable:
     import dask.threaded
-    from dask.base import get_scheduler
 
     if "distributed" in sys.modules:
+        from distributed import default_client
         from distributed.worker import thread_state
 
         if hasattr(thread_state, "execution_state"):  # in a task, where waiting could deadlock
             return dask.get
-    return get_scheduler() or dask.threaded.get
+        with suppress(ValueError):
+            if not dask.config.get("scheduler", None):
+                return default_client().get
+    # Asked without a setting, dask would import all of distributed to look for a client.
+    return dask.base.get_scheduler() if dask.config.get("scheduler", None) else dask.threaded.get
 
 
 def active_client() -> Any:
@@ -51,7 +56,7 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     """The nodes' values. If `consume` is given, it takes each (position, value) instead, in any
     order and from any thread, so that they need not all be in memory at once."""
     results: list[Any] = [None] * len(nodes)
-    consume = consume or results.__setitem__
+    streaming, consume = consume is not None, consume or results.__setitem__
     needed = list(ancestors(nodes))
     calls = [node for node in needed if isinstance(node, Call) and not is_held(node)]
     client = active_client()
@@ -60,7 +65,8 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     )
     least = limits.CLUSTER_WORK if client else limits.INLINE_WORK
     with one_blas_thread():
-        if not elsewhere and sum(call.work for call in calls) < least:
+        alone = len(calls) == 1 and not client
+        if not elsewhere and (alone or sum(call.work for call in calls) < least):
             known: dict[Node, Any] = {}
             for position, node in enumerate(nodes):
                 consume(position, evaluate(node, known))
@@ -73,7 +79,7 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
 
                     run_on_cluster(client, batch, consume, tick)
                 else:
-                    _run_locally(batch, consume, tick)
+                    _run_locally(batch, consume, streaming, tick)
     return results
 
 
@@ -89,7 +95,9 @@ def _batches(nodes: Sequence[Node]) -> Iterator[dict[int, Node]]:
             batch, seen, tasks = {}, set(), 0
 
 
-def _run_locally(batch: dict[int, Node], consume: Consumer, tick: Callable | None) -> None:
+def _run_locally(
+    batch: dict[int, Node], consume: Consumer, streaming: bool, tick: Callable | None
+) -> None:
     from dask.task_spec import Task, TaskRef
 
     from dkernel.engine.graphs import Graph
@@ -101,7 +109,7 @@ def _run_locally(batch: dict[int, Node], consume: Consumer, tick: Callable | Non
         counted = {key for node, key in graph.keys.items() if isinstance(node, Call)}
         options["callbacks"] = [(None, None, None, lambda key, *_: key in counted and tick(), None)]
     tasks = graph.flat()
-    if shares_memory():  # each value is let go as soon as it is made
+    if streaming and shares_memory():  # each value is let go as soon as it is made
         outlets = [(f"deliver-{graph.token}", position) for position in batch]
         for outlet, key in zip(outlets, keys, strict=True):
             tasks[outlet] = Task(outlet, partial(consume, outlet[1]), TaskRef(key))

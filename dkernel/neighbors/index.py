@@ -9,21 +9,24 @@ from dkernel.neighbors.filters import Filter, Frame, filters_for
 from dkernel.neighbors.metrics import Metric, Placed
 from dkernel.tiles.compiling import frozen
 from dkernel.tiles.hits import RANKS, Hits, emit_sift
+from dkernel.tiles.ordering import into_panels
 from dkernel.tiles.panels import aligned, by_lane, lengths, middle
 from dkernel.tiles.program import bind
 from dkernel.tiles.repeats import find_repeats
 from dkernel.tiles.settling import Found, Screen, Truth, search
 from dkernel.tiles.tile import Formula, identity
-from dkernel.tiles.tree import by_locality, grow
+from dkernel.tiles.tree import grow, into_regions
 from dkernel.tiles.walk import LONGEST_RUN, pruned_route
 
 #: Boxes cover at most this many leading coordinates.
 _BOXED = 16
 #: Up to this k, tiles rank their own values; beyond it, settling each hit at once is cheaper.
-_RANKED_IN_TILES = 128
+_RANKED_IN_TILES = 256
 #: Queries whose working arrays stay in the cache together.
-_BATCH = 1536
+_BATCH = 6144
 _LOG = 4096
+#: The entries that gather between settlings when tiles do not rank, so that limits fall slowly.
+_PATIENCE = 256
 _NO_COPIES = np.empty(0, np.int32)
 
 
@@ -45,7 +48,8 @@ class Index:
             centre, radius = np.zeros(space.shape[1]), float(lengths(space, 0 * space[0]).max())
         features = space.shape[1]
         self.boxed = min(features, _BOXED)
-        tree, ordered, order = grow(space, _leaf_rows(features), self.boxed)
+        leaf, self.narrow, self.group = _walk_shape(features)
+        tree, ordered, order = grow(space, leaf, self.boxed)
         self.ordered = placed.exact is placed.space and not self.projection
         self.exact = ordered if self.ordered else self.exact
         self.order = repeats.firsts[order] if repeats else order
@@ -87,11 +91,18 @@ class Index:
                 break
         return found, total
 
+    def regions(self, queries: np.ndarray) -> np.ndarray:
+        """An order of the queries in which each strip is a region, rather than a thin sample."""
+        space = self.metric.place_queries(queries, self.length).space
+        if self.projection:
+            space = self.projection._replace(basis=self.projection.basis[:, : self.boxed])(space)
+        return into_regions(space[:, : self.boxed], 128)
+
     def _by_locality(self, space: np.ndarray) -> np.ndarray:
         """An order of the queries in which those of a panel need much the same rows."""
         if len(space) <= 16 or self.count <= LONGEST_RUN:
             return np.arange(len(space), dtype=np.uint32)
-        return by_locality(space[:, : self.boxed])
+        return into_panels(space[:, : self.boxed], 8)
 
     def _run(
         self,
@@ -110,7 +121,9 @@ class Index:
         )
         ranking = self.tight and grow_found is None and k <= _RANKED_IN_TILES
         features = next(iter(screen.row_arrays.values())).shape[1]
-        formula = Formula(screen.geometry, identity, Hits(ranking), dtype, features, self.boxed)
+        formula = Formula(
+            screen.geometry, identity, Hits(ranking), dtype, features, self.boxed, self.narrow
+        )
         width = formula.width
         growth, slack = screen.margins(sizes[batch] * screen.scale)
         units, noise = screen.scale**screen.degree, self.metric.noise(placed.exact.shape[1])
@@ -137,14 +150,18 @@ class Index:
             "places": np.empty(_LOG + LONGEST_RUN + 1, np.int64),
         }
         outlines = screen.moved(queries[:, : self.boxed])
-        route = pruned_route(formula, screen.tree, outlines, arguments, _group(screen))
+        route = pruned_route(formula, screen.tree, outlines, arguments, self.group)
         view = Screen(
             bind(formula, arguments),
             bind(formula, arguments, emit_sift),
             arguments["logged"],
             arguments["places"],
             arguments["lanes"],
-            _LOG if ranking or grow_found else 0,
+            arguments["log"].ravel(),
+            np.empty((arguments["log"].size, 4), np.uint32),
+            np.empty(arguments["log"].size, np.uint32),
+            np.empty(1024, np.uint32),
+            _LOG if ranking or grow_found else _PATIENCE,
             by_lane(batch, width, np.uint32),
             limits,
             gains,
@@ -169,13 +186,14 @@ class Index:
         return found, total
 
 
-def _leaf_rows(features: int) -> int:
-    return 48 if features <= 4 else 72 if features <= 12 else 192 if features <= 32 else 384
+def _walk_shape(features: int) -> tuple[int, bool, int]:
+    """Rows in a leaf, whether panels are narrow, and the panels that walk together.
 
-
-def _group(screen: Filter) -> int:
-    """Panels that walk together: enough to share the cost of rows that are not in the cache."""
-    return 1 if screen.features <= 12 else 8
+    With few features it pays to prune finely; with many, to share rows that are not in the cache.
+    """
+    if features <= 8:
+        return (72, True, 1) if features <= 4 else (120, True, 4)
+    return (192, False, 4) if features <= 12 else (384, False, 8)
 
 
 def sharp_enough(filters: list[Filter]) -> list[Filter]:
@@ -194,7 +212,7 @@ def sharp_enough(filters: list[Filter]) -> list[Filter]:
     gaps, sizes = np.where(gaps > 0, gaps, np.inf).min(axis=1), lengths(probes, frame.centre)
     for at, screen in enumerate(filters[:-1]):
         slack = screen.margins(sizes * screen.scale)[1]
-        blunt = slack * (screen.features + 16) > (gaps * screen.scale) ** screen.degree
+        blunt = slack * (min(screen.features, 32) + 16) > (gaps * screen.scale) ** screen.degree
         if blunt.mean() < 0.1:
             return filters[at:]
     return filters[-1:]

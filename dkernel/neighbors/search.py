@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.results import keep
-from dkernel.engine.rows import Rows, like
+from dkernel.engine.nodes import Constant
+from dkernel.engine.passes import take
+from dkernel.engine.results import collect, keep
+from dkernel.engine.rows import ArrayRows, Positions, Rows, like
 from dkernel.engine.sweeps import PairJob, References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric, metric_of
 from dkernel.parameters import integer
+from dkernel.tiles.compiling import frozen
 from dkernel.tiles.ranking import NOBODY, finish_lists, without_self
 from dkernel.tiles.repeats import find_repeats
 from dkernel.tiles.settling import Found
@@ -41,7 +44,7 @@ def _pick(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Nearest(PairJob):
-    """A partial result is ([keys, indices, *carried], the strip's start, the queries' own blocks)."""
+    """A partial result is ([keys, indices, *carried], the queries' positions and own blocks)."""
 
     metric: Metric
     k: int
@@ -70,7 +73,6 @@ class _Nearest(PairJob):
             lists += [values[places] for values in seen[1:]]
         return (
             [each.take(repeats.kinds, axis=0) for each in lists] if repeats else lists,
-            start,
             own,
         )
 
@@ -80,15 +82,12 @@ class _Nearest(PairJob):
         return [_pick(each, places) for each in both], *first[1:]
 
     def finish(self, partial: Any) -> tuple[np.ndarray, ...]:
-        lists, start, own = partial
+        lists, own = partial
         if self.on_itself:
-            indices, ranks = lists[1], np.arange(self.k + 1)
-            places = (
-                without_self(np.tile(ranks, (len(indices), 1)), indices, start)
-                if lists[2:]
-                else None
-            )
-            lists = [without_self(each, indices, start) for each in lists[:2]] + [
+            indices, (positions, *own) = lists[1], own
+            ranks = np.tile(np.arange(self.k + 1), (len(indices), 1)) if lists[2:] else None
+            places = None if ranks is None else without_self(ranks, indices, frozen(positions))
+            lists = [without_self(each, indices, frozen(positions)) for each in lists[:2]] + [
                 _pick(each, places) for each in lists[2:]
             ]
         keys, indices, *carried = lists
@@ -150,8 +149,19 @@ class Searcher:
             )
         carried = self.carried if likes else ()
         job = _Nearest(self.metric, k, on_itself, bool(carried), summary)
-        sides = [keep(rows) for rows in (self.points, *carried)] if queries is None else [queries]
+        sides = [queries or keep(self.points)]
+        if on_itself:
+            sides += [Positions(len(self.points)), *map(keep, carried)]
         state = k * (48 + 2 * sum(rows.row_bytes for rows in carried)) + 8 * self.points.width
         likes = likes or [like(np.float64, k), like(np.int64, k)]
         references, work = self.plan(k)
-        return all_pairs(name, job, sides, references, likes, work, state)
+        plan = partial(
+            all_pairs, name, job, references=references, likes=likes, work=work, state=state
+        )
+        first = references.prepared()[0] if references.kept else None
+        points = sides[0].array
+        if points is None or not isinstance(first, Constant) or len(points) < 2048:
+            return plan(sides)
+        order = first.value.regions(points)
+        results = plan([ArrayRows(take(rows, order)) for rows in sides])
+        return [ArrayRows(result) for result in collect(name, *results, places=order)]

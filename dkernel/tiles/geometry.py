@@ -29,8 +29,8 @@ class Geometry:
     arrays = ("rows", "panels")
     #: The type of their items, if not the tile's own.
     items = None  # type: Any
-    #: The rows in a step, and the features in a turn of its loop.
-    step_rows, unroll = 6, 4
+    #: The features in one turn of the innermost loop.
+    unroll = 4
 
     def term(self, x: Value, y: Value) -> Value:
         return x * y
@@ -38,7 +38,11 @@ class Geometry:
     def add(self, total: Value, term: Value) -> Value:
         return total + term
 
-    def finish(self, code: Code, total: Value, row: Value, query: Value) -> Value:
+    def for_row(self, code: Code, total: Value, row: Value) -> Value:
+        return total
+
+    def for_query(self, code: Code, total: Value, query: Value) -> Value:
+        """The last step. It keeps the order of a query's values."""
         return total
 
 
@@ -56,7 +60,7 @@ class Differences(Geometry):
     def add(self, total: Value, term: Value) -> Value:
         return np.maximum(total, term) if self.power == np.inf else total + term  # type: ignore
 
-    def finish(self, code: Code, total: Value, row: Value, query: Value) -> Value:
+    def for_query(self, code: Code, total: Value, query: Value) -> Value:
         return total * code.number("scale")
 
 
@@ -69,10 +73,11 @@ class Expansion(Geometry):
 
     arrays = ("centred_rows", "centred_panels")
 
-    def finish(self, code: Code, total: Value, row: Value, query: Value) -> Value:
-        row_norms = code.array("row_norms", self.items)
-        query_norms = code.array("query_norms", self.items)
-        return (total + query_norms.load(query) + row_norms.broadcast(row)).astype(code.dtype)
+    def for_row(self, code: Code, total: Value, row: Value) -> Value:
+        return total + code.array("row_norms", self.items).broadcast(row)
+
+    def for_query(self, code: Code, total: Value, query: Value) -> Value:
+        return (total + code.array("query_norms", self.items).load(query)).astype(code.dtype)
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class IntegerExpansion(Expansion):
 
     items = np.int32
     # LLVM regroups unrolled integer sums until they no longer fit the registers.
-    step_rows, unroll = 6, 1
+    unroll = 1
 
     def term(self, x: Value, y: Value) -> Value:
         # LLVM knows this pattern as one instruction (pmaddwd).

@@ -35,10 +35,11 @@ class Hits(Reduction):
         logged, places = tile.array("logged", np.int64), tile.array("places", np.int64)
         log, before = tile.array("log"), logged.item(0)
         count = Variable(before)
-        for step in tile.steps():
+        for step in tile.raw_steps():
             least = [reduce(_minimum, column) for column in zip(*(v for _, v in step), strict=True)]
-            with tile.when(self._any(tile, least), likely=False):
-                for row, values in step:  # always written, but kept only if it is a hit
+            with tile.when(self._any(tile, tile.finished(least)), likely=False):
+                for row, raw in step:  # always written, but kept only if it is a hit
+                    values = tile.finished(raw)
                     places.store(count.value, (tile.panel << 32) | row)
                     for offset, value in zip(tile.offsets, values, strict=True):
                         log.store(count.value * tile.formula.width + offset, value)
@@ -82,7 +83,8 @@ class Hits(Reduction):
 def emit_sift(tile: Tile) -> Value:
     """The function `(frame, first entry, end entry, _)`, which drops what the limits now rule out.
 
-    It returns the number of entries left, and gives each a bit for each of its queries, in `lanes`.
+    It returns the number of entries left, and moves their places up. In `lanes`, each gets a bit
+    for each of its queries, and its old number × 2⁴⁸.
     """
     log, limits, width = tile.array("log"), tile.array("limits"), tile.formula.width
     places, lanes = tile.array("places", np.int64), tile.array("lanes", np.int64)
@@ -93,6 +95,6 @@ def emit_sift(tile: Tile) -> Value:
         within = [log.load(entry * width + at) <= limits.load(first + at) for at in tile.offsets]
         bits = tile.mask_bits(within)
         places.store(count.value, place)
-        lanes.store(count.value, bits)
+        lanes.store(count.value, bits | (entry << 48))
         count.value += (bits > 0).bits()
     return count.value

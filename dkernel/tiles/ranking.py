@@ -106,12 +106,12 @@ def gather_lists(
 
 
 @compiled
-def without_self(values: np.ndarray, indices: np.ndarray, first: int) -> np.ndarray:
-    """Each list less its own row, which is `first` for the first; or less its last, if that is absent."""
+def without_self(values: np.ndarray, indices: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Each list less its `own` row, or less its last, if that is absent."""
     out = np.empty((values.shape[0], values.shape[1] - 1), values.dtype)
     for query in range(len(out)):
         passed = 0
         for at in range(out.shape[1]):
-            passed |= indices[query, at] == first + query
+            passed |= indices[query, at] == own[query]
             out[query, at] = values[query, at + passed]
     return out

@@ -19,6 +19,11 @@ class Screen(NamedTuple):
     logged: np.ndarray
     places: np.ndarray
     lanes: np.ndarray
+    log: np.ndarray
+    #: Room for each hit of one query on one row, in two orders, and for counting them.
+    hits: np.ndarray
+    ordered_hits: np.ndarray
+    buckets: np.ndarray
     #: The log is settled once it is longer than this.
     patience: int
     #: For each lane: its query, and its limit, which is gain × key ** exponent + base.
@@ -58,39 +63,67 @@ class Found(NamedTuple):
 
 
 @inlined
+def _order_hits(screen: Screen, width: int) -> int:
+    """List the hits that still stand, as (lane, row, place in the log), roughly nearest first.
+
+    In that order a query's limit falls at once, and its list hardly needs sorting.
+    """
+    hits, log, count, largest = screen.hits, screen.log, np.uint64(0), 1e-300
+    for entry in range(call(screen.sift, 0, screen.logged[0], 0)):
+        place, lanes = screen.places[entry], screen.lanes[entry]
+        first, logged, lanes = (place >> 32) * width, (lanes >> 48) * width, lanes & (1 << 48) - 1
+        while lanes:
+            lane = trailing_zeros(lanes)
+            lanes &= lanes - 1
+            hits[count, 0], hits[count, 1], hits[count, 2] = first + lane, place, logged + lane
+            largest = max(largest, log[np.uint64(logged + lane)])
+            count += np.uint64(1)
+    screen.logged[0] = 0
+    buckets = screen.buckets[: min(np.int64(count) // 2 + 2, len(screen.buckets))]
+    scale, last = (len(buckets) - 2) / largest, len(buckets) - 2.0
+    buckets[:] = 0
+    for hit in range(count):
+        place = log[hits[hit, 2]] * scale
+        hits[hit, 3] = np.int64(place if 0 <= place <= last else 0.0)
+        buckets[hits[hit, 3] + np.uint32(1)] += 1
+    for bucket in range(1, len(buckets)):
+        buckets[bucket] += buckets[bucket - 1]
+    for hit in range(count):
+        screen.ordered_hits[buckets[hits[hit, 3]]] = hit
+        buckets[hits[hit, 3]] += 1
+    return np.int64(count)
+
+
+@inlined
 def _settle(screen: Screen, truth: Truth, found: Found, width: int, total: int) -> int:
     keys, indices, counts = found.keys, found.indices, found.counts
-    last = keys.shape[1] - 1
-    for entry in range(call(screen.sift, 0, screen.logged[0], 0)):
-        panel, position = screen.places[entry] >> 32, np.uint32(screen.places[entry])
-        lanes, first_copy = screen.lanes[entry], np.int64(truth.order[position])
-        point = truth.rows[position if truth.ordered else np.uint32(first_copy)]
-        while lanes:
-            lane = np.uint64(panel * width + trailing_zeros(lanes))
-            lanes &= lanes - 1
-            query, row = screen.queries[lane], first_copy
-            key = exact.key(truth.kind, truth.p, point, truth.queries[query])
-            while row >= 0:  # through its copies, in order of index
-                index = truth.first + row
-                if key <= found.radius:
-                    if total <= last:
-                        keys[0, total], indices[0, total], counts[total] = key, index, query
-                    total += 1
-                elif np.isnan(found.radius) and before(
-                    key, index, keys[query, last], indices[query, last]
-                ):
-                    replace_worst(keys[query], indices[query], counts[query], key, index)
-                    counts[query] += 1
-                    if counts[query] > last:
-                        worst = keys[query, last]
-                        worst = worst if screen.exponent == 1 else worst**screen.exponent
-                        limit = screen.gains[lane] * worst + screen.bases[lane]
-                        if limit < screen.limits[lane]:
-                            screen.limits[lane] = limit
-                else:
-                    break
-                row = truth.later[row] if len(truth.later) else -1
-    screen.logged[0] = 0
+    last = np.uint64(keys.shape[1] - 1)
+    for at in range(_order_hits(screen, width)):
+        hit = screen.ordered_hits[at]
+        lane, position = screen.hits[hit, 0], screen.hits[hit, 1]
+        if screen.log[screen.hits[hit, 2]] > screen.limits[lane]:
+            continue
+        query, row = screen.queries[lane], np.int64(truth.order[position])
+        point = truth.rows[position if truth.ordered else np.uint32(row)]
+        key = exact.key(truth.kind, truth.p, point, truth.queries[query])
+        while row >= 0:  # through its copies, in order of index
+            index = truth.first + row
+            if key <= found.radius:
+                if total < keys.shape[1]:
+                    keys[0, total], indices[0, total], counts[total] = key, index, query
+                total += 1
+            elif np.isnan(found.radius) and before(
+                key, index, keys[query, last], indices[query, last]
+            ):
+                replace_worst(keys[query], indices[query], counts[query], key, index)
+                counts[query] += 1
+                worst = keys[query, last]
+                worst = worst if screen.exponent == 1 else worst**screen.exponent
+                limit = screen.gains[lane] * worst + screen.bases[lane]
+                screen.limits[lane] = limit if limit < screen.limits[lane] else screen.limits[lane]
+            else:
+                break
+            row = truth.later[row] if len(truth.later) else -1
     return total
 
 

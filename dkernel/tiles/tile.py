@@ -53,6 +53,8 @@ class Formula:
     features: int
     #: Rows are skipped by boxes around this many leading coordinates; none for a plain sweep.
     boxed: int = 0
+    #: Few queries to a panel, which is slower, but easier to keep from far rows.
+    narrow: bool = False
     cpu: machine.Machine = field(default_factory=lambda: machine.host())
 
     @property
@@ -62,9 +64,15 @@ class Formula:
     @property
     def width(self) -> int:
         """Queries in a panel: as many as leave registers for six rows' sums and their operands."""
-        if self.cpu.vector_bytes == 64:  # narrow panels are easier to keep from far rows
+        if self.narrow:
+            return max(self.lanes, 8)
+        if self.cpu.vector_bytes == 64:
             return self.lanes * (1 if self.boxed and self.features <= 8 else 3)
         return self.lanes * self.cpu.registers // 8
+
+    @property
+    def step_rows(self) -> int:
+        return 8 if self.width == self.lanes else 6
 
 
 class Tile(Code):
@@ -80,12 +88,22 @@ class Tile(Code):
 
     def steps(self) -> Iterator[list[RowValues]]:
         """Loop over the rows, a few at a time and then the last ones singly."""
-        step = self.formula.geometry.step_rows
+        for step in self.raw_steps():
+            yield [(row, self.finished(values)) for row, values in step]
+
+    def raw_steps(self) -> Iterator[list[RowValues]]:
+        """`steps`, short of `finished`."""
+        step = self.formula.step_rows
         whole = self.stop - (self.stop - self.start) % step
         for first in self.loop(self.start, whole, step):
             yield self._values(first, step)
         for first in self.loop(whole, self.stop):
             yield self._values(first, 1)
+
+    def finished(self, values: list[Value]) -> list[Value]:
+        geometry, profile = self.formula.geometry, self.formula.profile
+        pairs = zip(values, self.queries, strict=True)
+        return [profile(geometry.for_query(self, *pair), self.number) for pair in pairs]
 
     def mask_bits(self, masks: list[Value]) -> Value:
         """An integer with a bit for each query of the panel."""
@@ -105,15 +123,7 @@ class Tile(Code):
         else:
             sums = iter(self._sums(first, count, 0, features))
         return [
-            (
-                first + row,
-                [
-                    self.formula.profile(
-                        geometry.finish(self, next(sums), first + row, query), self.number
-                    )
-                    for query in self.queries
-                ],
-            )
+            (first + row, [geometry.for_row(self, next(sums), first + row) for _ in self.queries])
             for row in range(count)
         ]
 

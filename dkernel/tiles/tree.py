@@ -37,14 +37,14 @@ def grow(points: np.ndarray, leaf: int, boxed: int) -> tuple[Tree, np.ndarray, n
     return Tree(nodes, thresholds, boxes), ordered, order
 
 
-def by_locality(points: np.ndarray) -> np.ndarray:
-    """An order of the queries in which those of a panel need much the same rows."""
-    points = frozen(points)
-    return _sort_by_leaf(points, *_split_sample(points, 2, 3, points.shape[1]))
+def into_regions(points: np.ndarray, regions: int) -> np.ndarray:
+    """An order of the points that keeps each of about that many regions together."""
+    points, stride = frozen(points), max(1, len(points) // (8 * regions))
+    return _sort_by_leaf(points, *_split_sample(points, stride, 10, points.shape[1]))
 
 
 @inlined
-def _widest(sample: np.ndarray, members: np.ndarray, step: int) -> tuple[int, float]:
+def widest(sample: np.ndarray, members: np.ndarray, step: int) -> tuple[int, float]:
     """The feature that varies most over every `step`-th member, and its mean; -1 if none does."""
     best, best_spread, best_mean = -1, 0.0, 0.0
     for feature in range(sample.shape[1]):
@@ -79,7 +79,7 @@ def _split_sample(
         nodes[node, CHILD], nodes[node, FEATURE], thresholds[node] = node, 0, np.inf
         feature, mean, step = -1, 0.0, max(1, (stop - start) // 24)
         while feature < 0 and step and stop - start > leaf and depths[node] < DEPTH:
-            feature, mean = _widest(sample, members[start:stop], step)
+            feature, mean = widest(sample, members[start:stop], step)
             step = 1 if step > 1 else 0  # a second look, at every member
         if feature >= 0:
             thresholds[node], middle = mean, start
