@@ -20,6 +20,17 @@ def integer(name: str, value: Any, least: int = 1, alternative: str | None = Non
     return int(value)
 
 
+def integers(
+    name: str, value: Any, count: int, least: int = 1, alternative: str | None = None
+) -> list[int]:
+    """A whole number for each of `count` features, from one for all of them or one for each."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    values = value if isinstance(value, list | tuple) else [value] * count
+    if len(values) != count:
+        raise _refusal(name, value, f"one number, or {count}: one for each feature", alternative)
+    return [integer(name, each, least, alternative) for each in values]
+
+
 def number(
     name: str, value: Any, sign: str | None = "positive", alternative: str | None = None
 ) -> float:
