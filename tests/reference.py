@@ -53,3 +53,64 @@ def kernel(x, y=None, kernel="rbf", gamma=1.0, degree=3, coef0=1.0, nu=1.5):
     if kernel == "cosine":
         return unit(x) @ unit(y).T
     return x @ y.T if kernel == "linear" else (gamma * x @ y.T + coef0) ** degree
+
+
+WINDOWS = {
+    "gaussian": lambda r: -(r**2) / 2,
+    "exponential": lambda r: -r,
+    "tophat": lambda r: np.log(1.0 * (r <= 1)),
+    "epanechnikov": lambda r: np.log(np.maximum(1 - r**2, 0)),
+    "linear": lambda r: np.log(np.maximum(1 - r, 0)),
+    "cosine": lambda r: np.log(np.where(r < 1, np.cos(np.pi / 2 * np.minimum(r, 1)), 0)),
+}
+
+
+def log_ball(features):
+    from scipy.special import gammaln
+
+    return features / 2 * np.log(np.pi) - gammaln(features / 2 + 1)
+
+
+def parzen(points, queries, kernel="gaussian", bandwidth=1.0, covariance=None, weights=None):
+    """Log densities. Without queries, each row leaves itself out."""
+    from scipy.integrate import quad
+    from scipy.linalg import solve_triangular
+    from scipy.special import gammaln
+
+    points = np.asarray(points, float)
+    count, d = points.shape
+    lower = np.linalg.cholesky(np.eye(d) if covariance is None else covariance)
+    volume = d * np.log(bandwidth) + np.log(lower.diagonal()).sum()
+    if kernel == "gaussian":
+        volume += d / 2 * np.log(2 * np.pi)
+    elif kernel == "exponential":
+        volume += log_ball(d) + gammaln(d + 1)
+    elif kernel != "box":
+        shells = quad(lambda r: d * r ** (d - 1) * np.exp(WINDOWS[kernel](r)), 0, 1, epsabs=0)[0]
+        volume += log_ball(d) + np.log(shells)
+    logs = []
+    with np.errstate(divide="ignore"):
+        for at, query in enumerate(points if queries is None else np.asarray(queries, float)):
+            gaps = solve_triangular(lower, (points - query).T, lower=True, check_finite=False)
+            if kernel == "box":
+                heights = np.log(1.0 * (np.abs(gaps).max(axis=0) <= bandwidth / 2))
+            else:
+                heights = WINDOWS[kernel](np.linalg.norm(gaps, axis=0) / bandwidth)
+            shares = np.ones(count) if weights is None else np.array(weights, float)
+            if queries is None:
+                shares[at] = 0
+            logs.append(np.logaddexp.reduce(heights + np.log(shares / shares.sum())))
+    return np.array(logs) - volume
+
+
+def ball_density(points, queries, k):
+    """Log k / (N V). A ball of radius zero grows to the nearest distinct row."""
+    table = distances(points if queries is None else queries, points)
+    if queries is None:
+        np.fill_diagonal(table, np.inf)
+    radii, inside = np.sort(table, axis=1)[:, k - 1], np.full(len(table), k)
+    for at in np.flatnonzero(radii == 0):
+        radii[at] = table[at][table[at] > 0].min()
+        inside[at] = (table[at] <= radii[at]).sum()
+    d, count = np.shape(points)[1], len(points) - (queries is None)
+    return np.log(inside / count) - d * np.log(radii) - log_ball(d)
