@@ -42,7 +42,7 @@ def inverse_root(core: np.ndarray, rounding: float, rank: int | None = None) -> 
 
     It is upper triangular if nothing is dropped.
     """
-    if rank is None and (root := _inverse_cholesky(core, rounding)) is not None:
+    if rank is None and (root := inverse_cholesky(core, rounding)) is not None:
         return root
     values, vectors = eigenpairs(core)
     # Noise that has pushed one eigenvalue below zero has pushed others as far above it.
@@ -50,7 +50,8 @@ def inverse_root(core: np.ndarray, rounding: float, rank: int | None = None) -> 
     return vectors[:, :count] / np.sqrt(values[:count]) if count else np.zeros((len(core), 1))
 
 
-def _inverse_cholesky(core: np.ndarray, rounding: float) -> np.ndarray | None:
+def inverse_cholesky(core: np.ndarray, rounding: float) -> np.ndarray | None:
+    """The upper triangular T with T Tᵀ = U⁻¹, or None if U may be singular within `rounding`."""
     from scipy.linalg.lapack import dpotrf
 
     lower, failed = dpotrf(core.T, lower=True)

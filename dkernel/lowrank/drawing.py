@@ -1,12 +1,11 @@
 """Choosing rows by a weight for each, without bringing the weights together."""
 
 from functools import partial
-from operator import add
 
 import numpy as np
 
 from dkernel.engine.passes import reduce_rows
-from dkernel.engine.rows import Positions, Rows
+from dkernel.engine.rows import Positions, Rows, like, view_rows
 
 #: Values that agree in this many leading bits, about 11 digits, count as equal.
 _BITS = 36
@@ -34,6 +33,10 @@ def _locate(
     return [(positions[rows], weights[rows])]
 
 
+def _blend(first: float, second: float, weights: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return first * weights + second * others
+
+
 class Lottery:
     """Draws rows in proportion to their weights, which are cheap to read and not negative."""
 
@@ -44,12 +47,18 @@ class Lottery:
         self._starts, self._edges = np.array(starts), np.cumsum([0, *totals])
         self.total = float(self._edges[-1])
 
+    def blended(self, other: "Lottery", share: float) -> "Lottery":
+        """Makes a share of its draws as the other does. Its weights add up to 1."""
+        share = share if self.total else 1
+        blend = partial(_blend, (1 - share) / (self.total or 1), share / other.total)
+        return Lottery(view_rows(blend, self.weights, other.weights, like=like(np.float64)))
+
     def at(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows, and their weights, at which the running total passes some shares of it."""
         order = np.argsort(shares)
         marks = np.minimum(shares[order] * self.total, np.nextafter(self.total, 0))
         locate = partial(_locate, self._starts, self._edges, marks)
-        found = reduce_rows("draw", locate, *self._inputs, merge=add)
+        found = reduce_rows("draw", locate, *self._inputs)
         rows, weights = np.empty(len(shares), np.int64), np.empty(len(shares))
         rows[order], weights[order] = map(np.concatenate, zip(*found, strict=True))
         return rows, weights

@@ -13,10 +13,10 @@ from dkernel.engine.readers import join
 from dkernel.engine.results import keep
 from dkernel.engine.rows import Positions, Rows
 from dkernel.errors import InputError
-from dkernel.lowrank.core import not_semidefinite
+from dkernel.lowrank.core import not_semidefinite, require_symmetric
 from dkernel.lowrank.drawing import Lottery
 from dkernel.matrices.computed import KernelMatrix, similarity_rows
-from dkernel.matrices.kernels import AnyKernel
+from dkernel.matrices.kernels import AnyKernel, Kernel
 from dkernel.matrices.matrix import Matrix
 
 
@@ -98,6 +98,13 @@ class Entries:
         if self.kernel:
             return self.kernel(rows.points, columns.points)
         return take(self.matrix.column_rows(columns.indices, np.float64), rows.indices)
+
+    def diagonal_block(self, rows: Sample) -> np.ndarray:
+        """Where some rows meet their own columns, which shows whether the matrix is symmetric."""
+        block = self.block(rows, rows)
+        if not isinstance(self.kernel, Kernel):
+            require_symmetric(block, rows.indices)
+        return block
 
     def column_rows(self, columns: Sample, dtype: Any = np.float64) -> Rows:
         if self.kernel and self._points:

@@ -5,14 +5,13 @@ therefore bounds what any one can add to the estimate, however few rows carry th
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.passes import reduce_rows, take
 from dkernel.engine.results import keep
-from dkernel.engine.rows import Rows, like, map_rows, view_rows
+from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.lowrank import measuring
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import Entries, Sample, squares
@@ -51,17 +50,6 @@ def _residual_diagonal(factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     return np.abs(diagonal - squares(factor))
 
 
-def _blend(first: float, second: float, residual: np.ndarray, own: np.ndarray) -> np.ndarray:
-    return first * residual + second * own
-
-
-def by_residual(entries: Entries, residual: Lottery) -> Lottery:
-    """Draws mostly by a residual's diagonal, and otherwise by the matrix's."""
-    plain = entries.by_diagonal
-    blend = partial(_blend, (1 - _PLAIN) / (residual.total or 1), _PLAIN / plain.total)
-    return Lottery(view_rows(blend, residual.weights, plain.weights, like=like(np.float64)))
-
-
 def _column_squares(columns: np.ndarray, approximated: np.ndarray) -> np.ndarray:
     return np.stack([squares((columns - approximated).T), squares(columns.T)])
 
@@ -84,7 +72,7 @@ def estimate(entries: Entries, landmarks: Sample, features: FeatureMap, seed: in
         return Estimate(value, value, value, float(residual))
     factor = features.rows(inputs, np.float64)
     diagonal = map_rows(_residual_diagonal, factor, entries.diagonal, like=like(np.float64))
-    lottery = by_residual(entries, Lottery(keep(diagonal, "residual-diagonal")))
+    lottery = Lottery(keep(diagonal, "residual-diagonal")).blended(entries.by_diagonal, _PLAIN)
     rng, terms, size = np.random.default_rng([seed, 1]), np.empty((2, 0)), _FIRST
     while size:
         drawn, chances = lottery.draw(size, rng)

@@ -12,7 +12,7 @@ import numpy as np
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.lowrank import triangular
-from dkernel.lowrank.core import inverse_root, require_symmetric
+from dkernel.lowrank.core import inverse_root
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.matrices.computed import Similarities, similarity_rows
 from dkernel.matrices.kernels import AnyKernel
@@ -68,9 +68,7 @@ class FeatureMap:
         rank: int | None = None,
     ) -> FeatureMap:
         """The features F for which F Fᵀ = C Uₖ⁺ Cᵀ. The weights cancel unless `rank` is given."""
-        core = entries.block(landmarks, landmarks)
-        if not hasattr(entries.kernel, "name"):
-            require_symmetric(core, landmarks.indices)
+        core = entries.diagonal_block(landmarks)
         if weights is None or rank is None:
             root = inverse_root(core, entries.rounding, rank)
         else:

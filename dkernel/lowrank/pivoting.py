@@ -4,6 +4,7 @@ Only that diagonal is held for all rows, and it is rarely brought up to date. A 
 upper bound, so drawing from it and rejecting keeps the draws exact (arXiv 2410.03969).
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -12,13 +13,13 @@ from dkernel.engine import limits
 from dkernel.engine.results import keep
 from dkernel.engine.rows import like, map_rows
 from dkernel.lowrank import triangular
-from dkernel.lowrank.core import CLEARLY, eigenpairs, require_symmetric
+from dkernel.lowrank.core import CLEARLY, eigenpairs
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import Entries, Sample, squares
 
 #: The most proposals that are settled against each other, one by one.
-_CONTEST = 256
-#: The most proposals in a batch, and the most values in their points.
+CONTEST = 256
+#: The most proposals that are drawn at once, and the most values in their points.
 _PROPOSALS, _PROPOSED_VALUES = 1 << 16, 1 << 23
 
 
@@ -28,18 +29,20 @@ def _residual(upper: np.ndarray, noise: float, block: np.ndarray, own: np.ndarra
 
 
 class Pivots:
-    """A sequence of pivots that can be extended."""
+    """A sequence of pivots that can be extended, up to `most`."""
 
-    def __init__(self, entries: Entries, rng: np.random.Generator) -> None:
+    def __init__(self, entries: Entries, rng: np.random.Generator, most: int) -> None:
         self.entries, self.rng = entries, rng
         self.sample = Sample(np.empty(0, np.int64))
-        #: Draws by the matrix's diagonal, and by the last residual diagonal that was computed.
-        self.first = self.bounds = entries.by_diagonal
+        #: Draws by the last residual diagonal that was computed.
+        self.bounds = entries.by_diagonal
         #: A residual below this share of its row's diagonal entry is rounding.
-        self._noise = max(1e-12, 8 * entries.rounding)
-        self._upper = np.zeros((0, 0))
+        self.noise = max(1e-12, 8 * entries.rounding)
+        self._upper = np.zeros((most, most))
         #: The share of proposals that would be accepted now.
         self._rate = 1.0
+        #: Proposals that have been drawn but not yet tried, and the bounds that they were drawn by.
+        self._stock = self.sample, np.empty(0)
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -49,88 +52,82 @@ class Pivots:
         """The Cholesky factor of the pivots' core."""
         return self._upper[: len(self), : len(self)]
 
-    def extend(self, count: int, refresh: bool = True) -> None:
-        """Draw until there are `count` pivots, or the residual is gone.
-
-        Without `refresh`, stop early rather than make a pass over the rows.
-        """
-        if count > len(self._upper):
-            self._upper = np.pad(self._upper, (0, count - len(self._upper)))
-        n, points = self.entries.n, self.entries.width
-        most = max(2 * _CONTEST, min(n // 4, _PROPOSALS, _PROPOSED_VALUES // points))
-        while len(self) < count and self.bounds.total:
-            wanted = min(_CONTEST, 2 * (count - len(self)) + 16)
-            if wanted > 4 * most * self._rate:
-                if not refresh:
-                    return
-                self._refresh()
-            else:
-                self._propose(min(most, int(wanted / self._rate)), count)
-
-    def _refresh(self) -> None:
-        residual = partial(_residual, self.upper.copy(), 2 * self._noise)
-        inputs = self.entries.column_rows(self.sample), self.entries.diagonal
-        rows = map_rows(residual, *inputs, like=like(np.float64), work=len(self) ** 2 / 2)
-        self.bounds, self._rate = Lottery(keep(rows, "residual-diagonal")), 1.0
-
     def factor(self, rows: Sample) -> np.ndarray:
         """Some rows of the Cholesky factor of the whole matrix."""
         return triangular.solve(self.entries.block(rows, self.sample), self.upper)
 
-    def _propose(self, size: int, count: int) -> None:
-        indices, bounds = self.bounds.draw(size, self.rng)
-        proposals = self.entries.sample(indices)
-        own = self.entries.diagonal_of(proposals)
-        hurdles = np.maximum(self.rng.random(size) * bounds, self._noise * own)
-        survivors, factors, tried = [], [], 0
-        for start, tried in limits.spans(0, size, limits.block_rows(len(self))):
-            factor = self.factor(proposals[start:tried])
-            residuals = own[start:tried] - squares(factor)
-            self._check(proposals[start:tried], residuals, own[start:tried])
-            passed = np.flatnonzero(residuals > hurdles[start:tried])
-            survivors.append(start + passed)
-            factors.append(factor[passed])
-            if sum(map(len, survivors)) >= _CONTEST:
-                break
-        alive = np.concatenate(survivors)
-        self._rate = len(alive) / tried
-        if len(alive := alive[:_CONTEST]):
-            known = np.concatenate(factors)[:_CONTEST]
-            left = self._settle(proposals[alive], known, hurdles[alive], count)
-            self._rate *= left
+    def extend(self, count: int) -> None:
+        """Draw until there are `count` pivots, or the residual is gone."""
+        n = max(self.entries.n, 4 * CONTEST)
+        most = max(CONTEST, min(n, _PROPOSALS, _PROPOSED_VALUES // self.entries.width))
+        while len(self) < count and self.bounds.total:
+            needed = 2 * (count - len(self)) + 16
+            size = math.ceil(min(needed, CONTEST) / max(self._rate, 1e-9))
+            if self._rate < 0.5 and (needed > n * self._rate or size > 8 * most):
+                self.refresh()  # which is now cheaper than more proposals
+                continue
+            if not len(self._stock[1]):  # many at once, since their points may cost a pass to read
+                rows, bounds = self.bounds.draw(min(most, max(size, 16 * needed)), self.rng)
+                self._stock = self.entries.sample(rows), bounds
+            proposals, bounds = self._stock
+            size = min(size, limits.block_rows(len(self)))
+            self._stock = proposals[size:], bounds[size:]
+            self._try(proposals[:size], bounds[:size], count)
 
-    def _settle(self, rivals: Sample, known: np.ndarray, hurdles: np.ndarray, count: int) -> float:
-        """Accept, in turn, each proposal whose residual still clears its hurdle. Returns the
-        share that was accepted toward the end."""
-        block = self.entries.block(rivals, rivals)
-        require_symmetric(block, rivals.indices)
+    def refresh(self) -> None:
+        """Bring the residual's diagonal up to date, by a pass over the rows."""
+        residual = partial(_residual, self.upper.copy(), 2 * self.noise)
+        inputs = self.entries.column_rows(self.sample), self.entries.diagonal
+        rows = map_rows(residual, *inputs, like=like(np.float64), work=len(self) ** 2 / 2)
+        self.bounds, self._rate = Lottery(keep(rows, "residual-diagonal")), 1.0
+        self._stock = self.sample[:0], np.empty(0)
+
+    def _try(self, proposals: Sample, bounds: np.ndarray, count: int) -> None:
+        own, factor = self.entries.diagonal_of(proposals), self.factor(proposals)
+        residuals = own - squares(factor)
+        self._check(proposals, residuals, own)
+        hurdles = self.rng.random(len(own)) * bounds
+        alive = np.flatnonzero(residuals > np.maximum(hurdles, self.noise * own))
+        # The mean chance of acceptance, leaning on the last estimate if the proposals were few.
+        chances = np.where(residuals > self.noise * own, residuals / bounds, 0).sum()
+        self._rate = (chances + 0.5) / (len(own) + 0.5 / self._rate)
+        if len(alive := alive[:CONTEST]):
+            self._rate *= self.settle(proposals[alive], factor[alive], hurdles[alive], count)
+
+    def settle(self, rivals: Sample, known: np.ndarray, hurdles: np.ndarray, count: int) -> float:
+        """Accept, in turn, each proposal whose residual still clears its hurdle.
+
+        `known` holds their rows of the factor. Returns the share accepted toward the end.
+        """
+        block = self.entries.diagonal_block(rivals)
         own = block.diagonal().copy()
+        hurdles = np.maximum(hurdles, self.noise * own)
         block -= known @ known.T
         residuals, size = block.diagonal().copy(), len(self)
         columns = np.empty((min(count - size, len(rivals)), len(rivals)))
         accepted: list[int] = []
         for at in range(len(rivals)):
             if residuals[at] > hurdles[at]:
-                earlier = columns[: len(accepted)]
-                column = (block[at] - earlier[:, at] @ earlier) / residuals[at] ** 0.5
-                column[at] = residuals[at] ** 0.5
-                columns[len(accepted)] = column
+                earlier, root = columns[: len(accepted)], math.sqrt(residuals[at])
+                column = np.divide(
+                    block[at] - earlier[:, at] @ earlier, root, columns[len(accepted)]
+                )
+                column[at] = root
                 residuals -= column * column
                 accepted.append(at)
                 if len(accepted) == len(columns):
                     break
-        new = slice(size, size + len(accepted))
-        self._upper[:size, new] = known[accepted].T
-        self._upper[new, new] = np.triu(columns[: len(accepted), accepted])
-        self.sample += rivals[np.array(accepted, np.int64)]
+        new, chosen = slice(size, size + len(accepted)), np.array(accepted, np.int64)
+        self._upper[:size, new] = known[chosen].T
+        self._upper[new, new] = np.triu(columns[: len(chosen), chosen])
+        self.sample += rivals[chosen]
         self._check(rivals, residuals, own)
         late = at - at // 3
-        return (1 + np.count_nonzero(np.array(accepted) >= late)) / (2 + at - late)
+        return (1 + np.count_nonzero(chosen >= late)) / (2 + at - late)
 
     def _check(self, rows: Sample, residuals: np.ndarray, own: np.ndarray) -> None:
         """A negative residual shows that the entries are noisy, or the matrix not semidefinite."""
         shares = residuals / own
-        if shares[at := shares.argmin()] < -max(self._noise, CLEARLY):
-            suspects = self.sample + rows[at : at + 1]
-            eigenpairs(self.entries.block(suspects, suspects))
-        self._noise = max(self._noise, min(-shares[at], CLEARLY))
+        if shares[at := int(shares.argmin())] < -CLEARLY:
+            eigenpairs(self.entries.diagonal_block(self.sample + rows[at : at + 1]))
+        self.noise = max(self.noise, min(-shares[at], CLEARLY))

@@ -18,7 +18,7 @@ def _routine(name: str) -> Any:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 11)(address)
 
 
-def _apply(name: str, rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
+def _apply(name: str, rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> np.ndarray:
     if not rows.size:
         return rows
     size = rows.itemsize
@@ -35,13 +35,14 @@ def _apply(name: str, rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
     # BLAS sees both arrays transposed: a lower triangle, applied from the left.
     triangle, target = (upper.ctypes.data, upper_step), (rows.ctypes.data, step)
     routine = _routine(("s" if size == 4 else "d") + name)
-    routine(b"L", b"L", b"N", b"N", width, height, ctypes.byref(one), *triangle, *target)
+    flags = b"L", b"L", b"T" if transposed else b"N", b"N"
+    routine(*flags, width, height, ctypes.byref(one), *triangle, *target)
     return rows
 
 
-def multiply(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """Replace `rows` with rows @ upper."""
-    return _apply("trmm", rows, upper)
+def multiply(rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """Replace `rows` with rows @ upper, or rows @ upperᵀ."""
+    return _apply("trmm", rows, upper, transposed)
 
 
 def solve(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:

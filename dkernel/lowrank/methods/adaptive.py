@@ -1,26 +1,62 @@
-"""Surplus random pivots, thinned to the most useful."""
+"""Random pivots and a surplus of more, thinned to the most useful on a weighted sample of rows."""
 
 import numpy as np
 
 from dkernel.lowrank import triangular
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.pivoting import Pivots
+from dkernel.lowrank.pool import Pool
 from dkernel.lowrank.selection import Method, Selection, best_of_whole, unweighted
-from dkernel.lowrank.thinning import thin
+from dkernel.lowrank.thinning import exchange, thin
+
+#: Candidates for each column that is kept, from the most accurate to the cheapest.
+_SURPLUSES = 4, 3.5, 3, 2.5, 2, 1.75, 1.5, 1.35, 1.2
+#: The most values in the pool's factor.
+_POOL_VALUES = 1 << 25
+#: A pool that is less even than this was drawn by too stale a diagonal.
+_EVEN = 0.35
+
+
+def _budget(n: int, count: int, features: int) -> float:
+    """The operations to spend: a share of what the factor costs, but no less than a tenth of a
+    second, or than a full decomposition of a core of moderate size."""
+    return max(0.3 * n * count * (count + 2 * features), np.clip(40.0 * count**3, 7e9, 1e11))
+
+
+def _plan(n: int, count: int, features: int) -> tuple[int, int]:
+    """The most candidates, and rows in the pool, that the budget allows."""
+    for surplus in _SURPLUSES:
+        most = min(n, int(surplus * count) + 8)
+        size = min(n, max(1000, int(count * (8 * surplus - 6))))
+        cost = most * (size * (3 * most + 2 * features) + 4 * most**2)
+        if cost <= _budget(n, count, features) and size * most <= _POOL_VALUES:
+            return most, size
+    return count, 0
 
 
 def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
-    pivots = Pivots(entries, rng)
+    most, size = _plan(entries.n, count, entries.width)
+    pivots = Pivots(entries, rng, most)
     pivots.extend(count)
-    pivots.extend(min(entries.n, count + min(2 * count, 400)), refresh=entries.n < 8 * count + 4000)
-    if len(pivots) <= count:
+    if len(pivots) < count or most == count:
         return unweighted(pivots.sample)
-    size = min(20 * count, 4000)
-    others = entries.sample(np.unique(pivots.first.draw(size, rng)[0]))
+    pool = None
+    if size == entries.n or entries.n > 8 * size:  # otherwise a pass costs too little to avoid
+        pool = Pool(pivots, size, most)
+    if not pool or (size < entries.n and pool.evenness < _EVEN):
+        pool = None
+        pivots.refresh()
+        pool = Pool(pivots, size, most)
+    pool.extend(most)
+    if len(pivots) == count:
+        return unweighted(pivots.sample)
     root = triangular.inverse(pivots.upper)
-    weights = pivots.factor(others) @ root.T
-    gram = weights.T @ weights * (entries.n / len(others)) + np.eye(len(pivots))
-    return unweighted(pivots.sample[thin(root @ root.T, gram, count)])
+    gram = pool.gram(root)
+    del pool
+    kept = thin(root @ root.T, gram, count)
+    if most >= 2 * count:
+        kept = exchange(pivots.upper.T @ pivots.upper, gram, kept, entries.rounding)
+    return unweighted(pivots.sample[kept])
 
 
 METHOD = Method(select, best_of_whole)

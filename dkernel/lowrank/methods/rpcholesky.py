@@ -8,7 +8,7 @@ from dkernel.lowrank.selection import Method, Selection, best_of_whole, unweight
 
 
 def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
-    pivots = Pivots(entries, rng)
+    pivots = Pivots(entries, rng, count)
     pivots.extend(count)
     return unweighted(pivots.sample)
 
