@@ -1,0 +1,1 @@
+"""Histograms, Parzen windows and nearest-neighbour densities, and the choice of their sizes."""

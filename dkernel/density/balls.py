@@ -1,0 +1,94 @@
+"""The nearest-neighbour estimate: k samples' share over the volume of the ball that holds them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dkernel.density.blocks import INDEXED_QUERIES
+from dkernel.density.frames import Frame, Whitening, local_order
+from dkernel.density.windows import log_ball
+from dkernel.engine.results import keep
+from dkernel.engine.rows import Rows, like
+from dkernel.engine.sweeps import PairJob, References, all_pairs
+from dkernel.neighbors.search import Neighbors, Searcher
+from dkernel.tiles.geometry import Differences
+from dkernel.tiles.tile import Formula, identity
+from dkernel.tiles.windows import NearestDistinct
+
+
+def _radii(neighbors: Neighbors) -> tuple[np.ndarray, ...]:
+    return (neighbors.distances[:, -1].astype(np.float64),)
+
+
+def _nearest_distinct(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(copies, the least squared distance above zero, the rows at it) × queries."""
+    features, unchanged = rows.shape[1], Whitening(np.ones((1, rows.shape[1])))
+    frame = Frame(unchanged, rows, None, None, np.float64, len(queries) >= INDEXED_QUERIES)
+    boxed = features if frame.tree else 0
+    formula = Formula(Differences(2), identity, NearestDistinct(), frame.dtype, features, boxed)
+    state = np.zeros((3, -(-len(queries) // formula.width) * formula.width))
+    state[1] = np.finfo(np.float64).max
+    frame.sweep(formula, queries, None, 1.0, copies=state[0], least=state[1], ties=state[2])
+    return state[:, : len(queries)]
+
+
+def _nearer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    least = np.minimum(first[1], second[1])
+    ties = first[2] * (first[1] == least) + second[2] * (second[1] == least)
+    return np.stack([first[0] + second[0], least, ties])
+
+
+@dataclass(frozen=True)
+class _Balls(PairJob):
+    """Queries are [points, radii]. Only those of radius zero meet the rows again.
+
+    A partial result is (the radii, what `_nearest_distinct` gives for the zeros among them).
+    """
+
+    k: int
+    features: int
+    count: int
+    on_itself: bool
+
+    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Any]) -> Any:
+        points, radii = queries
+        if radii.all():
+            return radii, np.empty((3, 0))
+        points, kinds = np.unique(
+            points[radii == 0].astype(np.float64), axis=0, return_inverse=True
+        )
+        order, state = local_order(points), None
+        for (rows,) in blocks:
+            found = _nearest_distinct(points[order], rows)
+            state = found if state is None else _nearer(state, found)
+        assert state is not None
+        return radii, state[:, np.argsort(order)[kinds]]
+
+    def merge(self, first: Any, second: Any) -> Any:
+        return first[0], _nearer(first[1], second[1])
+
+    def finish(self, partial: Any) -> tuple[np.ndarray, ...]:
+        radii, (copies, least, ties) = partial
+        grown, inside, radii = radii == 0, np.full(len(radii), float(self.k)), radii.copy()
+        # If every sample coincides with the query, nothing gives a scale.
+        radii[grown] = np.where(ties > 0, np.sqrt(least), 1)
+        inside[grown] = copies + ties - self.on_itself
+        constant = log_ball(self.features) + math.log(self.count - self.on_itself)
+        return (np.log(inside) - self.features * np.log(radii) - constant,)
+
+
+def log_densities(searcher: Searcher, queries: Rows | None, k: int) -> Rows:
+    """Without queries, each row's with that row left out."""
+    points, result = searcher.points, [like(np.float64)]
+    if queries is not None:
+        lazy, queries = queries.lazy, keep(queries)
+    (radii,) = searcher.nearest(queries, k, _radii, result, "density")
+    job = _Balls(k, points.shape[1], len(points), queries is None)
+    sides = [keep(points) if queries is None else queries, radii]
+    state = 64 * (points.width + 2)
+    (logs,) = all_pairs("grow-balls", job, sides, References([points]), result, 100, state)
+    logs.lazy = points.lazy if queries is None else lazy
+    return logs

@@ -1,0 +1,137 @@
+"""Parzen's estimate: the mean, over the samples, of a window centred on each."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from dkernel.density.attempts import Summation
+from dkernel.density.blocks import INDEXED_QUERIES, Block, Plan
+from dkernel.density.covariances import as_triangle, lower_factor
+from dkernel.density.frames import Whitening, unit_near
+from dkernel.density.sample import Mass, Sample
+from dkernel.density.windows import Window
+from dkernel.engine import limits
+from dkernel.engine.passes import fold_rows, take
+from dkernel.engine.rows import Positions, Rows, like
+from dkernel.engine.sweeps import PairJob, References, all_pairs
+from dkernel.tiles.windows import Omit
+
+
+@dataclass(frozen=True)
+class _LogDensities(PairJob):
+    """Queries are [points] or, to leave rows out, [points, their positions, their weights if any]."""
+
+    log_peaks: tuple[float, ...]
+    mass: Mass
+    omit: Omit
+    shape: tuple[int, ...]
+
+    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Block]) -> Any:
+        points, *own = queries
+        positions = own[0] if self.omit is Omit.ITSELF else None
+        logs = reduce(np.logaddexp, (block.log_sums(points, positions) for block in blocks))
+        others = self.mass.without(own[1] if own[1:] else 1) if own else self.mass.total
+        return logs - np.log(others)
+
+    def merge(self, first: Any, second: Any) -> Any:
+        return np.logaddexp(first, second)
+
+    def finish(self, partial: Any) -> tuple[np.ndarray, ...]:
+        return ((partial.T + self.log_peaks).reshape(-1, *self.shape),)
+
+
+def _weigh_strips(blocks: Iterable[list[np.ndarray]]) -> list[tuple[int, int, float]]:
+    return [(places[0], places[-1] + 1, weights.sum()) for weights, places in blocks]
+
+
+class Parzen:
+    """Windows of covariance shape `covariance`. With a list of bandwidths, a column for each."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        window: Window,
+        covariance: np.ndarray,
+        bandwidth: Any,
+        rtol: float = 0,
+    ) -> None:
+        self.sample, self.window, self.bandwidth, self.rtol = sample, window, bandwidth, rtol
+        self.covariance, self.lower = covariance, lower_factor(covariance)
+        self._prepared: dict[Any, References] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": {}}
+
+    def log_peak(self, bandwidth: float) -> float:
+        pivots = self.lower[0] if len(self.lower) == 1 else self.lower.diagonal()
+        return -self.window.log_volume(len(pivots), bandwidth) - float(np.log(pivots).sum())
+
+    def _references(self, omit: Omit, single: bool, queries: int) -> References:
+        sample, bandwidths = self.sample, np.ravel(self.bandwidth).tolist()
+        many = queries * len(bandwidths) >= INDEXED_QUERIES
+        key = omit, single, many or not sample.points.lazy, many and len(bandwidths) == 1
+        if key not in self._prepared:
+            unit = unit_near(bandwidths[0])
+            radii = {self.window.radius(each) / unit: self.log_peak(each) for each in bandwidths}
+            tasks = (
+                Summation(self.window, *each, omit, self.rtol, single) for each in radii.items()
+            )
+            plan = Plan(Whitening(self.lower * unit), tuple(tasks), *key[2:])
+            work = sample.features * (len(self.lower) + 40) + 400 * key[2]
+            self._prepared = {key: References(sample.inputs, partial(Block, plan), work=work)}
+        return self._prepared[key]
+
+    def log_densities(self, queries: Sequence[Rows], omit: Omit = Omit.NONE) -> Rows:
+        """See `_LogDensities` for the queries."""
+        sample, count, shape = self.sample, len(queries[0]), np.shape(self.bandwidth)
+        single = sample.points.dtype == queries[0].dtype == np.float32
+        references = self._references(omit, single, count)
+        peaks = tuple(map(self.log_peak, np.ravel(self.bandwidth).tolist()))
+        blocks = -(-sample.count // references.block)
+        # With few features, most rows are skipped or summarised.
+        met = sample.count if sample.features > 3 else 16 * math.sqrt(sample.count * blocks)
+        work = min(met, sample.count) * (sample.features + 16) * len(peaks)
+        # Strips are cut by shape alone, since a query's neighbours in it decide what it skips.
+        state = 64 * (sample.features + 2) + 24 * len(peaks)
+        strips = -(-limits.task_count(count * work) // blocks)
+        grain = max(1, min(-(-count // strips), limits.TASK_BYTES // (2 * state)))
+        job, result = _LogDensities(peaks, sample.mass, omit, shape), like(np.float64, *shape)
+        return all_pairs("density", job, queries, references, [result], work, state, grain)[0]
+
+    def score(self, queries: Rows | None) -> Rows:
+        """Log densities; without queries, each row's with that row left out."""
+        if queries is not None:
+            return self.log_densities([queries])
+        self.sample.require_others()
+        points, *weights = self.sample.inputs
+        scores = self.log_densities([points, Positions(len(points)), *weights], Omit.ITSELF)
+        scores.lazy = self.sample.points.lazy
+        return scores
+
+    def draw(self, count: int, seed: int) -> np.ndarray:
+        rng, sample = np.random.default_rng(seed), self.sample
+        limits.require_memory(32 * count * sample.features, f"{count:,} samples", "Draw fewer.")
+        if sample.weights is None:
+            positions = rng.integers(sample.count, size=count)
+        else:
+            positions = self._weighted_positions(rng, count)
+        offsets = self.window.draw(rng, count, sample.features) @ as_triangle(self.lower).T
+        return take(sample.inputs[0], positions) + offsets * self.bandwidth
+
+    def _weighted_positions(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """First a strip of rows and then a row in it, so that the weights need not fit in memory."""
+        weights = self.sample.inputs[1]
+        strips = fold_rows("weigh-strips", _weigh_strips, weights, Positions(len(weights)))
+        masses = np.array([mass for _, _, mass in strips])
+        positions = []
+        for (start, stop, _), share in zip(
+            strips, rng.multinomial(count, masses / masses.sum()), strict=True
+        ):
+            if share:
+                chances = take(weights, rows := np.arange(start, stop))
+                positions.append(rng.choice(rows, share, p=chances / chances.sum()))
+        return rng.permutation(np.concatenate(positions))

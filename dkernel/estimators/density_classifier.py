@@ -1,0 +1,104 @@
+"""Classification by a density for each class."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, clone
+
+from dkernel.density.classes import likeliest, posterior, split
+from dkernel.density.sample import Sample
+from dkernel.engine.results import deliver, keep
+from dkernel.engine.rows import like, map_rows
+from dkernel.errors import InputError
+from dkernel.estimators.base import Estimator
+from dkernel.estimators.density_base import DensityEstimator
+from dkernel.estimators.kernel_density import KernelDensity
+
+
+class DensityClassifier(ClassifierMixin, Estimator):
+    """The class with the largest prior × density.
+
+    Parameters
+    ----------
+    estimator
+        A `KernelDensity` (the default), `HistogramDensity` or `KNeighborsDensity`. A copy is fitted
+        to each class. A small class borrows its spread from all classes.
+    priors
+        A weight for each class, in the order of `classes_`. By default, its number of rows.
+    storage_options
+        Passed to fsspec for a URL.
+
+    Attributes
+    ----------
+    classes_, priors_, estimators_
+        The sorted labels, and each one's prior probability and density.
+
+    Examples
+    --------
+    >>> model = DensityClassifier().fit([[0.0], [1.0], [8.0], [9.0]], ["a", "a", "b", "b"])
+    >>> model.predict([[2.0], [7.0]]).tolist()
+    ['a', 'b']
+    """
+
+    def __init__(
+        self, estimator: Any = None, *, priors: Any = None, storage_options: Any = None
+    ) -> None:
+        self.estimator, self.priors, self.storage_options = estimator, priors, storage_options
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit a density to the rows of each class."""
+        template = KernelDensity() if self.estimator is None else self.estimator
+        if not isinstance(template, DensityEstimator):
+            raise InputError(
+                "estimator must be dkernel's KernelDensity, HistogramDensity or KNeighborsDensity, "
+                f"not {template!r}."
+            )
+        points = self._fit_points(X)
+        classes, codes = self._labels(y, len(points))
+        samples = [Sample(rows) for rows in split(points, codes, len(classes))]
+        priors = self._priors([sample.count for sample in samples])
+        lent, estimators = template._lend(samples), [clone(template) for _ in samples]
+        for estimator, sample in zip(estimators, samples, strict=True):
+            estimator.n_features_in_ = sample.features
+            estimator._fit(sample, lent)
+        self.classes_, self.priors_, self.estimators_ = classes, priors, estimators
+        return self
+
+    def _priors(self, counts: list[int]) -> np.ndarray:
+        try:
+            priors = np.array(counts if self.priors is None else self.priors, float)
+        except (TypeError, ValueError):
+            priors = np.empty(0)
+        if priors.shape != (len(counts),) or not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
+            raise InputError(
+                f"priors must be {len(counts)} non-negative numbers, one for each class and not all "
+                f"zero, not {self.priors!r}."
+            )
+        return priors / priors.sum()
+
+    def _answer(self, X: Any, finish: Callable, result: np.ndarray) -> Any:
+        queries = self._query_points(X)
+        logs = [estimator._log_densities(keep(queries)) for estimator in self.estimators_]
+        with np.errstate(divide="ignore"):
+            function = partial(posterior, finish, np.log(self.priors_))
+        rows = map_rows(function, *logs, like=result, work=100 * len(logs))
+        return deliver("predict", rows, lazy=queries.lazy)[0]
+
+    def _per_class(self, X: Any, finish: Callable) -> Any:
+        self._require_fitted()
+        return self._answer(X, finish, like(np.float64, len(self.classes_)))
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logs of `predict_proba`, which stay finite where the probabilities underflow."""
+        return self._per_class(X, np.asarray)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability. Where every density is zero, these are the priors."""
+        return self._per_class(X, np.exp)
+
+    def predict(self, X: Any) -> Any:
+        """The most probable class of each row."""
+        self._require_fitted()
+        return self._answer(X, partial(likeliest, self.classes_), self.classes_[:0])
