@@ -29,7 +29,7 @@ class PairJob:
         raise NotImplementedError
 
     def finish(self, partial: Any) -> tuple[np.ndarray, ...]:
-        """The blocks of the results."""
+        """The blocks of the results. It may use the partial result up."""
         return partial
 
 

@@ -14,6 +14,7 @@ from dkernel.tiles import profiles
 from dkernel.tiles.geometry import Differences, Geometry
 from dkernel.tiles.pairs import Form, Pairs
 from dkernel.tiles.tile import identity
+from dkernel.tiles.units import unit_rows
 
 #: Promised accuracy in rounding units (1e-5 and 1e-12), less a margin for the profile's own error.
 _ALLOWANCE = {4: 150, 8: 8000}
@@ -54,19 +55,6 @@ FORMS = {
     "linear": _products,
     "cosine": _products,
 }
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Rows scaled to length 1, in float64. A zero row stays zero."""
-    rows = rows.astype(np.float64)
-    with np.errstate(over="ignore"):
-        squares = np.einsum("ij,ij->i", rows, rows)
-    if (extreme := (squares < 1e-200) | (squares > 1e200)).any():
-        largest = np.abs(rows[extreme]).max(axis=1, keepdims=True)
-        rows[extreme] = scaled = rows[extreme] / np.where(largest > 0, largest, 1)
-        squares[extreme] = np.maximum(np.einsum("ij,ij->i", scaled, scaled), 1)
-    rows /= np.sqrt(squares)[:, None]
-    return rows
 
 
 @dataclass(frozen=True)

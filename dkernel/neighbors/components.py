@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.tiles.panels import centred
+from dkernel.tiles.panels import centred, lengths
 
 _SAMPLE = 1024
 _WIDTHS = (16, 32, 48, 64, 96, 128, 192)
@@ -34,10 +34,12 @@ class Projection(NamedTuple):
         return out
 
 
-def find_projection(rows: np.ndarray, centre: np.ndarray, radius: float) -> Projection | None:
+def find_projection(rows: np.ndarray, centre: np.ndarray) -> Projection | None:
     """None unless few directions hold most of what sets neighbours apart."""
     count, features = rows.shape
-    if features < 12 or count < 8 * _SAMPLE or not 1e-100 < radius < 1e100:
+    if features < 64 or count < 8 * _SAMPLE:
+        return None
+    if not 1e-100 < (radius := float(lengths(rows, centre).max())) < 1e100:
         return None
     sample = centred(rows[:: count // _SAMPLE], centre, 1 / radius, np.float32)[0]
     fitted, held_out = sample[::2], sample[1::2]

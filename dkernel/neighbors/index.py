@@ -1,5 +1,6 @@
 """One block of reference rows, made ready to search: its tree, and the filter that suits it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,15 @@ class Index:
         self.later = repeats.later if repeats else _NO_COPIES
         space = placed.space.take(repeats.firsts, axis=0) if repeats else placed.space
         centre = middle(space)
-        radius = float(lengths(space, centre).max())
-        self.projection = find_projection(space, centre, radius) if metric.power == 2 else None
+        self.projection = find_projection(space, centre) if metric.power == 2 else None
         if self.projection:
             space, self.tight = self.projection(space), False
-            centre, radius = np.zeros(space.shape[1]), float(lengths(space, 0 * space[0]).max())
-        features = space.shape[1]
-        self.boxed = min(features, _BOXED)
-        leaf, self.narrow, self.group = _walk_shape(features)
+            centre = np.zeros(space.shape[1])
+        self.boxed = min(space.shape[1], _BOXED)
+        leaf, self.narrow, self.group = _walk_shape(space)
         tree, ordered, order = grow(space, leaf, self.boxed)
+        corner = np.abs(tree.boxes[0] - centre[: self.boxed]).max(axis=0)
+        radius = math.hypot(*corner) if len(centre) < 6 else float(lengths(space, centre).max())
         self.ordered = placed.exact is placed.space and not self.projection
         self.exact = ordered if self.ordered else self.exact
         self.order = repeats.firsts[order] if repeats else order
@@ -134,6 +135,7 @@ class Index:
         with np.errstate(over="ignore"):
             limits = (gains * worst**self.metric.exponent + bases).astype(dtype)
         limits[len(batch) :] = -np.inf
+        patience = min(_LOG if ranking or grow_found else _PATIENCE, 256 * len(batch))
         arguments = screen.row_arrays | screen.query_arrays(queries, width)
         arguments |= {
             "scale": 1.0,
@@ -144,10 +146,10 @@ class Index:
             "ranks": ranks,
             "least": np.full(len(limits) * ranks, np.inf, dtype),
             "carried": aligned((LONGEST_RUN, width), dtype),
-            "log": aligned((_LOG + LONGEST_RUN + 1, width), dtype),
+            "log": aligned((patience + LONGEST_RUN + 1, width), dtype),
             "logged": np.zeros(1, np.int64),
-            "lanes": np.empty(_LOG + LONGEST_RUN + 1, np.int64),
-            "places": np.empty(_LOG + LONGEST_RUN + 1, np.int64),
+            "lanes": np.empty(patience + LONGEST_RUN + 1, np.int64),
+            "places": np.empty(patience + LONGEST_RUN + 1, np.int64),
         }
         outlines = screen.moved(queries[:, : self.boxed])
         route = pruned_route(formula, screen.tree, outlines, arguments, self.group)
@@ -161,7 +163,7 @@ class Index:
             np.empty((arguments["log"].size, 4), np.uint32),
             np.empty(arguments["log"].size, np.uint32),
             np.empty(1024, np.uint32),
-            _LOG if ranking or grow_found else _PATIENCE,
+            patience,
             by_lane(batch, width, np.uint32),
             limits,
             gains,
@@ -186,13 +188,18 @@ class Index:
         return found, total
 
 
-def _walk_shape(features: int) -> tuple[int, bool, int]:
+def _walk_shape(points: np.ndarray) -> tuple[int, bool, int]:
     """Rows in a leaf, whether panels are narrow, and the panels that walk together.
 
     With few features it pays to prune finely; with many, to share rows that are not in the cache.
     """
+    features = points.shape[1]
+    if 4 < features <= 16:  # features that vary far less than the widest hardly count
+        sample = np.sort(points[:: max(1, len(points) // 64)], axis=0)
+        spreads = sample[-1 - len(sample) // 8] / 2 - sample[len(sample) // 8] / 2
+        features = np.count_nonzero(spreads >= spreads.max() / 8)
     if features <= 8:
-        return (72, True, 1) if features <= 4 else (120, True, 4)
+        return (96, True, 1) if features <= 4 else (120, True, 4)
     return (192, False, 4) if features <= 12 else (384, False, 8)
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.matrices.kernels import unit_rows
 from dkernel.parameters import number, one_of
 from dkernel.tiles import exact
+from dkernel.tiles.units import unit_rows
 
 
 class Placed(NamedTuple):
@@ -57,7 +57,8 @@ class Metric:
         return self.place_rows(queries)
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
-        return np.sqrt(keys) if self.name == "euclidean" else keys
+        """It may overwrite the keys."""
+        return np.sqrt(keys, out=keys) if self.name == "euclidean" else keys
 
     def key(self, distance: float) -> float:
         """No less than the key of any row within that distance."""
@@ -70,7 +71,7 @@ class Cosine(Metric):
 
     def place_rows(self, rows: np.ndarray) -> Placed:
         units = unit_rows(rows)
-        return Placed(units, units, tight=bool(np.einsum("ij,ij->i", units, units).all()))
+        return Placed(units, units, tight=bool(units[units[:, 0] == 0].any(axis=1).all()))
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
         return np.minimum(keys / 2, 2)

@@ -18,7 +18,7 @@ from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric, metric_of
 from dkernel.parameters import integer
 from dkernel.tiles.compiling import frozen
-from dkernel.tiles.ranking import NOBODY, finish_lists, without_self
+from dkernel.tiles.ranking import NOBODY, drop_self, finish_lists
 from dkernel.tiles.repeats import find_repeats
 from dkernel.tiles.settling import Found
 
@@ -85,11 +85,13 @@ class _Nearest(PairJob):
         lists, own = partial
         if self.on_itself:
             indices, (positions, *own) = lists[1], own
-            ranks = np.tile(np.arange(self.k + 1), (len(indices), 1)) if lists[2:] else None
-            places = None if ranks is None else without_self(ranks, indices, frozen(positions))
-            lists = [without_self(each, indices, frozen(positions)) for each in lists[:2]] + [
-                _pick(each, places) for each in lists[2:]
-            ]
+            if lists[2:]:
+                places = np.tile(np.arange(self.k + 1), (len(indices), 1))
+                drop_self(places, indices, frozen(positions))
+                lists[2:] = [_pick(each, places) for each in lists[2:]]
+            for each in lists[:2]:
+                drop_self(each, indices, frozen(positions))
+            lists = [each[:, :-1] for each in lists]
         keys, indices, *carried = lists
         return self.summary(Neighbors(self.metric.distances(keys), indices, carried, own))
 

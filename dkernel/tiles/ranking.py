@@ -6,7 +6,7 @@ entry to beat is the last.
 
 import numpy as np
 
-from dkernel.tiles.compiling import compiled, inlined
+from dkernel.tiles.compiling import compiled, in_place, inlined
 
 _LONGEST_SORTED = 192
 #: The index in a place that no row has taken yet. Its key is infinite.
@@ -105,13 +105,11 @@ def gather_lists(
     return ends[:-1], sorted_keys, sorted_indices
 
 
-@compiled
-def without_self(values: np.ndarray, indices: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Each list less its `own` row, or less its last, if that is absent."""
-    out = np.empty((values.shape[0], values.shape[1] - 1), values.dtype)
-    for query in range(len(out)):
+@in_place
+def drop_self(values: np.ndarray, indices: np.ndarray, own: np.ndarray) -> None:
+    """Close each list up over its `own` row, if it holds it. Either way its last place is spare."""
+    for query in range(len(values)):
         passed = 0
-        for at in range(out.shape[1]):
+        for at in range(values.shape[1] - 1):
             passed |= indices[query, at] == own[query]
-            out[query, at] = values[query, at + passed]
-    return out
+            values[query, at] = values[query, at + passed]

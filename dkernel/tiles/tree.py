@@ -28,12 +28,14 @@ def grow(points: np.ndarray, leaf: int, boxed: int) -> tuple[Tree, np.ndarray, n
 
     The splits come from a sample, so each point is moved once, not once for each level.
     """
+    assert boxed <= 64
     points, count = frozen(points), len(points)
     stride = max(1, leaf // 4 if count > 4096 else leaf // 12)
     nodes, thresholds = _split_sample(points, stride, max(1, leaf // stride), boxed)
     order = _sort_by_leaf(points, nodes, thresholds)
-    ordered, boxes = points.take(order, axis=0), np.empty((len(nodes), 2, boxed), points.dtype)
-    _enclose(ordered, nodes, boxes)
+    ordered = np.empty_like(points) if boxed == points.shape[1] else points.take(order, axis=0)
+    boxes = np.empty((len(nodes), 2, boxed), points.dtype)
+    _enclose(points, order, nodes, ordered, boxes)
     return Tree(nodes, thresholds, boxes), ordered, order
 
 
@@ -100,14 +102,15 @@ def _split_sample(
 
 
 @inlined
-def _route(points: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray, at: np.ndarray) -> None:
+def _route(points: np.ndarray, steps: np.ndarray, thresholds: np.ndarray, at: np.ndarray) -> None:
     """Take a batch of points down to their leaves, a level at a time, so that their steps overlap."""
     moved = 1
     while moved:
         moved = 0
         for row in range(len(at)):
             node = at[row]
-            at[row] = nodes[node, CHILD] + (points[row, nodes[node, FEATURE]] > thresholds[node])
+            step = steps[node]
+            at[row] = (step >> 6) + (points[row, step & 63] > thresholds[node])
             moved |= at[row] ^ node
 
 
@@ -116,8 +119,11 @@ def _sort_by_leaf(points: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray)
     """The points' order. Nodes hold rows of the sample before, and the points' rows after."""
     count = len(points)
     leaves, sizes = np.zeros(count, np.uint32), np.zeros(len(nodes), np.uint32)
+    steps = np.empty(len(nodes), np.uint32)  # small enough for the L1 cache
+    for node in range(len(nodes)):
+        steps[node] = nodes[node, CHILD] << 6 | nodes[node, FEATURE]
     for start in range(0, count, _BATCH):
-        _route(points[start:], nodes, thresholds, leaves[start : start + _BATCH])
+        _route(points[start:], steps, thresholds, leaves[start : start + _BATCH])
     for row in range(count):
         sizes[leaves[row]] += 1
     for node in range(len(nodes) - 1, -1, -1):
@@ -137,14 +143,17 @@ def _sort_by_leaf(points: np.ndarray, nodes: np.ndarray, thresholds: np.ndarray)
 
 
 @in_place
-def _enclose(ordered: np.ndarray, nodes: np.ndarray, boxes: np.ndarray) -> None:
+def _enclose(
+    points: np.ndarray, order: np.ndarray, nodes: np.ndarray, ordered: np.ndarray, boxes: np.ndarray
+) -> None:
+    """Fill in the boxes, and copy the boxed features into their order on the way."""
     for node in range(len(nodes) - 1, -1, -1):
-        child, rows = nodes[node, CHILD], ordered[nodes[node, START] : nodes[node, STOP]]
+        child, start, stop = nodes[node, CHILD], nodes[node, START], nodes[node, STOP]
         for feature in range(boxes.shape[2]):
             if child == node:  # never empty: it holds a row of the sample
-                low = high = rows[0, feature]
-                for row in range(len(rows)):
-                    value = rows[row, feature]
+                low = high = points[order[start], feature]
+                for row in range(np.uint64(start), np.uint64(stop)):
+                    ordered[row, feature] = value = points[order[row], feature]
                     low, high = value if value < low else low, value if value > high else high
             else:
                 low = min(boxes[child, 0, feature], boxes[child + 1, 0, feature])
