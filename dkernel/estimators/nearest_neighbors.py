@@ -17,6 +17,7 @@ from dkernel.parameters import integer, one_of
 class NeighborsEstimator(Estimator):
     """What all estimators that search for neighbours share."""
 
+    _takes_sparse = True
     n_neighbors: Any
     metric: str
     p: float

@@ -178,10 +178,11 @@ class KernelMatrix(Matrix):
     def _squared_norms(self) -> Rows:
         name, result = "column-norms", like(np.float64)
         visit: Any = _Cells(self.kernel, visits.squares, self.dtype, result, 768)
-        if isinstance(self.kernel, Kernel):  # a squared product soon leaves float32's range
+        if isinstance(self.kernel, Kernel) and not (self._x.sparse or self._y.sparse):
+            # A squared product soon leaves float32's range.
             bounded = self.kernel.name not in ("linear", "polynomial")
             visit = _Squares(self.kernel, self.kernel.precision(self.dtype if bounded else float))
-        elif not self.symmetric:
+        elif isinstance(self.kernel, UserKernel) and not self.symmetric:
             visit = replace(visit, kernel=UserKernel(partial(_transposed, self.kernel)))
         if self.symmetric:
             return symmetric_sums(name, visit, [self._x], result, self._work)

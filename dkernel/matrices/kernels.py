@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dkernel.errors import InputError
 from dkernel.tiles import profiles
 from dkernel.tiles.geometry import Differences, Geometry
 from dkernel.tiles.pairs import Form, Pairs
+from dkernel.tiles.sparse import SparsePairs, sparse_unit_rows, squared_lengths
 from dkernel.tiles.tile import identity
 from dkernel.tiles.units import unit_rows
 
@@ -57,6 +59,13 @@ FORMS = {
 }
 
 
+def require_euclidean(name: str) -> None:
+    if name == "laplacian":
+        raise InputError(
+            "The laplacian kernel does not take sparse input. Use another, or make X dense."
+        )
+
+
 @dataclass(frozen=True)
 class Kernel:
     """A named kernel with all its parameters settled. Calling it gives a block of its matrix."""
@@ -87,21 +96,42 @@ class Kernel:
 
     def points(self, rows: Any) -> Any:
         """The rows that the form applies to."""
-        return unit_rows(rows) if self.name == "cosine" else rows
+        if self.name != "cosine":
+            return rows
+        return unit_rows(rows) if isinstance(rows, np.ndarray) else sparse_unit_rows(rows)
 
     def work(self, features: int) -> float:
         return features + 16
 
     def against(self, queries: Any, dtype: Any) -> Columns:
         """The columns of some queries, ready for any number of blocks of rows."""
-        pairs = Pairs(self.form(self.precision(dtype)), self.points(queries), self.precision(dtype))
+        queries, precision = self.points(queries), self.precision(dtype)
+        dense = cache(lambda: Pairs(self.form(precision), queries, precision))
+        sparse = cache(lambda: SparsePairs(queries))
 
         def columns(rows: Any, out: np.ndarray | None = None) -> np.ndarray:
-            if pairs.dtype != dtype:
-                return filled(out, pairs.entries(self.points(rows)).astype(dtype))
-            return self._finite(pairs.entries(self.points(rows), out))
+            rows = self.points(rows)
+            if not (isinstance(rows, np.ndarray) and isinstance(queries, np.ndarray)):
+                block = self._of_sparse(sparse(), rows)
+            elif precision != dtype:
+                block = dense().entries(rows)
+            else:
+                return self._finite(dense().entries(rows, out))
+            with np.errstate(over="ignore"):
+                return self._finite(filled(out, block.astype(dtype, copy=False)))
 
         return columns
+
+    def _of_sparse(self, pairs: SparsePairs, rows: Any) -> np.ndarray:
+        if not self.of_distance:
+            return self._profile(pairs.products(rows))
+        require_euclidean(self.name)
+        return self._profile(pairs.squared_distances(rows) * self.form(float).scale)
+
+    def _profile(self, values: np.ndarray) -> np.ndarray:
+        form = self.form(float)
+        with np.errstate(over="ignore"):
+            return form.profile(values, lambda name: getattr(form, name))
 
     def __call__(self, rows: Any, queries: Any, dtype: Any = np.float64) -> np.ndarray:
         return self.against(queries, dtype)(rows)
@@ -109,10 +139,10 @@ class Kernel:
     def diagonal(self, rows: Any) -> np.ndarray:
         if self.of_distance:
             return np.ones(rows.shape[0])
-        rows, form = self.points(rows), self.form(float)
-        squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
-        with np.errstate(over="ignore"):
-            return self._finite(form.profile(squares, lambda name: getattr(form, name)))
+        rows = self.points(rows)
+        if isinstance(rows, np.ndarray):
+            return self._finite(self._profile(np.einsum("ij,ij->i", rows, rows, dtype=np.float64)))
+        return self._finite(self._profile(squared_lengths(rows)))
 
     def _finite(self, values: np.ndarray) -> np.ndarray:
         if self.name in ("linear", "polynomial") and not np.isfinite(values).all():

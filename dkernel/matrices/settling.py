@@ -8,10 +8,11 @@ import numpy as np
 from dkernel.engine.passes import reduce_rows, sample
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
-from dkernel.matrices.kernels import FORMS, AnyKernel, Kernel, UserKernel
+from dkernel.matrices.kernels import FORMS, AnyKernel, Kernel, UserKernel, require_euclidean
 from dkernel.parameters import integer, number, one_of
 from dkernel.tiles.geometry import Differences
 from dkernel.tiles.pairs import Form, Pairs
+from dkernel.tiles.sparse import SparsePairs
 from dkernel.tiles.tile import identity
 
 #: Rows whose pairs give the median distance, to within about 2%.
@@ -31,6 +32,8 @@ def settle_kernel(
     if callable(kernel):
         return UserKernel(kernel)
     name = one_of("kernel", {"poly": "polynomial"}.get(str(kernel), kernel), FORMS, "a function")
+    if points.sparse:
+        require_euclidean(name)
     if name in ("linear", "cosine"):
         return Kernel(name)
     options: dict[str, Any] = {}
@@ -47,6 +50,9 @@ def settle_kernel(
 
 def powered_distances(rows: Any, queries: Any, power: float) -> np.ndarray:
     """Σ|x − y|ᵖ for each pair, from direct differences in float64."""
+    if not isinstance(rows, np.ndarray):
+        assert power == 2
+        return SparsePairs(queries).squared_distances(rows)
     return Pairs(Form(Differences(power), identity), queries, np.float64).entries(rows)
 
 

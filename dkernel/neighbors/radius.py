@@ -96,7 +96,7 @@ def within(searcher: Searcher, queries: Rows | None, radius: Any) -> Lists:
     sign = None if searcher.metric.name == "dot" else "non-negative"
     radius = np.inf if radius == np.inf else number("radius", radius, sign)
     job = _Within(searcher.metric, radius, queries is None)
-    queries = keep(searcher.points if queries is None else queries)
+    queries = keep(searcher.queries(queries))
     each = 30.0
     if len(queries) > 64 and len(queries) * len(searcher.points) > _WATCHED_FROM:
         trial = [ArrayRows(sample(queries, _TRIAL))]

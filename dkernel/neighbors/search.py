@@ -11,11 +11,12 @@ from dkernel.engine import limits
 from dkernel.engine.nodes import Constant
 from dkernel.engine.passes import take
 from dkernel.engine.results import collect, keep
-from dkernel.engine.rows import ArrayRows, Positions, Rows, like
+from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows
 from dkernel.engine.sweeps import PairJob, References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric, metric_of
+from dkernel.neighbors.sparse_index import SparseIndex
 from dkernel.parameters import integer
 from dkernel.tiles.compiling import frozen
 from dkernel.tiles.ranking import NOBODY, drop_self, finish_lists
@@ -36,6 +37,10 @@ class Neighbors(NamedTuple):
 
 def distances_and_indices(neighbors: Neighbors) -> tuple[np.ndarray, ...]:
     return neighbors.distances, neighbors.indices
+
+
+def _dense(block: Any) -> np.ndarray:
+    return block.toarray()
 
 
 def _pick(values: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -116,17 +121,33 @@ class Searcher:
     ) -> None:
         self.points, self.carried, self.metric = points, tuple(carried), metric_of(metric, p)
         # Larger blocks prune better, and what is in memory already can afford them.
-        block = limits.block_rows(points.width) * (1 if points.lazy else max(1, points.width // 48))
+        block = limits.block_rows(points.width) * (
+            1 if points.lazy or points.sparse else max(1, points.width // 48)
+        )
         block = limits.power_of_two_below(block)
         work = 40 * points.width + 600
-        self.references = References([points, *carried], partial(Index, self.metric), block, work)
+        self.references = References(
+            [points, *carried],
+            partial(SparseIndex if points.sparse else Index, self.metric),
+            block,
+            work,
+        )
         if self.references.kept:
             self.references.prepared()
+
+    def queries(self, given: Rows | None) -> Rows:
+        """Queries in a form that the index takes: by default, the reference rows themselves."""
+        if given is None:
+            return keep(self.points)
+        if given.sparse and not self.points.sparse:
+            return map_rows(_dense, given, like=like(given.dtype, given.shape[1]))
+        return given
 
     def plan(self, k: float) -> tuple[References, float]:
         """The references, and a guess at a query's work: pruning pays less with more features."""
         count, features = len(self.points), self.points.width
         blocks = -(-count // self.references.block)
+        features = min(features, 64) if self.points.sparse else features
         visited = min(count, blocks * (k + 30) * 2 ** min(features * 0.8 + 1, 40))
         return self.references, visited * (features + 4) / 2 + k * (1000 + 10 * features)
 
@@ -151,7 +172,7 @@ class Searcher:
             )
         carried = self.carried if likes else ()
         job = _Nearest(self.metric, k, on_itself, bool(carried), summary)
-        sides = [queries or keep(self.points)]
+        sides = [self.queries(queries)]
         if on_itself:
             sides += [Positions(len(self.points)), *map(keep, carried)]
         state = k * (48 + 2 * sum(rows.row_bytes for rows in carried)) + 8 * self.points.width
@@ -162,7 +183,8 @@ class Searcher:
         )
         first = references.prepared()[0] if references.kept else None
         points = sides[0].array
-        if points is None or not isinstance(first, Constant) or len(points) < 2048:
+        local = isinstance(first, Constant) and isinstance(first.value, Index)
+        if not local or points is None or len(points) < 2048:
             return plan(sides)
         order = first.value.regions(points)
         results = plan([ArrayRows(take(rows, order)) for rows in sides])

@@ -113,3 +113,17 @@ def drop_self(values: np.ndarray, indices: np.ndarray, own: np.ndarray) -> None:
         for at in range(values.shape[1] - 1):
             passed |= indices[query, at] == own[query]
             values[query, at] = values[query, at + passed]
+
+
+@in_place
+def offer_all(
+    table: np.ndarray, first: int, keys: np.ndarray, indices: np.ndarray, counts: np.ndarray
+) -> None:
+    """Offer each query's list its row of a table of keys, whose indices count from `first`."""
+    for query in range(len(table)):
+        worst = keys[query, -1]
+        for at in range(table.shape[1]):
+            key = table[query, at]
+            if key <= worst and before(key, first + at, worst, indices[query, -1]):
+                replace_worst(keys[query], indices[query], counts[query], key, first + at)
+                counts[query], worst = counts[query] + 1, keys[query, -1]
