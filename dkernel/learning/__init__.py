@@ -1,0 +1,1 @@
+"""Ridge regression, principal components and spectral clustering, from a matrix's landmarks."""

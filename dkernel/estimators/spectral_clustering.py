@@ -1,0 +1,112 @@
+"""Clusters of any shape, from the eigenvectors of the normalised similarity matrix."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from dkernel.engine.results import deliver, keep
+from dkernel.errors import InputError
+from dkernel.estimators.base import Estimator
+from dkernel.learning.clustering import cluster, neighbor_gamma
+from dkernel.lowrank.approximating import approximate
+from dkernel.matrices.computed import KernelMatrix
+from dkernel.parameters import integer, number, one_of, seed
+
+#: The kernels that fall with distance, and the power of it in their exponents.
+_POWERS = {"rbf": 2, "laplacian": 1, "matern": 2}
+
+
+def _k_means(count: int, starts: int, seed: int, rows: np.ndarray) -> np.ndarray:
+    from sklearn.cluster import KMeans
+
+    return KMeans(count, n_init=starts, random_state=seed % 2**32).fit(rows).cluster_centers_
+
+
+class SpectralClustering(ClusterMixin, Estimator):
+    """Group points that are joined by chains of near neighbours.
+
+    The rows of the normalised matrix's leading eigenvectors are scaled to unit length. k-means is
+    fitted on a sample of them, and then labels all.
+
+    Parameters
+    ----------
+    n_clusters
+        The number of clusters, and of eigenvectors.
+    kernel, nu
+        "rbf", "laplacian" or "matern", as in `KernelMatrix`.
+    gamma
+        A positive number, "median" as in `KernelMatrix`, or "neighbors" for 1 over the typical
+        distance to a near neighbour.
+    n_columns, method
+        The most landmarks, and how to select them, as in `approximate`.
+    n_init
+        The number of starts of k-means.
+    random_state
+        A seed, a NumPy generator, or None for a fresh seed.
+    storage_options
+        Passed to fsspec for a URL.
+
+    Attributes
+    ----------
+    labels_
+        Each row's cluster: a NumPy array, or a lazy dask array for stored points.
+    eigenvalues_
+        Of the normalised matrix, largest first. One near 1 stands for a well separated cluster.
+    gamma_, landmark_indices_
+        The kernel's γ, and the rows whose columns were selected.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> points, rings = make_circles(500, noise=0.04, factor=0.4, shuffle=False, random_state=0)
+    >>> bool((SpectralClustering(2).fit_predict(points) == rings).all())
+    True
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        kernel: str = "rbf",
+        gamma: Any = "neighbors",
+        nu: float = 1.5,
+        n_columns: int = 1000,
+        method: str = "adaptive",
+        n_init: int = 10,
+        random_state: Any = 0,
+        storage_options: Any = None,
+    ) -> None:
+        self.n_clusters, self.kernel, self.gamma, self.nu = n_clusters, kernel, gamma, nu
+        self.n_columns, self.method, self.n_init = n_columns, method, n_init
+        self.random_state, self.storage_options = random_state, storage_options
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the clusters of the rows of X."""
+        count, columns = integer("n_clusters", self.n_clusters), integer("n_columns", self.n_columns)
+        power = _POWERS[one_of("kernel", self.kernel, _POWERS)]
+        key, starts = seed(self.random_state), integer("n_init", self.n_init)
+        points = keep(self._fit_points(X))
+        for name, most in {"n_samples": len(points), "n_columns": columns}.items():
+            if count > most:
+                raise InputError(f"n_clusters={count} exceeds {name}={most}. Ask for fewer.")
+        gamma = self.gamma
+        if gamma == "neighbors":
+            gamma = neighbor_gamma(points, power, count, columns)
+        elif gamma != "median":
+            gamma = number("gamma", gamma, alternative='"neighbors" or "median"')
+        matrix = KernelMatrix(points, kernel=self.kernel, gamma=gamma, nu=self.nu)
+        approximation = approximate(matrix, columns, method=self.method, random_state=key)
+        k_means = partial(_k_means, count, starts, key)
+        self.eigenvalues_, self._clusters = cluster(approximation, points, count, k_means, key)
+        self.gamma_, self.landmark_indices_ = matrix.gamma, approximation.indices
+        self.labels_ = deliver("labels", self._clusters.rows(points))[0]
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The cluster of each point: a NumPy array, or a lazy dask array for stored points."""
+        points = self._query_points(X)
+        return deliver("labels", self._clusters.rows(points))[0]
