@@ -64,7 +64,7 @@ class Pivots:
             needed = 2 * (count - len(self)) + 16
             size = math.ceil(min(needed, CONTEST) / max(self._rate, 1e-9))
             if self._rate < 0.5 and (needed > n * self._rate or size > 8 * most):
-                self.refresh()  # which is now cheaper than more proposals
+                self._refresh()  # which is now cheaper than more proposals
                 continue
             if not len(self._stock[1]):  # many at once, since their points may cost a pass to read
                 rows, bounds = self.bounds.draw(min(most, max(size, 16 * needed)), self.rng)
@@ -74,7 +74,7 @@ class Pivots:
             self._stock = proposals[size:], bounds[size:]
             self._try(proposals[:size], bounds[:size], count)
 
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         """Bring the residual's diagonal up to date, by a pass over the rows."""
         residual = partial(_residual, self.upper.copy(), 2 * self.noise)
         inputs = self.entries.column_rows(self.sample), self.entries.diagonal

@@ -1,26 +1,60 @@
 """A weighted sample that stands for all the rows, so that further pivots need no pass."""
 
+from functools import partial
+
 import numpy as np
 
+from dkernel.engine.results import keep
+from dkernel.engine.rows import like, map_rows, view_rows
 from dkernel.lowrank import triangular
+from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.pivoting import CONTEST, Pivots
 
-#: The share of the draws that go by the matrix's own diagonal. They find the rows near a pivot,
-#: which have no residual now, but would have one if it were dropped.
-_PLAIN = 0.25
-MODE = [0]
+#: The share of the draws that go by the matrix's own diagonal.
+_PLAIN = 0.3
+
+
+def by_bound(pivots: Pivots) -> Lottery:
+    """Draws by the last residual diagonal. It needs no pass, and serves if that is still close."""
+    return pivots.bounds.blended(pivots.entries.by_diagonal, _PLAIN)
+
+
+def _stakes(root: np.ndarray, loads: np.ndarray, block: np.ndarray, own: np.ndarray) -> np.ndarray:
+    factor = triangular.multiply(block.copy(), root)
+    residual = np.maximum(own - squares(factor), 0)
+    weights = triangular.multiply(factor, root, transposed=True)
+    return np.column_stack([residual, np.square(weights, weights) @ (1 / loads)])
+
+
+def _column(at: int, block: np.ndarray) -> np.ndarray:
+    return block[:, at]
+
+
+def by_stake(pivots: Pivots, root: np.ndarray, loads: np.ndarray) -> Lottery:
+    """Draws by the present residual and, as often, by how much a row relies on the pivots.
+
+    A small cluster around a pivot has no residual, yet must be seen before that pivot is dropped.
+    Dividing by `loads`, the diagonal of `Pool.gram`, gives each pivot about as many rows.
+    """
+    entries = pivots.entries
+    inputs = entries.column_rows(pivots.sample), entries.diagonal
+    rows = map_rows(partial(_stakes, root, loads), *inputs, like=like(float, 2), work=root.size)
+    rows = keep(rows, "residual-diagonal")
+    residual, reliance = (
+        Lottery(view_rows(partial(_column, at), rows, like=like(float))) for at in (0, 1)
+    )
+    return residual.blended(reliance, 0.5).blended(entries.by_diagonal, _PLAIN)
 
 
 class Pool:
-    """Rows drawn mostly by the residual's diagonal, with their rows of the Cholesky factor."""
+    """At most `size` rows from a lottery, with their weights and their rows of the Cholesky factor."""
 
-    def __init__(self, pivots: Pivots, size: int, most: int) -> None:
+    def __init__(self, pivots: Pivots, lottery: Lottery, size: int, most: int) -> None:
         self.pivots, entries = pivots, pivots.entries
         if size >= entries.n:
             indices, self.weights = np.arange(entries.n), np.ones(entries.n)
         else:  # at even steps, so that a row that is worth a step or more is certain to be drawn
-            lottery = pivots.bounds.blended(entries.by_diagonal, _PLAIN)
             drawn, chances = lottery.at((pivots.rng.random(size) + np.arange(size)) / size)
             indices, first, counts = np.unique(drawn, return_index=True, return_counts=True)
             self.weights = counts / (size * chances[first])

@@ -5,7 +5,7 @@ import numpy as np
 from dkernel.lowrank import triangular
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.pivoting import Pivots
-from dkernel.lowrank.pool import Pool
+from dkernel.lowrank.pool import Pool, by_bound, by_stake
 from dkernel.lowrank.selection import Method, Selection, best_of_whole, unweighted
 from dkernel.lowrank.thinning import exchange, thin
 
@@ -40,13 +40,14 @@ def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
     pivots.extend(count)
     if len(pivots) < count or most == count:
         return unweighted(pivots.sample)
-    pool = None
-    if size == entries.n or entries.n > 8 * size:  # otherwise a pass costs too little to avoid
-        pool = Pool(pivots, size, most)
-    if not pool or (size < entries.n and pool.evenness < _EVEN):
-        pool = None
-        pivots.refresh()
-        pool = Pool(pivots, size, most)
+    pool = Pool(pivots, by_bound(pivots), size, most)
+    if size < entries.n and pool.evenness < _EVEN:
+        root = triangular.inverse(pivots.upper)
+        loads = pool.gram(root).diagonal()
+        del pool
+        # Beside the pass that this takes, a larger pool may cost little.
+        size = max(size, min(2 * size, entries.n * count**2 // (3 * most**2), _POOL_VALUES // most))
+        pool = Pool(pivots, by_stake(pivots, root, loads), size, most)
     pool.extend(most)
     if len(pivots) == count:
         return unweighted(pivots.sample)
