@@ -48,7 +48,7 @@ def one_of(name: str, value: Any, choices: Collection, alternative: str | None =
 
 
 def seed(random_state: Any) -> int:
-    """An integer seed from an integer, a NumPy generator of either kind, or None for a fresh one."""
+    """A seed from an integer, a NumPy generator of either kind, or None for a fresh one."""
     import numpy as np
 
     if isinstance(random_state, np.random.RandomState):

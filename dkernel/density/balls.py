@@ -13,7 +13,8 @@ from dkernel.density.windows import log_ball
 from dkernel.engine.results import keep
 from dkernel.engine.rows import Rows, like
 from dkernel.engine.sweeps import PairJob, References, all_pairs
-from dkernel.neighbors.search import Neighbors, Searcher
+from dkernel.neighbors.nearest import Neighbors
+from dkernel.neighbors.search import Searcher
 from dkernel.tiles.geometry import Differences
 from dkernel.tiles.tile import Formula, identity
 from dkernel.tiles.windows import NearestDistinct

@@ -60,7 +60,7 @@ class SlabReader(Reader):
 
 
 class StoreReader(Reader):
-    """Reads whole chunks and keeps the last ones, so that going through in order reads each once."""
+    """Reads whole chunks and keeps the last ones, so that a pass in order reads each once."""
 
     def __init__(self, array: Any, stop: int) -> None:
         self.array, self.stop = array, stop

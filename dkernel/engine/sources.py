@@ -52,7 +52,7 @@ def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
     if is_sparse(data):
         return ArrayRows(sys.modules["scipy.sparse"].csr_array(data))
     if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "fiub":
-        data = data.astype(working_dtype(data.dtype, name)).filled(np.nan)
+        data = np.ma.filled(data.astype(working_dtype(data.dtype, name)), np.nan)
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -139,7 +139,7 @@ class NearestNeighbors(NeighborsEstimator):
         mode: str = "connectivity",
         sort_results: bool = True,
     ) -> Any:
-        """`radius_neighbors` as a CSR matrix of queries × training rows, of ones or of distances."""
+        """`radius_neighbors` as a CSR matrix of queries × training rows, of ones or distances."""
         one_of("mode", mode, graphs.MODES)
         return graphs.graph(self._within(X, radius), self.n_samples_fit_, mode)
 

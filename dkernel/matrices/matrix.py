@@ -126,7 +126,7 @@ class Matrix:
         return deliver("column-norms", norms, lazy=self.lazy)[0]
 
     def column_probabilities(self) -> Any:
-        """Each column's share of the matrix's sum of squares. The scan for that sum runs at once."""
+        """Each column's share of the matrix's sum of squares. The scan for it runs at once."""
         return deliver("column-probabilities", self.probability_rows(), lazy=self.lazy)[0]
 
     def product_rows(self, vectors: Rows) -> Rows:

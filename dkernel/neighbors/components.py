@@ -19,12 +19,6 @@ class Projection(NamedTuple):
     #: Features × components, in float32, with orthonormal columns.
     basis: np.ndarray
 
-    @property
-    def blur(self) -> float:
-        """A bound on a projected point's error, over its distance from the centre."""
-        features, components = self.basis.shape
-        return (features + 4) * components**0.5 * 2.0**-24
-
     def __call__(self, points: np.ndarray) -> np.ndarray:
         out = np.empty((len(points), self.basis.shape[1]), np.float32)
         for start, stop in limits.spans(0, len(points), 1024):
@@ -32,6 +26,22 @@ class Projection(NamedTuple):
             with np.errstate(over="ignore", invalid="ignore"):  # such queries are not filtered
                 np.matmul(moved, self.basis, out=out[start:stop])
         return out
+
+    def queries(
+        self, points: np.ndarray, gains: np.ndarray, bases: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Projected queries, and bounds on squared distances that allow for the rounding.
+
+        That moves a point by at most `blur` times its length, so a distance t from a query of
+        length l becomes at most (1 + blur)t + 2·blur·l; and (a + b)² ≤ (1 + 1/512)a² + 513b².
+        """
+        features, components = self.basis.shape
+        blur = (features + 4) * components**0.5 * 2.0**-24
+        growth = (1 + 2 * blur) ** 2 * (1 + 1 / 512) * self.scale**2
+        own, projected = lengths(points, self.centre) * self.scale, self(points)
+        bases = bases * growth + 513 * (2 * blur * np.minimum(own, 1e15)) ** 2 + 1e-60
+        projected[own >= 1e15], bases[own >= 1e15] = 0, np.inf  # too far out for float32
+        return projected, gains * growth, bases
 
 
 def find_projection(rows: np.ndarray, centre: np.ndarray) -> Projection | None:

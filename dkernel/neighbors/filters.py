@@ -60,12 +60,16 @@ class Filter:
         )
 
     def margins(self, lengths: np.ndarray) -> tuple[float, np.ndarray]:
-        """The growth and the slacks, from (a + b)ᵖ ≤ (1 + h)ᵖ⁻¹aᵖ + (1 + 1/h)ᵖ⁻¹bᵖ for any h > 0."""
+        """The growth and the slacks, from (a + b)ᵖ ≤ (1 + h)ᵖ⁻¹aᵖ + (1 + 1/h)ᵖ⁻¹bᵖ, for h > 0."""
         (stretch, moved), (relative, absolute) = self.shift(lengths), self.rounding(lengths)
         spread = 1 / (1 - stretch) ** self.degree / (1 - relative)
         growth = spread * (1 + self.leeway) ** (self.degree - 1)
         slack = spread * (1 + 1 / self.leeway) ** (self.degree - 1) * moved**self.degree
         return growth, np.broadcast_to(slack + growth * absolute, lengths.shape)
+
+    def prepare(self) -> tuple[Tree, dict[str, np.ndarray]]:
+        """Make the rows' side now, rather than for the first query that needs it."""
+        return self.tree, self.row_arrays
 
     def moved(self, points: np.ndarray) -> np.ndarray:
         """Leading coordinates in the filter's units. It keeps order, so boxes stay boxes."""
@@ -89,7 +93,7 @@ class Filter:
 
 
 class SingleDifferences(Filter):
-    """Direct differences in float32, on points centred and scaled unless they are fit as they are."""
+    """Direct differences in float32, on points that are centred and scaled if need be."""
 
     dtype = np.float32
     leeway = 2.0**-12

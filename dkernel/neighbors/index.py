@@ -1,34 +1,25 @@
-"""One block of reference rows, made ready to search: its tree, and the filter that suits it."""
+"""One block of reference rows, made ready to search: its tree, and the filters that suit it."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from dkernel.neighbors.components import find_projection
 from dkernel.neighbors.filters import Filter, Frame, filters_for
-from dkernel.neighbors.metrics import Metric, Placed
+from dkernel.neighbors.metrics import Metric
+from dkernel.neighbors.screening import Queries, Tally, Walk, screen
 from dkernel.tiles.compiling import frozen
-from dkernel.tiles.hits import RANKS, Hits, emit_sift
 from dkernel.tiles.ordering import into_panels
-from dkernel.tiles.panels import aligned, by_lane, lengths, middle
-from dkernel.tiles.program import bind
+from dkernel.tiles.panels import lengths, middle
 from dkernel.tiles.repeats import find_repeats
-from dkernel.tiles.settling import Found, Screen, Truth, search
-from dkernel.tiles.tile import Formula, identity
+from dkernel.tiles.settling import Truth
 from dkernel.tiles.tree import grow, into_regions
-from dkernel.tiles.walk import LONGEST_RUN, pruned_route
+from dkernel.tiles.walk import LONGEST_RUN
 
 #: Boxes cover at most this many leading coordinates.
 _BOXED = 16
-#: Up to this k, tiles rank their own values; beyond it, settling each hit at once is cheaper.
-_RANKED_IN_TILES = 256
 #: Queries whose working arrays stay in the cache together.
 _BATCH = 6144
-_LOG = 4096
-#: The entries that gather between settlings when tiles do not rank, so that limits fall slowly.
-_PATIENCE = 256
-_NO_COPIES = np.empty(0, np.int32)
 
 
 class Index:
@@ -37,170 +28,73 @@ class Index:
     def __init__(self, metric: Metric, first: int, rows: np.ndarray, *carried: np.ndarray) -> None:
         self.metric, self.first, self.count, self.carried = metric, first, len(rows), carried
         placed = metric.place_rows(rows)
-        self.exact, self.length, self.tight = placed.exact, placed.length, placed.tight
         repeats = find_repeats(placed.exact)
-        self.later = repeats.later if repeats else _NO_COPIES
         space = placed.space.take(repeats.firsts, axis=0) if repeats else placed.space
         centre = middle(space)
         self.projection = find_projection(space, centre) if metric.power == 2 else None
         if self.projection:
-            space, self.tight = self.projection(space), False
+            space = self.projection(space)
             centre = np.zeros(space.shape[1])
-        self.boxed = min(space.shape[1], _BOXED)
-        leaf, self.narrow, self.group = _walk_shape(space)
-        tree, ordered, order = grow(space, leaf, self.boxed)
-        corner = np.abs(tree.boxes[0] - centre[: self.boxed]).max(axis=0)
+        self.length, self.tight = placed.length, placed.tight and not self.projection
+        self.walk, boxed = _walk_for(space), min(space.shape[1], _BOXED)
+        tree, ordered, order = grow(space, self.walk.leaf, boxed)
+        corner = np.abs(tree.boxes[0] - centre[:boxed]).max(axis=0)
         radius = math.hypot(*corner) if len(centre) < 6 else float(lengths(space, centre).max())
-        self.ordered = placed.exact is placed.space and not self.projection
-        self.exact = ordered if self.ordered else self.exact
-        self.order = repeats.firsts[order] if repeats else order
         self.filters = sharp_enough(filters_for(Frame(ordered, tree, metric.power, centre, radius)))
-        self.filters[0].row_arrays, self.filters[0].tree  # noqa: B018  made now, while fitting
+        self.filters[0].prepare()
+        self.ordered = placed.exact is placed.space and not self.projection
+        self.exact = ordered if self.ordered else placed.exact
+        self.order = repeats.firsts[order] if repeats else order
+        self.later = repeats.later if repeats else np.empty(0, np.int32)
 
-    @property
-    def nbytes(self) -> int:
+    def __sizeof__(self) -> int:
+        """Roughly. Dask asks, to know when a worker must spill."""
         return self.exact.nbytes + 2 * self.filters[0].frame.rows.nbytes
 
-    def search(
-        self, queries: np.ndarray, found: Found, grow_found: Any = None
-    ) -> tuple[Found, int]:
-        """Add this block's rows to `found`. For a radius, `grow_found` makes more room, and the
-        result is the last `Found` and the number of entries in it."""
-        placed = self.metric.place_queries(queries, self.length)
-        space, gain, base = placed.space, placed.gain, placed.base
-        noise = self.metric.noise(queries.shape[1])
-        gain, base = np.full(len(queries), gain), np.full(len(queries), base + noise)
+    def search(self, points: np.ndarray, tally: Tally) -> None:
+        """Add this block's rows to the tally. Each query goes to the first filter that takes it."""
+        metric = self.metric
+        exact, space, gain, base, *_ = metric.place_queries(points, self.length)
+        noise = metric.noise(points.shape[1])
+        gains, bases = np.full(len(points), gain), np.full(len(points), base + noise)
         if self.projection:
-            # Rounding in the projection moves each of two points by a share of its length.
-            own = lengths(space, self.projection.centre) * self.projection.scale
-            blur, space = 2 * self.projection.blur * own, self.projection(space)
-            gain, base = (each * self.projection.scale**2 for each in (gain, base))
-            growth = (1 + 2 * self.projection.blur) ** 2 * (1 + 2.0**-9)
-            gain, base = gain * growth, base * growth + 513 * blur**2 + 1e-60
-            if (huge := ~(own < 1e15)).any():
-                space[huge], base[huge] = 0, np.inf
-        placed = Placed(frozen(placed.exact, np.float64), space, gain, base)
+            space, gains, bases = self.projection.queries(space, gains, bases)
         sizes = lengths(space, self.filters[0].frame.centre)
-        waiting, total = self._by_locality(space), 0
-        for screen in self.filters:
-            fits = sizes[waiting] * screen.scale <= screen.reach
+        queries = Queries(
+            space, sizes, gains, bases, metric.exponent, noise if self.tight else None
+        )
+        rows = frozen(self.exact), self.ordered, frozen(self.order), frozen(self.later)
+        truth = Truth(metric.kind, float(metric.p), *rows, self.first, frozen(exact, float))
+        if len(space) > 16 and self.count > LONGEST_RUN:
+            waiting = into_panels(space[:, :_BOXED], 8)
+        else:
+            waiting = np.arange(len(space), dtype=np.uint32)
+        for sieve in self.filters:
+            fits = sizes[waiting] * sieve.scale <= sieve.reach
             chosen, waiting = waiting[fits], waiting[~fits]
             for start in range(0, len(chosen), _BATCH):
-                batch = chosen[start : start + _BATCH]
-                found, total = self._run(screen, placed, batch, sizes, found, total, grow_found)
+                screen(sieve, self.walk, truth, queries, chosen[start : start + _BATCH], tally)
             if not len(waiting):
                 break
-        return found, total
 
-    def regions(self, queries: np.ndarray) -> np.ndarray:
+    def regions(self, points: np.ndarray) -> np.ndarray:
         """An order of the queries in which each strip is a region, rather than a thin sample."""
-        space = self.metric.place_queries(queries, self.length).space
+        space = self.metric.place_queries(points, self.length).space
         if self.projection:
-            space = self.projection._replace(basis=self.projection.basis[:, : self.boxed])(space)
-        return into_regions(space[:, : self.boxed], 128)
-
-    def _by_locality(self, space: np.ndarray) -> np.ndarray:
-        """An order of the queries in which those of a panel need much the same rows."""
-        if len(space) <= 16 or self.count <= LONGEST_RUN:
-            return np.arange(len(space), dtype=np.uint32)
-        return into_panels(space[:, : self.boxed], 8)
-
-    def _run(
-        self,
-        screen: Filter,
-        placed: Placed,
-        batch: np.ndarray,
-        sizes: np.ndarray,
-        found: Found,
-        total: int,
-        grow_found: Any,
-    ) -> tuple[Found, int]:
-        dtype, k, queries = (
-            np.dtype(screen.dtype),
-            found.keys.shape[1],
-            placed.space.take(batch, axis=0),
-        )
-        ranking = self.tight and grow_found is None and k <= _RANKED_IN_TILES
-        features = next(iter(screen.row_arrays.values())).shape[1]
-        formula = Formula(
-            screen.geometry, identity, Hits(ranking), dtype, features, self.boxed, self.narrow
-        )
-        width = formula.width
-        growth, slack = screen.margins(sizes[batch] * screen.scale)
-        units, noise = screen.scale**screen.degree, self.metric.noise(placed.exact.shape[1])
-        gains = by_lane(placed.gain[batch] * (units * growth), width, np.float64)
-        bases = by_lane(placed.base[batch] * (units * growth) + slack, width, np.float64)
-        worst = found.radius if grow_found else by_lane(found.keys[batch, -1], width, np.float64)
-        ranks = -(-k // RANKS) * RANKS if ranking else 0
-        with np.errstate(over="ignore"):
-            limits = (gains * worst**self.metric.exponent + bases).astype(dtype)
-        limits[len(batch) :] = -np.inf
-        patience = min(_LOG if ranking or grow_found else _PATIENCE, 256 * len(batch))
-        arguments = screen.row_arrays | screen.query_arrays(queries, width)
-        arguments |= {
-            "scale": 1.0,
-            "limits": limits,
-            "growth": growth**2,
-            "slack": by_lane((growth + 1) * slack + 2 * noise * units, width, dtype),
-            "rank": k,
-            "ranks": ranks,
-            "least": np.full(len(limits) * ranks, np.inf, dtype),
-            "carried": aligned((LONGEST_RUN, width), dtype),
-            "log": aligned((patience + LONGEST_RUN + 1, width), dtype),
-            "logged": np.zeros(1, np.int64),
-            "lanes": np.empty(patience + LONGEST_RUN + 1, np.int64),
-            "places": np.empty(patience + LONGEST_RUN + 1, np.int64),
-        }
-        outlines = screen.moved(queries[:, : self.boxed])
-        route = pruned_route(formula, screen.tree, outlines, arguments, self.group)
-        view = Screen(
-            bind(formula, arguments),
-            bind(formula, arguments, emit_sift),
-            arguments["logged"],
-            arguments["places"],
-            arguments["lanes"],
-            arguments["log"].ravel(),
-            np.empty((arguments["log"].size, 4), np.uint32),
-            np.empty(arguments["log"].size, np.uint32),
-            np.empty(1024, np.uint32),
-            patience,
-            by_lane(batch, width, np.uint32),
-            limits,
-            gains,
-            bases,
-            float(self.metric.exponent),
-        )
-        metric = self.metric
-        truth = Truth(
-            metric.kind,
-            float(metric.p),
-            frozen(self.exact),
-            self.ordered,
-            self.order,
-            self.later,
-            self.first,
-            placed.exact,
-        )
-        panel, total = search(route, view, truth, found, 0, total)
-        while panel < route.panels:
-            found = grow_found(found)
-            panel, total = search(route, view, truth, found, panel, total)
-        return found, total
+            space = self.projection._replace(basis=self.projection.basis[:, :_BOXED])(space)
+        return into_regions(space[:, :_BOXED], 128)
 
 
-def _walk_shape(points: np.ndarray) -> tuple[int, bool, int]:
-    """Rows in a leaf, whether panels are narrow, and the panels that walk together.
-
-    With few features it pays to prune finely; with many, to share rows that are not in the cache.
-    """
+def _walk_for(points: np.ndarray) -> Walk:
+    """With few features it pays to prune finely; with many, to share rows that are not cached."""
     features = points.shape[1]
-    if 4 < features <= 16:  # features that vary far less than the widest hardly count
+    if 4 < features <= _BOXED:  # features that vary far less than the widest hardly count
         sample = np.sort(points[:: max(1, len(points) // 64)], axis=0)
         spreads = sample[-1 - len(sample) // 8] / 2 - sample[len(sample) // 8] / 2
         features = np.count_nonzero(spreads >= spreads.max() / 8)
     if features <= 8:
-        return (96, True, 1) if features <= 4 else (120, True, 4)
-    return (192, False, 4) if features <= 12 else (384, False, 8)
+        return Walk(96, True, 1) if features <= 4 else Walk(120, True, 4)
+    return Walk(192, False, 4) if features <= 12 else Walk(384, False, 8)
 
 
 def sharp_enough(filters: list[Filter]) -> list[Filter]:
@@ -217,9 +111,9 @@ def sharp_enough(filters: list[Filter]) -> list[Filter]:
     with np.errstate(over="ignore", under="ignore"):
         gaps = np.linalg.norm(others - probes[:, None], frame.power, axis=2)
     gaps, sizes = np.where(gaps > 0, gaps, np.inf).min(axis=1), lengths(probes, frame.centre)
-    for at, screen in enumerate(filters[:-1]):
-        slack = screen.margins(sizes * screen.scale)[1]
-        blunt = slack * (min(screen.features, 32) + 16) > (gaps * screen.scale) ** screen.degree
+    for at, sieve in enumerate(filters[:-1]):
+        slack = sieve.margins(sizes * sieve.scale)[1]
+        blunt = slack * (min(sieve.features, 32) + 16) > (gaps * sieve.scale) ** sieve.degree
         if blunt.mean() < 0.1:
             return filters[at:]
     return filters[-1:]

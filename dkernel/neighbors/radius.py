@@ -15,6 +15,7 @@ from dkernel.engine.running import run
 from dkernel.engine.sweeps import PairJob, strips
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric
+from dkernel.neighbors.screening import Tally
 from dkernel.neighbors.search import Searcher
 from dkernel.parameters import number
 from dkernel.tiles.ranking import gather_lists
@@ -67,7 +68,8 @@ class _Within(PairJob):
         count, parts = queries[0].shape[0], []
         found = _room(256 * count + 4096, self.metric.key(self.radius))
         for block in blocks:
-            found, total = block.search(queries[0], found, _doubled)
+            block.search(queries[0], tally := Tally(found, _doubled))
+            found, total = tally.found, tally.total
             owners, indices = found.counts[:total], found.indices[0, :total]
             distances = self.metric.distances(found.keys[0, :total])
             wanted = distances <= self.radius

@@ -1,4 +1,4 @@
-"""One block of sparse reference rows. Its keys are accurate as they come, so nothing is filtered."""
+"""One block of sparse reference rows. Its keys are accurate as they come, and need no filter."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.errors import InputError
 from dkernel.neighbors.metrics import Metric
+from dkernel.neighbors.screening import Tally
 from dkernel.tiles import exact
 from dkernel.tiles.ranking import offer_all
-from dkernel.tiles.settling import Found
 from dkernel.tiles.sparse import SparsePairs, sparse_unit_rows
 
 _TABLE_VALUES = 1 << 20
@@ -36,17 +36,17 @@ class SparseIndex:
         products = self.pairs.products(queries)
         return np.subtract(0, products, out=products)
 
-    def search(self, queries: Any, found: Found, grow_found: Any = None) -> tuple[Found, int]:
-        queries, total = self._placed(queries), 0
-        for start, stop in limits.spans(0, queries.shape[0], max(1, _TABLE_VALUES // self.count)):
-            keys = self._keys(queries[start:stop])
-            if grow_found is None:
-                offer_all(keys, self.first, *(lists[start:stop] for lists in found[:3]))
+    def search(self, points: Any, tally: Tally) -> None:
+        points = self._placed(points)
+        for start, stop in limits.spans(0, points.shape[0], max(1, _TABLE_VALUES // self.count)):
+            keys = self._keys(points[start:stop])
+            if not tally.grow:
+                offer_all(keys, self.first, *(lists[start:stop] for lists in tally.found[:3]))
                 continue
-            owners, rows = np.nonzero(keys <= found.radius)
-            while total + len(rows) > len(found.counts):
-                found = grow_found(found)
-            new, total = slice(total, total + len(rows)), total + len(rows)
+            owners, rows = np.nonzero(keys <= tally.found.radius)
+            new = slice(tally.total, tally.total + len(rows))
+            while new.stop > len(tally.found.counts):
+                tally.found = tally.grow(tally.found)
+            found, tally.total = tally.found, new.stop
             found.keys[0, new], found.indices[0, new] = keys[owners, rows], rows + self.first
             found.counts[new] = owners + start
-        return found, total

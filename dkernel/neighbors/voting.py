@@ -9,7 +9,8 @@ import numpy as np
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.rows import like
 from dkernel.errors import InputError
-from dkernel.neighbors.search import Neighbors, Searcher
+from dkernel.neighbors.nearest import Neighbors
+from dkernel.neighbors.search import Searcher
 from dkernel.tiles.compiling import frozen
 from dkernel.tiles.votes import leaders
 
@@ -69,7 +70,7 @@ class Vote(Ballot):
         queries, count = np.arange(len(codes)), len(self.classes)
         cells = (queries[:, None] * count + codes).ravel()
         shares = np.bincount(cells, weights.ravel(), len(codes) * count).reshape(-1, count)
-        shares /= shares.sum(axis=1, keepdims=True)
+        shares = shares / shares.sum(axis=1, keepdims=True)
         winners = self._leaders(neighbors, weights)[:, -1]
         best = shares[queries, winners]
         tied = (shares == best[:, None]).sum(axis=1) > 1  # so that argmax agrees with the vote

@@ -5,7 +5,7 @@ so that a vector holds one feature of several queries.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Geometry:
     #: The names of the arrays of rows and of panels.
     arrays = ("rows", "panels")
     #: The type of their items, if not the tile's own.
-    items = None  # type: Any
+    items: ClassVar[Any] = None
     #: The features in one turn of the innermost loop.
     unroll = 4
 
@@ -58,7 +58,7 @@ class Differences(Geometry):
         return abs(y - x) ** (1 if self.power == np.inf else self.power)
 
     def add(self, total: Value, term: Value) -> Value:
-        return np.maximum(total, term) if self.power == np.inf else total + term  # type: ignore
+        return np.maximum(total, term) if self.power == np.inf else total + term
 
     def for_query(self, code: Code, total: Value, query: Value) -> Value:
         return total * code.number("scale")

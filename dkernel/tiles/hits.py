@@ -1,5 +1,6 @@
 """The reduction that filters: it logs the rows that are within some query's limit."""
 
+import operator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -51,7 +52,7 @@ class Hits(Reduction):
         return count.value
 
     def _any(self, tile: Tile, values: list[Value]) -> Value:
-        return reduce(Value.__or__, self.matters(tile, values)).bits() > 0
+        return reduce(operator.or_, self.matters(tile, values)).bits() > 0
 
     def _rank(self, tile: Tile, first: Value, end: Value) -> None:
         least, ranks, width = tile.array("least"), tile.integer("ranks"), tile.formula.width
@@ -70,8 +71,8 @@ class Hits(Reduction):
                     for slot in column:  # the larger of the two moves on, down the ranks
                         slot.value, value = _minimum(slot.value, value), _maximum(slot.value, value)
                     carried.store(entry + offset, value)
-            for column, slots in zip(places, kept, strict=True):
-                for at, slot in zip(column, slots, strict=True):
+            for homes, column in zip(places, kept, strict=True):
+                for at, slot in zip(homes, column, strict=True):
                     least.store(at, slot.value)
         limits, slack = tile.array("limits"), tile.array("slack")
         for query, offset in zip(tile.queries, tile.offsets, strict=True):

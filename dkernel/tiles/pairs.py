@@ -42,7 +42,7 @@ class Pairs:
         self.width = self.formula.width
         self._numbers = {"scale": form.scale, "offset": form.offset}
         #: The panels on which the expansion is accurate enough.
-        self._safe = np.zeros(-(-count // self.width), bool)
+        self._safe: Any = np.zeros(-(-count // self.width), bool)
         if form.allowance and features >= _EXPANDS_FROM_FEATURES and count >= _EXPANDS_FROM_QUERIES:
             assert form.geometry == Differences(2)
             self._prepare_expansion()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
@@ -108,7 +109,7 @@ class Tile(Code):
     def mask_bits(self, masks: list[Value]) -> Value:
         """An integer with a bit for each query of the panel."""
         shifted = (mask.bits() << at for mask, at in zip(masks, self.offsets, strict=True))
-        return reduce(Value.__or__, shifted)
+        return reduce(operator.or_, shifted)
 
     def _values(self, first: Value, count: int) -> list[RowValues]:
         geometry, features = self.formula.geometry, self.formula.features
@@ -171,7 +172,7 @@ def emit_reach(tile: Tile) -> Value:
         high = boxes.broadcast(node * (2 * formula.boxed) + feature + formula.boxed)
         for gap, offset in zip(gaps, tile.offsets, strict=True):
             y = outlines.load((tile.panel * formula.boxed + feature) * formula.width + offset)
-            nearest: Any = np.minimum(np.maximum(y, low), high)  # type: ignore
+            nearest: Any = np.minimum(np.maximum(y, low), high)
             gap.value = geometry.add(gap.value, geometry.term(nearest, y))
     values = [formula.profile(gap.value * tile.number("scale"), tile.number) for gap in gaps]
     needed = tile.mask_bits(formula.reduction.matters(tile, values))

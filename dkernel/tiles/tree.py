@@ -15,7 +15,7 @@ _BATCH = 64
 
 @dataclass(frozen=True)
 class Tree:
-    """A node holds rows START to STOP. Those above its threshold in FEATURE are its second child's."""
+    """A node holds rows START to STOP. Its second child has those above its threshold."""
 
     nodes: np.ndarray
     thresholds: np.ndarray
@@ -103,7 +103,7 @@ def _split_sample(
 
 @inlined
 def _route(points: np.ndarray, steps: np.ndarray, thresholds: np.ndarray, at: np.ndarray) -> None:
-    """Take a batch of points down to their leaves, a level at a time, so that their steps overlap."""
+    """Take a batch of points down to their leaves, a level at a time, so that steps overlap."""
     moved = 1
     while moved:
         moved = 0

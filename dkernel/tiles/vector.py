@@ -49,7 +49,7 @@ class Value:
 
     def __init__(self, builder: ir.IRBuilder, raw: ir.Value) -> None:
         self.builder, self.raw = builder, raw
-        self.lanes = getattr(raw.type, "count", None)
+        self.lanes: int = getattr(raw.type, "count", 0)
         self.element = raw.type.element if self.lanes else raw.type
         self.is_float = not isinstance(self.element, ir.IntType)
 
