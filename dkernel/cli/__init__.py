@@ -1,0 +1,84 @@
+"""The `dkernel` command. Each subcommand is a module that parses, calls the library and prints.
+
+They import the library only once they run, so that `--help` is quick.
+"""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from dkernel import __version__
+from dkernel.cli.options import with_groups
+from dkernel.cli.report import inert
+from dkernel.errors import InputError
+
+COMMANDS = (
+    "approximate",
+    "similarity",
+    "compare",
+    "neighbors",
+    "classify",
+    "density",
+    "cluster",
+    "convert",
+    "info",
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"dkernel {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Kernel methods for data whose similarity matrix cannot fit in memory.
+
+    \b
+    Example:
+      dkernel approximate sample:digits
+    """
+
+
+def _application() -> typer.Typer:
+    application = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in COMMANDS:
+        application.command(name)(with_groups(getattr(import_module(f"{__name__}.{name}"), name)))
+    return application
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"Warning: {inert(message)}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with status 2, and one message, if its input is bad."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _application()(arguments, prog_name="dkernel")
+    except BrokenPipeError:  # The reader has seen enough. Python would flush to it once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (InputError, OSError, MemoryError) as error:
+        print(f"Error: {inert(str(error) or 'There is not enough memory.')}", file=sys.stderr)
+        sys.exit(2)

@@ -17,7 +17,7 @@ from dkernel.storage import Location
 from dkernel.storage.files import Files
 from dkernel.storage.opening import find
 from dkernel.tables.files import open_bytes
-from dkernel.tables.sheet import Block, Roles, Sheet, as_text, listed, positions
+from dkernel.tables.sheet import Block, Roles, Sheet, listed, plain, positions
 
 #: The most features that a sparse file may have, since each gets a name.
 MOST_FEATURES = 5_000_000
@@ -31,6 +31,9 @@ def _columns(wanted: Any, block: Any) -> Any:
 
 class ArraySheet(Sheet):
     """A matrix or a vector in any container, with the vectors `y`, `ids` and `rows` if given."""
+
+    #: Whether it is known that no value is missing.
+    complete = False
 
     def __init__(
         self, place: Location | str, X: Any, names: Sequence[str] = (), **vectors: Any
@@ -82,16 +85,13 @@ class ArraySheet(Sheet):
         fields = self.chosen(roles)
         for span in limits.spans(0, len(self.X), limits.block_rows(self.X.width)):
             X, *vectors = run([block_call("read", rows, *span) for rows in fields.values()])
-            named = dict(zip(list(fields)[1:], map(_plain, vectors), strict=True))
+            named = dict(
+                zip(list(fields)[1:], (plain(each.ravel()) for each in vectors), strict=True)
+            )
             block = Block(X.astype(self._dtype, copy=False), **named)
             if block.y is not None:
                 block.unlabelled = block.y != block.y
             yield block
-
-
-def _plain(vector: np.ndarray) -> np.ndarray:
-    vector = np.char.decode(vector, "utf-8", "replace") if vector.dtype.kind == "S" else vector
-    return as_text(vector.ravel()) if vector.dtype.kind in "UT" else vector.ravel()
 
 
 def open_stored(location: Location) -> Sheet:
@@ -108,8 +108,9 @@ def open_stored(location: Location) -> Sheet:
     if kind != "table":
         return ArraySheet(location, points, y=arrays.get("y"))
     vectors = {name: arrays.get(name) for name in ("y", "ids", "rows")}
-    attrs = storage.open_store(location).attrs if isinstance(found, dict) else {}
+    attrs = storage.open_store(location).attrs
     sheet = ArraySheet(location, points, attrs.get("columns", ()), **vectors)
+    sheet.complete = True
     sheet.named, sheet.own_label, sheet.own_id = (
         attrs.get(key) for key in ("named", "label", "id")
     )

@@ -1,5 +1,6 @@
 """A table file into a zarr store, a block at a time."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -12,13 +13,14 @@ from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.fingerprints import fingerprint
 from dkernel.engine.progress import bar
+from dkernel.engine.rows import Rows
 from dkernel.engine.writing import Target
 from dkernel.errors import InputError
 from dkernel.tables.arrays import ArraySheet
 from dkernel.tables.files import raw_bytes
 from dkernel.tables.reading import FIELDS, outline
-from dkernel.tables.scanning import Scan
-from dkernel.tables.sheet import Block, Request, Roles, Sheet, StartOver
+from dkernel.tables.scanning import Scan, whole_pass
+from dkernel.tables.sheet import Block, Request, Roles, Sheet
 from dkernel.tables.table import Table
 
 #: The most rows in a chunk, which bounds the memory of their labels and ids.
@@ -70,11 +72,24 @@ def convert(sheet: Sheet, roles: Roles, request: Request, target: Target) -> Tab
     """Write the arrays X and rows, and y and ids if there are any."""
     require_dense(sheet)
     recipe = fingerprint(_contents(sheet, roles), roles, replace(request, storage_options=None))
-    while True:
-        try:
-            return _write(sheet, roles, request.missing, target, recipe)
-        except StartOver:
-            continue
+    return whole_pass(lambda: _write(sheet, roles, request.missing, target, recipe))
+
+
+def survey(sheet: Sheet, roles: Roles, request: Request) -> Table:
+    """Check the whole sheet. The table has the shapes and types that `convert` would write."""
+    require_dense(sheet)
+
+    def attempt() -> Table:
+        scan = Scan(sheet, roles, request.missing)
+        (last,) = deque(scan, maxlen=1)
+        arrays = {
+            name: Rows((scan.seen - scan.dropped, *values.shape[1:]), values.dtype)
+            for name in FIELDS
+            if (values := getattr(last, name)) is not None
+        }
+        return replace(outline(sheet, roles), **arrays, dropped=scan.dropped)
+
+    return whole_pass(attempt)
 
 
 def _write(sheet: Sheet, roles: Roles, missing: str, target: Target, recipe: str | None) -> Table:
@@ -111,7 +126,7 @@ def _write(sheet: Sheet, roles: Roles, missing: str, target: Target, recipe: str
                             writer.sink(name).write(index, values)
                     if tick:
                         tick()
-        except (InputError, StartOver):  # The same file would fail again, so nothing can resume.
+        except InputError:  # The same file would fail again, so nothing can resume.
             writer.abort()
             raise
         keys = "columns", "label", "id", "named"

@@ -153,8 +153,8 @@ class DelimitedSheet(Sheet):
                 pa.BufferReader(data),
                 csv.ReadOptions(column_names=names),
                 csv.ParseOptions(
-                    dialect.separator,
-                    dialect.quote,
+                    delimiter=dialect.separator,
+                    quote_char=dialect.quote,
                     escape_char=dialect.escape or False,
                     newlines_in_values=quoted,
                 ),

@@ -1,7 +1,6 @@
 """A user's file as points and labels."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,14 +16,12 @@ from dkernel.tables.arrays import ArraySheet
 from dkernel.tables.formats import open_sheet
 from dkernel.tables.roles import choose_roles, match_roles
 from dkernel.tables.scaling import METHODS, measure_scaling
-from dkernel.tables.scanning import Scan
-from dkernel.tables.sheet import Request, Roles, Sheet, StartOver
+from dkernel.tables.scanning import Scan, whole_pass
+from dkernel.tables.sheet import Request, Roles, Sheet
 from dkernel.tables.table import Table
 
 FIELDS = ("X", "y", "ids", "rows")
-_TOO_LARGE = (
-    "Convert it with `dkernel convert`, and pass the store's path, which is read in blocks."
-)
+_LARGE = "Convert it with `dkernel convert`, and pass the store's path, which is read in blocks."
 
 
 def outline(sheet: Sheet, roles: Roles) -> Table:
@@ -48,12 +45,14 @@ def _load(table: Table, scan: Scan) -> Table:
     for block in scan:
         blocks.append(block)
         size += (block.X.data if is_sparse(block.X) else block.X).nbytes
-        limits.require_memory(size, f"Reading {table.place}", _TOO_LARGE)  # to join the blocks
+        limits.require_memory(size, f"Reading {table.place}", _LARGE)  # to join the blocks
     values = {
         name: join([getattr(block, name) for block in blocks])
         for name in FIELDS
         if getattr(blocks[0], name) is not None
     }
+    if scan.unlabelled:
+        values |= {"y": None, "label": None}
     return replace(table, **values, dropped=scan.dropped)
 
 
@@ -69,14 +68,15 @@ def open_table(
     sheet = open_sheet(path, request, like and like.columns)
     roles = match_roles(sheet, request, like) if like else choose_roles(sheet, request)
     table = outline(sheet, roles)
-    if lazy and isinstance(sheet, ArraySheet) and sheet.X.lazy and request.missing == "error":
-        table = replace(table, **sheet.chosen(roles))
-    while table.X is None:
-        with suppress(StartOver):
-            scan = Scan(sheet, roles, request.missing, labels_optional=like is not None)
-            table = _load(table, scan)
-            if like and scan.unlabelled:
-                table.y = table.label = None
+    stored = sheet if isinstance(sheet, ArraySheet) and sheet.X.lazy else None
+    if lazy and stored and (stored.complete or request.missing == "error"):
+        table = replace(table, **stored.chosen(roles))
+    else:
+        limits.require_memory(
+            2 * stored.X.nbytes if stored else 0, f"Reading {table.place}", _LARGE
+        )
+        queries = like is not None
+        table = whole_pass(lambda: _load(table, Scan(sheet, roles, request.missing, queries)))
     if like and is_sparse(table.X) != (sparse := getattr(like.X, "sparse", is_sparse(like.X))):
         from scipy.sparse import csr_array
 

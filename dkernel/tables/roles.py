@@ -37,7 +37,7 @@ class _Names:
 def _position(sheet: Sheet, column: Any, option: str) -> int:
     count = len(sheet.names)
     if isinstance(column, str):
-        if sheet.named and (at := _Names(sheet.names, sheet.place).find(column)) is not None:
+        if (at := _Names(sheet.names, sheet.place).find(column)) is not None:
             return at
         column = int(column) if column.strip().removeprefix("-").isdecimal() else column
     if isinstance(column, Integral) and not isinstance(column, bool) and -count <= column < count:
@@ -55,7 +55,10 @@ def _is_own(column: Any, name: str | None) -> bool:
 
 def _dropped(sheet: Sheet, request: Request) -> set[int]:
     own = sheet.own_label, sheet.own_id
-    columns = [each for each in request.drop if not any(_is_own(each, name) for name in own)]
+    columns: list[Any] = []
+    for each in request.drop:
+        columns += each.split(",") if isinstance(each, str) and each not in sheet.names else [each]
+    columns = [each for each in columns if not any(_is_own(each, name) for name in own)]
     return {_position(sheet, column, "--drop") for column in columns}
 
 

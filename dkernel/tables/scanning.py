@@ -1,12 +1,15 @@
 """One pass over a sheet, which numbers its rows and deals with missing values."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.tables.sheet import Block, Roles, Sheet, counted, listed
+from dkernel.tables.sheet import Block, Roles, Sheet, StartOver, counted, listed
+
+T = TypeVar("T")
 
 
 def _cells_not_finite(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -17,6 +20,13 @@ def _cells_not_finite(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return rows, columns, X[rows, columns]
     at = np.flatnonzero(~np.isfinite(X.data))
     return np.searchsorted(X.indptr, at, "right") - 1, X.indices[at], X.data[at]
+
+
+def whole_pass(attempt: Callable[[], T]) -> T:
+    """Repeat a pass over a sheet until its labels have one type throughout: at most twice."""
+    while True:
+        with suppress(StartOver):
+            return attempt()
 
 
 class Scan:
@@ -45,7 +55,7 @@ class Scan:
                 place = self._place(block, rows[infinite[0]], columns[infinite[0]])
                 raise InputError(f"{sheet.place} has an infinite value {place}. Mend or empty it.")
             unlabelled = np.flatnonzero([] if block.unlabelled is None else block.unlabelled)
-            self.unlabelled |= bool(unlabelled.size)
+            self.unlabelled |= self._labels_optional and bool(unlabelled.size)
             holes = np.concatenate([rows, unlabelled[: 0 if self._labels_optional else None]])
             if holes.size:
                 at = int(np.argmin(holes))

@@ -92,3 +92,9 @@ def counted(count: int, noun: str) -> str:
 
 def as_text(values: Any) -> np.ndarray:
     return np.array(values, object)
+
+
+def plain(values: np.ndarray) -> np.ndarray:
+    """Numbers as they are, and any kind of text as Python's strings."""
+    values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+    return as_text(values) if values.dtype.kind in "UT" else values

@@ -1,0 +1,100 @@
+"""dkernel classify"""
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+from dkernel.cli.options import (
+    Data,
+    Job,
+    Metric,
+    Out,
+    Power,
+    Queries,
+    Reading,
+    Scale,
+    number_or_word,
+    option,
+)
+from dkernel.errors import InputError
+from dkernel.parameters import integer
+
+#: The most neighbours that "cv" tries.
+_MOST_TRIED = 50
+
+
+def classify(
+    data: Data,
+    queries: Queries = None,
+    k: Annotated[str, option("K|cv", "The neighbours that vote, or cv to choose.", "-k")] = "5",
+    weights: Annotated[
+        Literal["uniform", "distance"], Option(help="Whether nearer neighbours count for more.")
+    ] = "uniform",
+    metric: Metric = "euclidean",
+    p: Power = 2,
+    out: Out = None,
+    scale: Scale = None,
+    *,
+    reading: Reading,
+    job: Job,
+) -> None:
+    """Predict labels by a vote of the nearest neighbours.
+
+    Without --queries, each row of DATA is predicted from the other rows, which gives the
+    leave-one-out accuracy and a confusion table.
+
+    \b
+    Examples:
+      dkernel classify sample:wine --scale standard -k cv
+      dkernel classify train.csv --label species --queries new.csv --out predictions.csv
+    """
+    import dkernel as dk
+    from dkernel.cli.crosstab import Crosstab
+    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
+    from dkernel.cli.results import Output, identity, result_rows
+    from dkernel.cli.targets import table_target
+    from dkernel.cli.working import working
+
+    count = None if k == "cv" else integer("-k", number_or_word(k), alternative="cv")
+    target, measure = table_target(out, [data, queries], job), metric_keywords(metric, p)
+    with working(job, out) as report:
+        table = open_data(report, data, reading, scale, job)
+        if table.y is None:
+            raise InputError(
+                f"{table.place} has no label column. Choose one with --label, by its name or its "
+                "position: --label -1 is the last."
+            )
+        others = open_queries(report, queries, table, reading, job)
+        if job.dry_run:
+            from dkernel.cli.plans import plan_search
+
+            most = count or max(1, min(_MOST_TRIED, len(table.X) - 1))
+            return plan_search(report, job, table, others, most, measure, target, votes=k)
+        model = dk.KNeighborsClassifier(count or "cv", weights=weights, **measure)
+        predictions = result_rows(model.fit(table.X, table.y).predict(others and others.X))
+        asked, output, crosstab = others or table, Output(target, job), Crosstab()
+        results = identity(asked) | {"prediction": predictions}
+        if asked.y is None:
+            output.deliver("predict", results)
+        else:
+            output.deliver(
+                "predict",
+                results | {"label": asked.y},
+                lambda block: crosstab.add(block["label"], block["prediction"]),
+            )
+        chosen = "" if count else ", chosen by leave-one-out error"
+        report.say(
+            f"Vote: {len(model.classes_):,} classes, k = {model.n_neighbors_}{chosen} ({metric})",
+            k=model.n_neighbors_,
+            metric=metric,
+            classes=model.classes_,
+        )
+        if crosstab.total:
+            right, total = crosstab.agreeing, crosstab.total
+            report.say(
+                f"{'Accuracy' if others else 'Leave-one-out accuracy'}: {right / total:.2%} "
+                f"({right:,} of {total:,})",
+                accuracy=right / total,
+            )
+            crosstab.describe(report, "confusion", "predicted", square=True)
+        output.describe(report, show=others is not None)

@@ -1,0 +1,125 @@
+"""A command's DATA as a table or a matrix, and the report of how it was read."""
+
+from dataclasses import asdict
+from typing import Any
+
+from dkernel import storage
+from dkernel.cli.options import Job, KernelChoice, Reading
+from dkernel.cli.report import Report
+from dkernel.errors import InputError
+from dkernel.tables.formats import is_sample, is_store
+from dkernel.tables.reading import open_table
+from dkernel.tables.sheet import Request, counted, listed
+from dkernel.tables.table import Table
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+def request_of(reading: Reading, job: Job, columns: bool = True) -> Request:
+    """Without `columns`, only what concerns the text: queries take their columns from DATA."""
+    if reading.no_label and reading.label is not None:
+        raise InputError("--label and --no-label contradict each other. Give only one.")
+    chosen: dict[str, Any] = {
+        "label": False if reading.no_label else reading.label,
+        "id": reading.id,
+        "drop": reading.drop or (),
+    }
+    return Request(
+        missing=reading.missing,
+        header=reading.header,
+        separator=_SEPARATORS.get(reading.separator or "", reading.separator),
+        decimal=reading.decimal,
+        encoding=reading.encoding,
+        storage_options=job.storage_options,
+        **(chosen if columns else {}),
+    )
+
+
+def _columns(names: list[str]) -> str:
+    return listed(names) if len(names) < 7 else f"{listed(names[:3])}, ..., {listed(names[-1:])}"
+
+
+def describe_table(report: Report, table: Table, role: str = "Data") -> None:
+    n, features = table.X.shape
+    facts = {"path": table.place, "n": n, "n_features": features, "dropped_rows": table.dropped}
+    facts |= {"features": table.columns, "label": table.label, "id": table.id}
+    report.facts |= facts if role == "Data" else {role.lower(): facts}
+    report.say(f"{role}: {table.place}, {counted(n, 'row')} × {counted(features, 'feature')}")
+    if role == "Data":
+        report.say(f"  features: {_columns(table.columns)}")
+    if table.label is not None or role == "Data":
+        hint = " (--no-label makes it a feature)" if table.label in ("y", "Y") else ""
+        label = "none" if table.label is None else listed([table.label])
+        report.say(f"  label: {label}{hint if table.label in table.header else ''}")
+    if table.id is not None:
+        report.say(f"  id: {listed([table.id])}")
+    if table.dropped:
+        report.say(f"  left out for missing values: {counted(table.dropped, 'row')}")
+    if table.scaling and role == "Data":
+        report.say(f"  scaled: {table.scaling.method}", scaling=asdict(table.scaling))
+
+
+def open_data(report: Report, data: str, reading: Reading, scale: str | None, job: Job) -> Table:
+    table = open_table(data, request_of(reading, job), scale)
+    describe_table(report, table)
+    return table
+
+
+def open_queries(
+    report: Report, queries: str | None, like: Table, reading: Reading, job: Job
+) -> Table | None:
+    if queries is None:
+        return None
+    table = open_table(queries, request_of(reading, job, columns=False), like=like)
+    describe_table(report, table, "Queries")
+    return table
+
+
+def _stored_matrix(data: str, precomputed: bool, job: Job) -> storage.StoredArray | None:
+    if is_sample(data) or not is_store(location := storage.Location.of(data, job.storage_options)):
+        return None
+    array = storage.open_array(location)
+    return array if precomputed or array.kind == "matrix" else None
+
+
+def open_matrix(
+    report: Report,
+    data: str,
+    precomputed: bool,
+    reading: Reading,
+    scale: str | None,
+    choice: KernelChoice,
+    job: Job,
+) -> Any:
+    """A `KernelMatrix` of the points in DATA, or a `StoredMatrix` if DATA is one."""
+    from dkernel import KernelMatrix, StoredMatrix
+
+    stored, keywords = _stored_matrix(data, precomputed, job), choice.keywords()
+    if stored is None and not precomputed:
+        points = open_data(report, data, reading, scale, job).X
+        points.lazy |= job.dry_run
+        matrix, name = KernelMatrix(points, **keywords), choice.kernel or "rbf"
+        gamma = "" if matrix.gamma is None else f", gamma {matrix.gamma:.4g}"
+        report.say(f"Kernel: {name}{gamma}", kernel=name, gamma=matrix.gamma)
+        if points.shape[0] == points.shape[1] > 1:
+            report.say("  DATA is square. If it holds similarities, add --precomputed.")
+        return matrix
+    if keywords or scale or (stored and reading != Reading()):
+        raise InputError(
+            "DATA is already a similarity matrix, so options for its kernel, scale or columns "
+            "cannot apply. Leave them out, or give the points."
+        )
+    source = stored or open_data(report, data, reading, None, job).X
+    matrix = StoredMatrix(source)
+    matrix.lazy |= job.dry_run
+    n, place = matrix.shape[0], f"{stored.place}, " if stored else ""
+    report.say(f"Matrix: {place}{n:,} × {n:,}, {matrix.dtype}", n=n, gamma=matrix.gamma)
+    if stored:
+        report.facts["path"] = stored.place
+    return matrix
+
+
+def metric_keywords(metric: str, p: float) -> dict[str, Any]:
+    if p != 2 and metric != "minkowski":
+        raise InputError("--p belongs to another metric. Add --metric minkowski.")
+    return {"metric": metric, "p": p}

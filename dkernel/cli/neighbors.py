@@ -1,0 +1,65 @@
+"""dkernel neighbors"""
+
+from typing import Annotated
+
+from dkernel.cli.options import Data, Job, Metric, Out, Power, Queries, Reading, Scale, option
+
+
+def neighbors(
+    data: Data,
+    queries: Queries = None,
+    k: Annotated[int, option("K", "The number of neighbours.", "-k", min=1)] = 5,
+    metric: Metric = "euclidean",
+    p: Power = 2,
+    out: Out = None,
+    scale: Scale = None,
+    *,
+    reading: Reading,
+    job: Job,
+) -> None:
+    """Find each point's exact nearest neighbours.
+
+    Without --queries, each row of DATA is searched for among the other rows. Rows are numbered
+    from 0, as they stand in their file.
+
+    \b
+    Example:
+      dkernel neighbors train.csv --queries new.csv -k 3 --out nearest.csv
+    """
+    import numpy as np
+
+    import dkernel as dk
+    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
+    from dkernel.cli.results import Output, identity, looked_up, result_rows
+    from dkernel.cli.targets import table_target
+    from dkernel.cli.working import working
+
+    target, measure = table_target(out, [data, queries], job), metric_keywords(metric, p)
+    with working(job, out) as report:
+        table = open_data(report, data, reading, scale, job)
+        others = open_queries(report, queries, table, reading, job)
+        if job.dry_run:
+            from dkernel.cli.plans import plan_search
+
+            return plan_search(report, job, table, others, k, measure, target)
+        search = dk.NearestNeighbors(k, **measure).fit(table.X)
+        distances, indices = map(result_rows, search.kneighbors(others and others.X))
+        results = identity(others or table) | {"indices": looked_up(table.rows, indices)}
+        if table.ids is not None:
+            results["neighbor_ids"] = looked_up(table.ids, indices)
+        output, sums = Output(target, job), []
+        output.deliver(
+            "neighbors",
+            results | {"distances": distances},
+            lambda block: sums.append(block["distances"][:, [0, -1]].sum(axis=0, dtype=float)),
+        )
+        nearest, farthest = np.sum(sums, axis=0) / len(distances)
+        report.say(
+            f"Neighbours: the {k} nearest ({metric}), at mean distances from {nearest:.4g} to "
+            f"{farthest:.4g}",
+            k=k,
+            metric=metric,
+            mean_nearest_distance=nearest,
+            mean_kth_distance=farthest,
+        )
+        output.describe(report)

@@ -1,0 +1,78 @@
+"""What surrounds a command's work: the cluster, the progress bars and the report."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+
+from dkernel.cli.options import Job
+from dkernel.cli.report import Report, inert
+from dkernel.engine.progress import progress
+from dkernel.errors import InputError
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 10
+
+
+def threads_a_worker(job: Job) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cores or 1) // (job.workers or 1))
+
+
+@contextmanager
+def _local_workers(job: Job) -> Iterator[None]:
+    """Whoever reaches a scheduler can run code on it, so every port is on loopback."""
+    from distributed import Client, LocalCluster
+
+    watched = sys.stderr.isatty() and find_spec("bokeh") is not None
+    with (
+        LocalCluster(
+            n_workers=job.workers,
+            threads_per_worker=threads_a_worker(job),
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard": watched},
+            silence_logs=logging.CRITICAL,  # A task's error is reported once, by the command.
+        ) as cluster,
+        Client(cluster),
+    ):
+        if watched:
+            print(f"Dashboard: {cluster.dashboard_link}", file=sys.stderr)
+        yield
+
+
+@contextmanager
+def _remote_workers(address: str) -> Iterator[None]:
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot use the scheduler at {address} ({str(error).rstrip('.')}). Check that it is "
+            "running, and --scheduler or DASK_SCHEDULER_ADDRESS, such as tcp://host:8786."
+        ) from None
+    with client:
+        if not client.nthreads():
+            print(f"Waiting for workers to join {inert(address)}.", file=sys.stderr)
+        yield
+
+
+@contextmanager
+def working(job: Job, out: str | None = None) -> Iterator[Report]:
+    """The report is printed if the block ends well: to standard error if `out` is "-"."""
+    if job.workers and job.scheduler:
+        raise InputError("--workers starts a cluster and --scheduler joins one. Give only one.")
+    report, address = Report(), job.scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
+    with ExitStack() as stack:
+        if job.workers and not job.dry_run:
+            stack.enter_context(_local_workers(job))
+        elif address and not job.dry_run:
+            stack.enter_context(_remote_workers(address))
+        if sys.stderr.isatty() and not (out == "-" and sys.stdout.isatty()):
+            stack.enter_context(progress())
+        yield report
+    report.show(sys.stderr if out == "-" and not job.dry_run else sys.stdout, job.as_json)
