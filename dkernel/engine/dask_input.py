@@ -33,7 +33,7 @@ def stores_read(array: Any) -> frozenset:
     values = (value for layer in layers if len(layer) == 1 for value in layer.values())
     found = (getattr(value, "value", value) for value in values)
     places = (storage.open_array(each).location for each in found if storage.is_zarr(each))
-    return frozenset(filter(None, places))
+    return frozenset(place.without_credentials() for place in places if place)
 
 
 class DaskRows(SlabRows):

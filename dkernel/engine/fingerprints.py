@@ -25,7 +25,7 @@ class _Unknowable(Exception):
 
 
 def fingerprint(*recipe: Any) -> str | None:
-    """Hash plain values, arrays, rows and dkernel's own functions; None if there is anything else."""
+    """Hash plain values, arrays, rows and dkernel's own functions; None for anything else."""
     try:
         return _digest((__version__, recipe), {}).hex()
     except _Unknowable:

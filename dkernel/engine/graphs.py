@@ -5,74 +5,90 @@ from collections.abc import Callable
 from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Alias, DataNode, List, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
 
+from dkernel import __version__
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, Constant, External, Inline, Node, is_held, is_node_list
+from dkernel.engine.workers import require_version
 
 
-def _perform(function: Callable, *arguments: Any) -> Any:
+def _perform(version: str, function: Callable, *arguments: Any) -> Any:
+    require_version(__version__, version, "A worker")
     with one_blas_thread():
         return function(*arguments)
+
+
+class _Whole(Task):
+    """A task that dask leaves unfused, so that it keeps its name and the key it is held under."""
+
+    block_fusion = True
 
 
 class Graph:
     """Collects the tasks that some nodes need.
 
     Keys are new in each graph, so that no result is mistaken for that of a rewritten store.
+
+    A `lasting` graph goes to the user, who may compute it after the cluster has lost a worker or
+    has closed. So it has every task that it needs. Those whose values the cluster holds keep
+    their keys, and the scheduler skips them for as long as it still does.
     """
 
-    def __init__(self, client: Any = None, scattered: bool = False) -> None:
+    def __init__(self, client: Any = None, lasting: bool = False) -> None:
         self.token = uuid.uuid4().hex
         self.tasks: dict[Any, Any] = {}
         #: The key of each node that is a task of its own.
         self.keys: dict[Node, Any] = {}
-        self._client, self._scattered = client, scattered
-        self._externals: dict[int, Any] = {}
+        self._client, self._lasting = client, lasting
+        #: Other graphs by their identity: the user's, and those that made what the cluster holds.
+        self._externals: dict[int, dict] = {}
+        self._earlier: dict[int, dict] = {}
+        self._needs_scattered = False
 
-    def key(self, node: Node) -> Any:
-        """Add a node as a task, if it is not one yet."""
+    def key(self, node: Node, key: Any = None) -> Any:
+        """Add a node as a task, if it is not one yet; under `key`, if that is given."""
         if node not in self.keys:
             name = node.name if isinstance(node, Call) else "input"
-            key = self.keys[node] = (f"{name}-{self.token}", len(self.keys))
-            if self._on_cluster(node) or isinstance(node, External):
-                self.tasks[key] = Task(key, _same, self._argument(node))
+            key = self.keys[node] = key or (f"{name}-{self.token}", len(self.keys))
+            if self._borrows(node) or isinstance(node, External):
+                self.tasks[key] = _Whole(key, _same, self._argument(node))
             elif isinstance(node, Inline):
-                self.tasks[key] = Task(key, _perform, node.function, *self._arguments(node))
+                arguments = map(self._argument, node.arguments)
+                self.tasks[key] = _Whole(key, _perform, __version__, node.function, *arguments)
             elif isinstance(node, Constant):
                 self.tasks[key] = DataNode(key, node.value)
         return self.keys[node]
 
-    def alias(self, key: Any, node: Node) -> None:
-        self.tasks[key] = Alias(key, self.key(node))
-
-    def _on_cluster(self, node: Node) -> bool:
-        # Scattered data cannot be made again, so only a caller that can resend it relies on it.
-        usable = self._scattered or not isinstance(node, Constant)
-        return usable and is_held(node) and node.future.client is self._client
-
-    def _arguments(self, node: Inline) -> list[Any]:
-        return [self._argument(argument) for argument in node.arguments]
+    def _borrows(self, node: Node) -> bool:
+        return is_held(node, self._client) and not (self._lasting and node.lineage is None)
 
     def _argument(self, value: Any) -> Any:
         if is_node_list(value):
             return List(*map(self._argument, value))
         if not isinstance(value, Node):
             return value
-        if self._on_cluster(value):
-            return value.future
+        if self._borrows(value):
+            self._earlier |= value.lineage or {}
+            self._needs_scattered |= value.lineage is None
+            return TaskRef(value.future.key)
         if isinstance(value, External):
             self._externals[id(value.graph)] = value.graph
             return TaskRef(value.key)
         if isinstance(value, Call | Constant):
             return TaskRef(self.key(value))
         assert isinstance(value, Inline)
-        return Task(None, value.function, *self._arguments(value))
+        return Task(None, value.function, *map(self._argument, value.arguments))
+
+    def lineage(self) -> dict[int, dict] | None:
+        """The graphs from which the scheduler can compute all this again without the client."""
+        own = {id(self.tasks): self.tasks}
+        return None if self._needs_scattered else self._earlier | self._externals | own
 
     def flat(self) -> dict[Any, Any]:
         """Every task, the user's too."""
         tasks = dict(self.tasks)
-        for graph in self._externals.values():
+        for graph in (self._externals | (self._earlier if self._lasting else {})).values():
             tasks.update(graph)
         return tasks
 

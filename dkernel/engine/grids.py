@@ -19,6 +19,8 @@ from dkernel.engine.sums import Place
 
 #: The rows and columns of a cell, unless the matrix's own chunks call for others.
 SIDE = 2048
+#: The client's memory for a task and its share of a graph.
+_TASK_BYTES = 4000
 
 
 @dataclass
@@ -36,6 +38,15 @@ class Grid:
 
     def spans(self, axis: int) -> list[limits.Span]:
         return limits.spans(0, self.shape[axis], self.cell_shape[axis])
+
+    def require_plannable(self) -> None:
+        """Refuse a matrix of so many cells that a task for each would not fit."""
+        cells = len(self.spans(0)) * len(self.spans(1))
+        limits.require_memory(
+            cells * _TASK_BYTES,
+            f"Planning the {cells:,} chunks of a {self.shape[0]:,} × {self.shape[1]:,} matrix",
+            "Use products, columns or an approximation's factor, which need no whole matrix.",
+        )
 
     def call(
         self,
@@ -57,11 +68,12 @@ class Grid:
 
         from dkernel.engine.graphs import Graph
 
-        graph = Graph(active_client())
+        self.require_plannable()
+        graph = Graph(active_client(), lasting=True)
         array_name = f"{name}-a{graph.token}"
         for i, rows in enumerate(self.spans(0)):
             for j, columns in enumerate(self.spans(1)):
-                graph.alias((array_name, i, j), self.call(name, np.asarray, rows, columns))
+                graph.key(self.call(name, np.asarray, rows, columns), (array_name, i, j))
         chunks = [tuple(stop - start for start, stop in self.spans(axis)) for axis in (0, 1)]
         meta = np.empty((0, 0), self.dtype)
         array = da.Array(graph.layered(array_name), array_name, tuple(chunks), meta=meta)
@@ -92,7 +104,7 @@ def grid_of(matrix: Rows, name: str | None, square_cells: bool = False) -> Grid:
     height = width = SIDE
     if isinstance(matrix, StoredRows):
         if not square_cells:
-            height, width = _cell_of_chunks(*matrix.stored.chunks, matrix.shape[1])
+            height, width = _cell_of_chunks(matrix.stored.chunks, matrix.shape[1])
         read = partial(Inline, matrix.stored.read)
 
         def raw(rows: limits.Span, columns: limits.Span) -> Node:
@@ -109,7 +121,7 @@ def grid_of(matrix: Rows, name: str | None, square_cells: bool = False) -> Grid:
 
         source = matrix.source  # type: ignore[attr-defined]
         if not square_cells:
-            height, width = _cell_of_chunks(*source.chunksize, matrix.shape[1])
+            height, width = _cell_of_chunks(source.chunksize, matrix.shape[1])
         chunks = chunk_nodes(source.rechunk((height, width)))
 
         def raw(rows: limits.Span, columns: limits.Span) -> Node:
@@ -123,8 +135,9 @@ def grid_of(matrix: Rows, name: str | None, square_cells: bool = False) -> Grid:
     return Grid(shape, dtype, (height, width), cell, limits.READ_WORK, matrix.origins)
 
 
-def _cell_of_chunks(height: int, width: int, columns: int) -> tuple[int, int]:
+def _cell_of_chunks(chunk: tuple[int, int], columns: int) -> tuple[int, int]:
     """Whole chunks, about as many values in all as a cell of the usual size."""
+    height, width = chunk
     across = width * max(1, min(SIDE, SIDE * SIDE // height) // width)
     if height == width:
         return across, across

@@ -12,10 +12,17 @@ _FAN_IN = 4
 
 
 class Node:
-    """A value to come. Among a call's arguments, nodes and lists of nodes stand for their values."""
+    """A value to come. As a call's arguments, nodes and lists of nodes stand for their values."""
 
     #: Where a cluster holds the value, once it has been sent or kept there.
     future: Any = None
+    #: Whether any cluster that computes the value is to keep it.
+    kept = False
+    #: The dask graphs that made the kept value, unless they needed scattered data.
+    lineage: dict[int, dict] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"future": None, "lineage": None}
 
 
 class Constant(Node):
@@ -51,15 +58,17 @@ def is_node_list(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Node)
 
 
-def ancestors(nodes: Iterable[Node], seen: set[Node] | None = None) -> Iterator[Node]:
-    """The nodes and all that they need, short of what a cluster already holds."""
+def ancestors(
+    nodes: Iterable[Node], seen: set[Node] | None = None, client: Any = None
+) -> Iterator[Node]:
+    """The nodes and all that they need, short of what the client's cluster already holds."""
     seen, waiting = set() if seen is None else seen, list(nodes)
     while waiting:
         node = waiting.pop()
         if node not in seen:
             seen.add(node)
             yield node
-            if isinstance(node, Inline) and not is_held(node):
+            if isinstance(node, Inline) and not is_held(node, client):
                 for argument in node.arguments:
                     if isinstance(argument, Node):
                         waiting.append(argument)
@@ -67,14 +76,12 @@ def ancestors(nodes: Iterable[Node], seen: set[Node] | None = None) -> Iterator[
                         waiting.extend(argument)
 
 
-def is_held(node: Node) -> bool:
-    """Whether a running cluster has the node's value, or can compute it again by itself."""
-    future = node.future
-    return (
-        future is not None
-        and future.client.status == "running"
-        and future.status not in ("cancelled", "error")
-    )
+def is_held(node: Node, client: Any) -> bool:
+    """Whether the client's cluster has the node's value, or is computing it."""
+    if node.future is None or node.future.client is not client:
+        return False
+    status = node.future.status
+    return status in ("finished", "pending") or (status == "lost" and node.kept)
 
 
 def evaluate(value: Any, known: dict[Node, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Rows as the user gets them, a NumPy array or a lazy dask array, or kept for further passes."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,12 @@ from dkernel.engine.running import active_client, run, shares_memory
 
 def _read(reader: Reader, start: int, stop: int) -> Any:
     return reader.read(start, stop)
+
+
+def _read_own(reader: Reader, start: int, stop: int) -> Any:
+    """A view would hold all of a larger chunk, which dask would neither count nor spill."""
+    block = reader.read(start, stop)
+    return block if getattr(block, "base", None) is None else block.copy()
 
 
 def block_call(name: str, rows: Rows, start: int, stop: int) -> Node:
@@ -73,12 +80,12 @@ def to_dask(name: str, *results: Rows) -> list[Any]:
 
     from dkernel.engine.graphs import Graph
 
-    graph, spans = Graph(active_client()), result_spans(results)
+    graph, spans = Graph(active_client(), lasting=True), result_spans(results)
     names = [f"{name}-{'abcdefgh'[at]}{graph.token}" for at in range(len(results))]
     for array_name, rows in zip(names, results, strict=True):
         for index, span in enumerate(spans):
             key = (array_name, index, *[0] * (len(rows.shape) - 1))
-            graph.alias(key, block_call(name, rows, *span))
+            graph.key(block_call(name, rows, *span), key)
     arrays = []
     for array_name, rows in zip(names, results, strict=True):
         chunks = (tuple(stop - start for start, stop in spans), *zip(rows.shape[1:]))
@@ -105,15 +112,20 @@ def keep(rows: Rows, name: str = "keep-input") -> Rows:
     They stay with the workers on a cluster. Otherwise they go to memory if they are few, and to a
     temporary folder if not.
     """
-    if rows.cheap:
+    if rows.cheap and rows.original is None:
         return rows
     client = active_client()
-    cache = vars(rows).setdefault("_kept", {})
     place = client.id if client else None
+    if rows.original is not None:
+        return rows if rows.place == place else keep(rows.original, name)
+    cache = vars(rows).setdefault("_kept", {})
     if place not in cache:
         kept = _keep_there(client, name, rows) if client else _keep_here(name, rows)
         kept.inherit([rows])
         kept.checked = rows.checked
+        if kept.array is None:
+            # A copy has no cache, and so no cycle that would delay freeing what is kept.
+            kept.original, kept.place = copy.copy(rows), place
         cache.clear()
         cache[place] = kept
     return cache[place]
@@ -124,7 +136,10 @@ def _keep_there(client: Any, name: str, rows: Rows) -> Rows:
 
     # A change of scheduler must not change the size of later tasks, so `unit` is not passed on.
     size = min(limits.block_rows(rows.width), result_spans([rows])[0][1])
-    calls = [block_call(name, rows, *span) for span in limits.spans(0, len(rows), size)]
+    calls: list[Node] = [
+        Call(name, _read_own, rows.window(a, b), a, b, work=rows.work * (b - a))
+        for a, b in limits.spans(0, len(rows), size)
+    ]
     keep_on_cluster(client, calls)
     kept = ComputedRows(like(rows.dtype, *rows.shape[1:]), len(rows), size, calls)
     kept.cheap, kept.unit = True, None

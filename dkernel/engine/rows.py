@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from dkernel.engine.readers import DerivedReader, PositionReader, SlabReader, St
 
 
 class Rows:
-    """An input, or a result with a row for each row of an input. Nothing is read until asked for."""
+    """An input, or a result with a row for each row of an input. It is read only on demand."""
 
     #: Whether results for these rows go to the user as dask arrays.
     lazy = False
@@ -36,6 +37,10 @@ class Rows:
     checked = False
     #: The whole array, if it is in this process's memory.
     array: Any = None
+    #: If a cluster or a temporary file holds these rows: the rows that they were kept from, and
+    #: the identifier of the cluster's client.
+    original: Rows | None = None
+    place: str | None = None
 
     def __init__(self, shape: Sequence[int], dtype: Any, width: int = 0) -> None:
         self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
@@ -71,6 +76,17 @@ class Rows:
         """Without the caches, whose names start with an underscore."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
+    def __copy__(self) -> Rows:
+        twin = object.__new__(type(self))
+        vars(twin).update(Rows.__getstate__(self))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A pickle outlives clusters and temporary files, so it holds where the rows came from."""
+        if self.original is not None:
+            return copy.copy, (self.original,)
+        return super().__reduce_ex__(protocol)
+
 
 class Positions(Rows):
     """Each row's own index."""
@@ -84,7 +100,7 @@ class Positions(Rows):
 
 
 class SlabRows(Rows):
-    """Rows in consecutive slabs, each the value of a node (or the `member`-th item of that value)."""
+    """Rows in consecutive slabs, each the value of a node, or the `member`-th item of that."""
 
     edges: Sequence[int]
     member: int | None = None
@@ -141,8 +157,15 @@ class StoredRows(SlabRows):
     def __init__(self, stored: Any) -> None:
         super().__init__(stored.shape, stored.dtype)
         self.stored = stored
-        self.origins = frozenset([stored.location] if stored.location else [])
+        self.origins = frozenset([stored.location.without_credentials()] if stored.location else [])
         self.edges = range(0, len(self), max(stored.inner_chunks[0], 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tasks carry the stored array and its credentials. Only the user's pickles carry rows."""
+        return super().__getstate__() | {"stored": self.stored.with_credentials(None)}
+
+    def __deepcopy__(self, memo: Any) -> Rows:
+        return copy.copy(self)
 
     @cached_property
     def _chunks(self) -> dict[int, Node]:

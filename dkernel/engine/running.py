@@ -8,8 +8,9 @@ from typing import Any
 
 from dkernel.engine import limits
 from dkernel.engine.blas import one_blas_thread
-from dkernel.engine.nodes import Call, External, Node, ancestors, evaluate, is_held
+from dkernel.engine.nodes import Call, External, Inline, Node, ancestors, evaluate, is_held
 from dkernel.engine.progress import bar
+from dkernel.storage import StoredArray
 
 #: A scheduler is given about this many tasks at a time.
 _BATCH = 20_000
@@ -57,11 +58,11 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     order and from any thread, so that they need not all be in memory at once."""
     results: list[Any] = [None] * len(nodes)
     streaming, consume = consume is not None, consume or results.__setitem__
-    needed = list(ancestors(nodes))
-    calls = [node for node in needed if isinstance(node, Call) and not is_held(node)]
     client = active_client()
-    elsewhere = any(isinstance(node, External) for node in needed) or any(
-        isinstance(node, Call) and is_held(node) for node in needed
+    needed = list(ancestors(nodes, client=client))
+    calls = [node for node in needed if isinstance(node, Call) and not _is_done(node, client)]
+    elsewhere = any(isinstance(node, External) for node in needed) or (
+        client and any(node.kept or _reads_store(node) for node in needed)
     )
     least = limits.CLUSTER_WORK if client else limits.INLINE_WORK
     with one_blas_thread():
@@ -73,7 +74,7 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
             return results
         name = max(calls, key=lambda call: call.work).name if calls else "read"
         with bar(name, len(calls)) as tick:
-            for batch in _batches(nodes):
+            for batch in _batches(nodes, client):
                 if client:
                     from dkernel.engine.cluster import run_on_cluster
 
@@ -83,13 +84,26 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     return results
 
 
-def _batches(nodes: Sequence[Node]) -> Iterator[dict[int, Node]]:
+def _is_done(node: Node, client: Any) -> bool:
+    return is_held(node, client) and node.future.done()
+
+
+def _reads_store(node: Node) -> bool:
+    """However small a stored input is, it is the workers who read it, if they can."""
+    if not isinstance(node, Inline):
+        return False
+    parts = getattr(node.function, "__self__", None), *node.arguments
+    return any(isinstance(part, StoredArray) and part.is_shared for part in parts)
+
+
+def _batches(nodes: Sequence[Node], client: Any) -> Iterator[dict[int, Node]]:
     batch: dict[int, Node] = {}
     seen: set[Node] = set()
     tasks = 0
     for position, node in enumerate(nodes):
         batch[position] = node
-        tasks += sum(isinstance(each, Call | External) for each in ancestors([node], seen))
+        needed = ancestors([node], seen, client)
+        tasks += sum(isinstance(each, Call | External) for each in needed)
         if tasks >= _BATCH or position == len(nodes) - 1:
             yield batch
             batch, seen, tasks = {}, set(), 0

@@ -12,6 +12,8 @@ from dkernel import storage
 from dkernel.engine.limits import readable_size
 from dkernel.errors import StoreError
 
+_REMEDY = "Set TMPDIR to a larger disk, or write the input to zarr and pass its path."
+
 
 class Spool:
     """A ``.npy`` file that any thread may write rows into. It is deleted when nothing reads it."""
@@ -29,15 +31,20 @@ class Spool:
         if size > free:
             raise StoreError(
                 f"Keeping the computed rows takes {readable_size(size)}, and {readable_size(free)} "
-                f"is free at {Path(self._folder).parent}. Set TMPDIR to a larger disk, or write "
-                "the input to zarr and pass its path."
+                f"is free at {Path(self._folder).parent}. {_REMEDY}"
             )
         self._offset = np.lib.format.open_memmap(self._path, "w+", dtype, shape).offset
 
     def write(self, start: int, block: np.ndarray) -> None:
-        with self._path.open("r+b") as file:
-            file.seek(self._offset + start * self._row_bytes)
-            file.write(np.ascontiguousarray(block, self._dtype).data)
+        try:
+            with self._path.open("r+b") as file:
+                file.seek(self._offset + start * self._row_bytes)
+                file.write(np.ascontiguousarray(block, self._dtype).data)
+        except OSError as error:  # Others may have filled the disk since it was measured.
+            place = Path(self._folder).parent
+            raise StoreError(
+                f"Cannot keep the computed rows at {place} ({error}). {_REMEDY}"
+            ) from None
 
     def finish(self) -> Any:
         """The file as a stored array, which from now on decides how long the file lives."""

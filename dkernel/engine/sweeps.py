@@ -16,12 +16,15 @@ from dkernel.engine.results import keep, keep_values
 from dkernel.engine.rows import ComputedRows, Rows
 from dkernel.engine.running import active_client
 
+#: Pairs of a strip and a group of blocks, beyond which groups grow.
+_MOST_PARTS = 1 << 15
+
 
 class PairJob:
     """A reduction over reference rows, for each query. Subclasses are frozen dataclasses."""
 
     def sweep(self, start: int, queries: list[Any], blocks: Iterable[Any]) -> Any:
-        """The partial result of some prepared reference blocks, for the queries from row `start`."""
+        """The partial result of some prepared blocks, for the queries from row `start` on."""
         raise NotImplementedError
 
     def merge(self, first: Any, second: Any) -> Any:
@@ -81,7 +84,8 @@ class References:
         """A node for each prepared block, if they are `kept`."""
         place = getattr(active_client(), "id", None)
         if place not in self._prepared:
-            prepare, calls = Constant(self.prepare), []
+            prepare = Constant(self.prepare)
+            calls: list[Node] = []
             for start, stop in limits.spans(0, self.count, self.block):
                 readers = [rows.window(start, stop) for rows in self.inputs]
                 work = self.work * (stop - start)
@@ -89,14 +93,17 @@ class References:
             self._prepared = {place: keep_values(calls)}
         return self._prepared[place]
 
-    def feeds(self, groups: int) -> list[Any]:
+    def feeds(self, groups: int, strips: int = 1) -> list[Any]:
         """For each of at least `groups` groups of blocks, if there are as many: their iterator."""
         inputs = self.inputs if self.kept else [keep(rows) for rows in self.inputs]
         per_group = -(-self.count // (self.block * groups))
         if active_client() and (self.kept or not all(rows.streams for rows in inputs)):
             # The worker has to hold all of a task's blocks before the task starts.
             block_bytes = self.block * sum(rows.row_bytes for rows in inputs)
-            per_group = min(per_group, max(1, limits.TASK_BYTES // block_bytes))
+            # It holds more of them where that spares the scheduler a great many tasks.
+            spare = block_bytes * -(-self.count * strips // (self.block * _MOST_PARTS))
+            held = min(max(spare, limits.TASK_BYTES), 4 * limits.TASK_BYTES)
+            per_group = min(per_group, max(1, held // block_bytes))
         if self.kept:
             blocks = self.prepared()
             return [blocks[at : at + per_group] for at in range(0, len(blocks), per_group)]
@@ -145,7 +152,7 @@ def strips(
     wanted = max(wanted, -(-count // max(most, 1)))
     size = -(-count // (wanted * grain)) * grain if most >= grain else max(most, 1)
     spans = limits.spans(0, count, size)
-    feeds, shared = references.feeds(-(-tasks // len(spans))), Constant(job)
+    feeds, shared = references.feeds(-(-tasks // len(spans)), len(spans)), Constant(job)
     nodes: list[Node] = []
     for start, stop in spans:
         strip = shared, [rows.window(start, stop) for rows in queries], start, stop

@@ -1,10 +1,9 @@
 """Results into zarr stores. A task writes whole chunks, and chunks already there are not redone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from dkernel import storage
 from dkernel.engine.fingerprints import fingerprint
@@ -15,7 +14,8 @@ from dkernel.engine.results import result_spans, rows_behind
 from dkernel.engine.rows import Rows
 from dkernel.engine.running import run
 from dkernel.engine.sources import as_rows, is_dask
-from dkernel.errors import InputError
+from dkernel.engine.workers import ClusterError
+from dkernel.errors import InputError, StoreError
 
 #: A matrix is stored in strips of this many rows, which are its columns too if it is symmetric.
 _STRIP = 16
@@ -38,8 +38,13 @@ def _write_rows(sinks: tuple, index: int, readers: list[Reader], start: int, sto
         sink.write((index, *[0] * (block.ndim - 1)), block)
 
 
+def _verify(function: Callable, groups: list[dict[str, int]]) -> list[Any]:
+    return run([Call("verify", function, sizes, work=sum(sizes.values())) for sizes in groups])
+
+
 def _spec(result: Result, peers: list[Rows]) -> storage.ArraySpec:
     if isinstance(result, Grid):
+        result.require_plannable()
         height, width = (min(SIDE, -(-side // _STRIP) * _STRIP) for side in result.shape)
         return storage.ArraySpec(result.shape, result.dtype, (height, width), _STRIP)
     height = result_spans(peers)[0][1] if len(result) else 1
@@ -55,12 +60,14 @@ def write(
     results: Result | dict[str, Result],
     attrs: Any = None,
     resumable: bool = True,
+    task: str | None = None,
 ) -> storage.Location:
     """Write one array, or a group of them. Rows of equal length share their tasks.
 
     `attrs` is saved with the store, and is part of its fingerprint. If it is a function, it is
-    called only once the arrays are written, and is not.
+    called only once the arrays are written, and is not. `task` names the work, if not `kind`.
     """
+    task = f"write-{task or kind}"
     members: dict[Any, Result] = results if isinstance(results, dict) else {None: results}
     groups: dict[int, dict[Any, Rows]] = {}
     for name, rows in members.items():
@@ -78,25 +85,31 @@ def write(
         overwrite=target.overwrite,
         inputs=frozenset().union(*(each.origins for each in members.values())),
         storage_options=target.storage_options,
+        spread=_verify,
     )
     if not writer.complete:
         calls = [
-            call for group in groups.values() for call in _row_calls(kind, writer, group, specs)
+            call for group in groups.values() for call in _row_calls(task, writer, group, specs)
         ]
         for name, grid in members.items():
             if isinstance(grid, Grid):
                 sink, rows, columns = writer.sink(name), grid.spans(0), grid.spans(1)
                 for i, j in sorted(writer.missing(name)):
-                    calls.append(
-                        grid.call(f"write-{kind}", sink.write, rows[i], columns[j], (i, j), work=20)
-                    )
-        run(calls)
+                    calls.append(grid.call(task, sink.write, rows[i], columns[j], (i, j), work=20))
+        try:
+            run(calls)
+        except InputError as error:
+            # Corrected input has another fingerprint, so this claim would only keep it out.
+            if not isinstance(error, ClusterError):
+                with suppress(StoreError):
+                    writer.abort(settled=False)
+            raise
         writer.commit(attrs() if callable(attrs) else attrs)
     return writer.location
 
 
 def _row_calls(
-    kind: str, writer: storage.Writer, group: dict[Any, Rows], specs: dict
+    task: str, writer: storage.Writer, group: dict[Any, Rows], specs: dict
 ) -> list[Node]:
     missing = {name: {index[0] for index in writer.missing(name)} for name in group}
     calls: list[Node] = []
@@ -107,9 +120,7 @@ def _row_calls(
         sinks = tuple(map(writer.sink, names))
         readers = [group[name].window(start, stop) for name in names]
         work = (stop - start) * sum(group[name].work + 20 * group[name].width for name in names)
-        calls.append(
-            Call(f"write-{kind}", _write_rows, sinks, index, readers, start, stop, work=work)
-        )
+        calls.append(Call(task, _write_rows, sinks, index, readers, start, stop, work=work))
     return calls
 
 
@@ -151,4 +162,6 @@ def to_zarr(result: Any, path: Any, overwrite: bool = False, storage_options: An
     members = {name: _as_result(array, str(name)) for name, array in arrays.items()}
     resumable = all(rows_behind(each) is not None or not is_dask(each) for each in arrays.values())
     results = members if isinstance(result, Mapping) else members["the result"]
-    write(Target(path, overwrite, storage_options), "result", results, resumable=resumable)
+    made = [each.name for each in arrays.values() if rows_behind(each) is not None]
+    task = made[0].rpartition("-")[0] if made else None
+    write(Target(path, overwrite, storage_options), "result", results, None, resumable, task)

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.validation import validate_data
 
+from dkernel.engine.credentials import restore_credentials
 from dkernel.engine.labels import encode
 from dkernel.engine.passes import total_weight
 from dkernel.engine.results import keep
@@ -33,6 +34,11 @@ class Estimator(BaseEstimator):
     def __setattr__(self, name: str, value: Any) -> None:
         hide = name == "storage_options" and type(value) is dict and value
         super().__setattr__(name, _Private(value) if hide else value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.storage_options:
+            restore_credentials(self, self.storage_options)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

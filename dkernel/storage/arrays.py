@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from dkernel.errors import InputError
+from dkernel.storage.files import Files, Source
 from dkernel.storage.location import Location
 
 # Positions along an axis: not empty, increasing, and without repeats.
@@ -71,6 +74,24 @@ class StoredArray(ABC):
             return True
         height, width = map(min, self.inner_chunks, self.shape)
         return height * self.shape[1] <= width * self.shape[0]
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it has a place that another process could read it from."""
+        return self.location is not None and not self.location.address.startswith("memory://")
+
+    def with_credentials(self, options: Mapping[str, Any] | None) -> StoredArray:
+        """The same array, opened by these storage options and none of its own secrets."""
+        if self.location is None or self.location.is_local:
+            return self
+        twin = copy.copy(self)
+        twin.location = Location.of(self.location.without_credentials(), options)
+        twin._reconnect(twin.location)
+        return twin
+
+    def _reconnect(self, location: Location) -> None:
+        """Drop all that was opened with other options."""
+        self._files: Source = Files.at(location)
 
     def read(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
         """A block of the array."""

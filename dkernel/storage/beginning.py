@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dkernel.errors import StoreError
 from dkernel.storage import shards
-from dkernel.storage.claim import CLAIM, Claim, ClaimLost, Lease, slots_of
+from dkernel.storage.claim import CLAIM, Claim, ClaimLost, Lease, admitted, slots_of
 from dkernel.storage.files import Files
 from dkernel.storage.layout import SLOTS, ArraySpec, Index
 from dkernel.storage.location import Location
@@ -18,6 +18,10 @@ from dkernel.storage.planning import make_plan, same_values, seals
 from dkernel.storage.writer import Writer, align_members, stale_members
 
 _ATTEMPTS = 5
+_VERIFIED_BYTES = 1 << 27
+
+#: Like `map`, over groups of files with their sizes.
+Spread = Callable[[Callable, list[dict[str, int]]], Iterable]
 
 
 def begin(
@@ -29,6 +33,7 @@ def begin(
     overwrite: bool = False,
     inputs: Iterable[Location | None] = (),
     storage_options: Mapping[str, Any] | None = None,
+    spread: Spread = map,
 ) -> Writer:
     """Claim a path for a store, or resume the write that was claimed there.
 
@@ -49,6 +54,8 @@ def begin(
         What the job reads. The store may not be, contain or lie inside any of them.
     storage_options
         Passed to fsspec for a URL.
+    spread
+        Runs the reading of checksums, so that it can be done where the chunks were written.
 
     Examples
     --------
@@ -71,14 +78,14 @@ def begin(
     files, plan = Files.at(location), make_plan(kind, arrays, fingerprint)
     for _ in range(_ATTEMPTS):
         try:
-            if (writer := _attempt(files, plan, overwrite)) is not None:
+            if (writer := _attempt(files, plan, overwrite, spread)) is not None:
                 return writer
         except ClaimLost:
             continue
     raise StoreError(f"Other jobs keep claiming {location}. Give each job its own path.")
 
 
-def _attempt(files: Files, plan: Manifest, overwrite: bool) -> Writer | None:
+def _attempt(files: Files, plan: Manifest, overwrite: bool, spread: Spread) -> Writer | None:
     """Start the write; None if another job changed the path meanwhile."""
     # In the order that a job makes them, so that one at work is not taken for foreign files.
     empty, held, root = files.is_empty(), Claim.read(files), files.get(ROOT)
@@ -89,7 +96,7 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool) -> Writer | None:
         raise StoreError(f"{files.location} is one array of a larger store. Choose another path.")
     found, whole = {}, False
     if live is not None and same_values(live, plan):
-        found = _survey(files, live, verify=True)
+        found = _survey(files, live, spread)
         whole = not any(set(each.indices()) - found[name] for name, each in live.layouts.items())
         untidy = held is not None and (overwrite or same_values(held.plan, plan))
         if whole and not untidy and not stale_members(files, live):
@@ -104,7 +111,7 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool) -> Writer | None:
     if (claim := _claim(files, plan, live, held, overwrite)) is None or claim.plan is None:
         return None
     lease = Lease(files, claim.job)
-    with _admitted(files, claim.job):
+    with admitted(files, claim.job):
         alone = files.exclude_others(claim.job, lease.check)
     if files.get(ROOT) != root:
         return None
@@ -114,7 +121,7 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool) -> Writer | None:
     if plan is not live:
         # A server stores an object whole; after a power cut, a disk may hold any part of a file.
         plan = claim.plan
-        found = _survey(files, plan, verify=files.location.is_local)
+        found = _survey(files, plan, spread if files.location.is_local else None)
     _discard_unsound(lease, plan, found)
     writer = Writer(lease, claim, plan, found)
     if whole:
@@ -152,19 +159,9 @@ def _claim(
         if (now := Claim.read(files)) is None or now.job != held.job:
             raise ClaimLost
 
-    with _admitted(files, claim.job):
+    with admitted(files, claim.job):
         files.put(CLAIM, [claim.encode()], claim.job, unchanged)
     return claim
-
-
-@contextmanager
-def _admitted(files: Files, job: str) -> Iterator[None]:
-    files.admit(job)
-    try:
-        yield
-    except ClaimLost:
-        files.dismiss(job)
-        raise
 
 
 def _foreign_files(files: Files) -> StoreError:
@@ -174,10 +171,20 @@ def _foreign_files(files: Files) -> StoreError:
     )
 
 
-def _survey(files: Files, manifest: Manifest, verify: bool) -> dict[str, set[Index]]:
+def _survey(files: Files, manifest: Manifest, spread: Spread | None) -> dict[str, set[Index]]:
+    """The sound chunks of each array. With `spread`, their checksums are read too, by its tasks."""
     sizes = files.sizes()
-    layouts = manifest.layouts.items()
-    return {name: shards.sound_chunks(files, each, sizes, verify) for name, each in layouts}
+    found = {}
+    for name, layout in manifest.layouts.items():
+        if spread is None:
+            found[name] = shards.sound_chunks(files, layout, sizes, verify=False)
+            continue
+        keys = [key for key in sizes if layout.index(key) is not None]
+        step = max(1, _VERIFIED_BYTES // max(1, max((sizes[key] for key in keys), default=1)))
+        groups = [{k: sizes[k] for k in keys[at : at + step]} for at in range(0, len(keys), step)]
+        verify = partial(shards.sound_chunks, files, layout, verify=True)
+        found[name] = set().union(*spread(verify, groups))
+    return found
 
 
 def _discard_unsound(lease: Lease, plan: Manifest, found: dict[str, set[Index]]) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,6 +75,17 @@ def slots_of(manifest: Manifest | None) -> frozenset[tuple[str, int]]:
     """The name and the slot of each array of a store."""
     layouts = manifest.layouts if manifest else {}
     return frozenset((name, layout.slot) for name, layout in layouts.items())
+
+
+@contextmanager
+def admitted(files: Files, job: str) -> Iterator[None]:
+    """Prepare for a job's changes, and leave nothing of it if it turns out to have no claim."""
+    files.admit(job)
+    try:
+        yield
+    except ClaimLost:
+        files.dismiss(job)
+        raise
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dkernel.storage.arrays import Positions, StoredArray, indexer
 from dkernel.storage.files import Range, Source, reporting
 from dkernel.storage.location import Location
 from dkernel.storage.native import replaced, unreachable
-from dkernel.storage.remote import bytes_of, filesystem_options, in_groups
+from dkernel.storage.remote import bytes_of, filesystem_options, in_groups, prepare
 
 
 def is_zarr(obj: Any) -> bool:
@@ -31,15 +31,16 @@ def open_node(location: Location, member: str | None = None) -> Any:
     """The zarr array or group at a location, read-only; None if there is none."""
     import zarr
 
-    options = None if location.is_local else filesystem_options(location) or None
     with reporting("read", location):
+        store: Any = location.address
+        if not location.is_local:
+            options = filesystem_options(location) or None
+            store = zarr.storage.FsspecStore.from_url(store, options, read_only=True)
+            prepare(store.fs, location)
         try:
-            node = zarr.open(location.address, mode="r", path=member, storage_options=options)
+            return zarr.open(store, mode="r", path=member)
         except (FileNotFoundError, NotADirectoryError):
             return None
-    if isinstance(node.store, zarr.storage.FsspecStore):
-        node.store.fs.invalidate_cache()  # fsspec shares listings between openings.
-    return node
 
 
 def location_of(array: Any) -> Location | None:
@@ -121,6 +122,9 @@ class ForeignArray(StoredArray):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_array": None if self._reopen else self._array, "_seen": False}
+
+    def _reconnect(self, location: Location) -> None:
+        self._array, self._reopen = None, True
 
     def _opened(self) -> Any:
         array = self._array

@@ -17,7 +17,7 @@ from dkernel.errors import InputError
 _LOGIN = re.compile(r"(?<=://)(?:[^/@\s]*:\S*|[^/\s]*)@")
 _QUERY = re.compile(r"(://[^?\s]*)\?\S*")
 _S3 = ("s3://", "s3a://")
-_PUBLIC_OPTIONS = ("endpoint_url", "region_name")
+_PUBLIC_OPTIONS = ("endpoint_url", "region_name", "profile")
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,7 +74,7 @@ class Location:
 
     def without_credentials(self) -> Location:
         """The same place, for a pickle that will be kept."""
-        return Location(str(self))
+        return Location(str(self), _public_options(self.options))
 
     def scrub(self, text: str) -> str:
         """Another library's message about this place, with the credentials removed."""
@@ -103,6 +103,19 @@ def _lies_in(path: str, folder: str) -> bool:
 
 def _public(text: str) -> str:
     return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+
+
+def _public_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What says where the server is, or only switches something on."""
+    kept: dict[str, Any] = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping) and (inner := _public_options(value)):
+            kept[name] = inner
+        elif isinstance(value, bool):
+            kept[name] = value
+        elif name in _PUBLIC_OPTIONS and isinstance(value, str):
+            kept[name] = _public(value)
+    return kept
 
 
 def _secrets(value: Any) -> Iterator[str]:

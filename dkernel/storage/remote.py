@@ -16,10 +16,17 @@ import numpy as np
 from dkernel.storage.files import Files, Guard, Range, reporting
 from dkernel.storage.location import Location
 
-# Enough to ride out a dropped connection, and few enough to report a stopped server in seconds.
-_S3_CONFIG = {"retries": {"total_max_attempts": 4, "mode": "standard"}}
+# botocore's attempts multiply with s3fs's, which it counts twice over for a read. So a request to
+# a frozen server ends after 32 s, or 64 s for a read; and none waits for another's connection.
+_REQUESTS_AT_ONCE, _S3FS_ATTEMPTS = 64, 2
+_S3_CONFIG = {
+    "retries": {"total_max_attempts": 2, "mode": "standard"},
+    "read_timeout": 8,
+    "max_pool_connections": _REQUESTS_AT_ONCE,
+}
+#: Seconds of an upload, after which the server is asked whether it is still there.
+_UPLOAD_PATIENCE = 10
 _SINGLE_REQUEST_BYTES = 2 << 30
-_REQUESTS_AT_ONCE = 64
 _DELETIONS_AT_ONCE = 1000
 _ROW_OF_CHUNKS = re.compile(r"(.*/c/[0-9]+/)[0-9]+")
 _BYTES_AT_ONCE = 32 << 20
@@ -32,6 +39,13 @@ def filesystem_options(location: Location) -> dict[str, Any]:
     if location.is_s3:
         options["config_kwargs"] = {**_S3_CONFIG, **options.get("config_kwargs", {})}
     return options
+
+
+def prepare(filesystem: Any, location: Location) -> None:
+    """What no option sets, on a filesystem that fsspec may have handed out before."""
+    if location.is_s3:
+        filesystem.retries = _S3FS_ATTEMPTS
+    filesystem.invalidate_cache()  # Other processes change these files.
 
 
 class RemoteFiles(Files):
@@ -84,12 +98,25 @@ class RemoteFiles(Files):
             while True:
                 condition = self._unchanged(key)
                 guard()
-                try:
-                    filesystem.pipe_file(path, data, chunksize=_SINGLE_REQUEST_BYTES, **condition)
+                if (error := self._upload(key, data, condition)) is None:
                     return
-                except OSError:
-                    if self._unchanged(key) == condition:
-                        raise
+                if not isinstance(error, OSError) or self._unchanged(key) == condition:
+                    raise error
+
+    def _upload(self, key: str, data: bytes, condition: dict[str, str]) -> BaseException | None:
+        """The error, if any. No timeout covers sending, and a slow link must not count as one."""
+        from asyncio import run_coroutine_threadsafe
+        from concurrent.futures import wait
+
+        filesystem, path = self._open(key)
+        sending = filesystem._pipe_file(path, data, chunksize=_SINGLE_REQUEST_BYTES, **condition)
+        upload = run_coroutine_threadsafe(sending, filesystem.loop)
+        try:
+            while not wait([upload], _UPLOAD_PATIENCE).done:
+                self._unchanged(key)
+            return upload.exception()
+        finally:
+            upload.cancel()
 
     def delete(self, keys: list[str], job: str, guard: Guard) -> None:
         guard()
@@ -137,7 +164,7 @@ class RemoteFiles(Files):
         from fsspec.core import url_to_fs
 
         filesystem, root = url_to_fs(self.location.address, **filesystem_options(self.location))
-        filesystem.invalidate_cache()  # Other processes change these files.
+        prepare(filesystem, self.location)
         return filesystem, _join(root, key)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dkernel.errors import InputError, StoreError
 from dkernel.storage import shards
-from dkernel.storage.claim import Claim, ClaimLost, Lease
+from dkernel.storage.claim import CLAIM, Claim, ClaimLost, Lease, admitted, slots_of
 from dkernel.storage.files import Files
 from dkernel.storage.layout import TEXT, Index, Layout
 from dkernel.storage.location import Location
@@ -110,19 +110,26 @@ class Writer:
                 raise
         self.complete = True
 
-    def abort(self) -> None:
+    def abort(self, settled: bool = True) -> None:
         """Give up a write that is not worth resuming: remove its chunks and its claim.
 
-        A store that it was to replace stays as it is.
+        A store that it was to replace stays as it is. Unless `settled`, tasks may still be writing.
+        A server cannot stop those, so a claim stays there, which admits any job to clear up.
         """
         if self.complete:
             return
-        lease, own = self._lease, Claim(self._plan)
+        files, own = self._lease.files, Claim(self._plan)
+        vacant = Claim(None, self._claim.leftovers | slots_of(self._plan))
+        lease = Lease(files, vacant.job)
         with suppress(ClaimLost):
-            sizes, live = lease.files.sizes(), Manifest.read(lease.files)
+            self._lease.check()
+            with admitted(files, vacant.job):
+                files.put(CLAIM, [vacant.encode()], vacant.job, self._lease.check)
+                alone = files.exclude_others(vacant.job, lease.check)
+            sizes, live = files.sizes(), Manifest.read(files)
             lease.delete(own.garbage(sizes, live))
             # While an earlier job's chunks remain, the claim is what marks them as dkernel's.
-            if not self._claim.garbage(sizes, live, self._plan):
+            if (alone or settled) and not self._claim.garbage(sizes, live, self._plan):
                 lease.release()
 
     def _publish(self, manifest: Manifest) -> None:
