@@ -147,6 +147,15 @@ class StoredMatrix(Matrix):
         check = partial(_checked, np.dtype(dtype), indices)
         return view_rows(check, columns, Positions(len(source)), like=like(dtype, len(indices)))
 
+    def column_chunks(self, indices: np.ndarray) -> np.ndarray:
+        """A label for each column. Those with the same label are read from the same chunks."""
+        source = self._source
+        if isinstance(source, StoredRows):
+            return indices // source.stored.inner_chunks[0 if source.stored.cheap_rows else 1]
+        if isinstance(source, ArrayRows):
+            return np.zeros_like(indices)
+        return indices // min(source.source.chunksize)  # type: ignore[attr-defined]
+
     def row_sums(
         self,
         name: str,
