@@ -1,5 +1,6 @@
 """The similarity matrix of some points, whose entries are computed whenever they are needed."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -148,6 +149,13 @@ class KernelMatrix(Matrix):
     def points(self) -> Rows:
         """X, cheap to read again."""
         return keep(self._x)
+
+    @cached_property
+    def widened(self) -> "KernelMatrix":
+        """The same matrix, with its entries computed in float64."""
+        twin = copy(self)
+        twin.dtype = np.dtype(np.float64)
+        return twin
 
     @property
     def _work(self) -> float:
