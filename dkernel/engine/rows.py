@@ -29,6 +29,8 @@ class Rows:
     streams = False
     #: The rows in each of the tasks that compute these, if any do.
     unit: int | None = None
+    #: The most tasks to share a pass among, as far as memory allows, if each has a costly result.
+    most_tasks: int = 1 << 30
     #: The stores that the rows come from, which no write may touch.
     origins: frozenset = frozenset()
     #: What decides the values, for a fingerprint; None if they have to be hashed.
@@ -250,6 +252,7 @@ def task_spans(inputs: Sequence[Rows], work: float = 0, made: float = 0) -> list
     """The rows of each task in a pass that spends `work` on a row, and holds `made` bytes of it."""
     count, piece = len(inputs[0]), min(rows.piece for rows in inputs)
     tasks = limits.task_count(count * (work + sum(rows.work for rows in inputs)))
+    tasks = min(tasks, *(rows.most_tasks for rows in inputs))
     most = limits.TASK_BYTES / max(made, sum(rows.held for rows in inputs), 1)
     if unit := max(rows.unit or 0 for rows in inputs):
         return limits.spans(0, count, min(unit, max(piece, int(limits.TASK_BYTES / max(made, 1)))))
