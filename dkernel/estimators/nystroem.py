@@ -58,6 +58,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ----------
     component_indices_, components_
         The landmarks' rows (None for your own), and their points (None if precomputed).
+    normalization_
+        The features are the similarities to the landmarks, times its transpose.
     gamma_
         The kernel's γ, where it has one.
 
@@ -67,6 +69,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     >>> Nystroem(n_components=40).fit_transform(points).shape
     (500, 40)
     """
+
+    _takes_sparse = True
 
     def __init__(
         self,
@@ -144,6 +148,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             features = features.then(np.eye(features.width, width))
         self._features, self._n_features_out = features, width
         self.components_, self.gamma_ = features.landmarks, matrix.gamma
+        self.normalization_ = features.coefficients.T
         if isinstance(matrix, KernelMatrix):
             return matrix.points
         columns = matrix.column_rows(result.indices, matrix.dtype)
@@ -164,6 +169,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """The features of some points: a NumPy array, or a lazy dask array for stored points."""
         points = self._query_points(X)
         if not self._features.kernel:
+            if points.sparse:
+                raise InputError("X is sparse. Give precomputed similarities as a dense array.")
             select = partial(_some_columns, self.component_indices_)
             points = view_rows(select, points, like=like(points.dtype, len(select.args[0])))
         return deliver("features", self._features.rows(points))[0]

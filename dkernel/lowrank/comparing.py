@@ -12,6 +12,7 @@ from dkernel.engine.results import collect
 from dkernel.errors import InputError
 from dkernel.lowrank import measuring
 from dkernel.lowrank.approximating import approximate, method_name, require_matrix
+from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.lowrank import LowRank
 from dkernel.lowrank.methods import METHODS
 from dkernel.matrices.matrix import Matrix
@@ -103,12 +104,12 @@ def compare(
         method_name(each) for each in _as_list(METHODS if methods is None else methods, "methods")
     ]
     repeats = integer("repeats", repeats)
-    approximate(W, min(counts) if rank else 1, rank, method="uniform")  # checks rank, and compiles
+    approximate(W, min(counts) if rank else 1, rank, method="uniform")  # checks, and compiles
     scan = 0.0
     if any(METHODS[name].scans for name in names):
         start = time.perf_counter()
         W = copy(W)  # without the norms of an earlier scan, so that this one can be timed
-        W.squared_norms()
+        Entries(W).probabilities()
         scan = time.perf_counter() - start
     best, records = best_errors(W) if n <= SPECTRUM_ROWS else None, []
     for name in dict.fromkeys(names):

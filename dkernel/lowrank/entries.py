@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,7 @@ from dkernel.lowrank.drawing import Lottery
 from dkernel.matrices.computed import KernelMatrix, similarity_rows
 from dkernel.matrices.kernels import AnyKernel, Kernel
 from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.stored import StoredMatrix
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,13 @@ class Entries:
             )
         return lottery
 
+    def probabilities(self) -> Rows:
+        """The columns' probabilities. In float32, rounding would decide the order of equal ones."""
+        matrix = self.matrix
+        if isinstance(matrix, KernelMatrix) and matrix.dtype == np.float32:
+            matrix = matrix.widened
+        return matrix.probability_rows()
+
     def sample(self, indices: np.ndarray) -> Sample:
         return Sample(indices, None if self._points is None else take(self._points, indices))
 
@@ -105,6 +114,20 @@ class Entries:
         if not isinstance(self.kernel, Kernel):
             require_symmetric(block, rows.indices)
         return block
+
+    def on_demand(self, rows: Sample) -> Callable[[int], np.ndarray]:
+        """Gives any row of `diagonal_block`. Of a store, it reads only the chunks that it must."""
+        if not isinstance(self.matrix, StoredMatrix):
+            return self.diagonal_block(rows).__getitem__
+        chunks, held = self.matrix.column_chunks(rows.indices), {}
+
+        def row(at: int) -> np.ndarray:
+            if at not in held:
+                together = np.flatnonzero(chunks == chunks[at])
+                held.update(zip(together.tolist(), self.block(rows, rows[together]).T, strict=True))
+            return held[at]
+
+        return row
 
     def column_rows(self, columns: Sample, dtype: Any = np.float64) -> Rows:
         if self.kernel and self._points:

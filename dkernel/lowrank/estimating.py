@@ -11,7 +11,7 @@ import numpy as np
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.passes import reduce_rows, take
 from dkernel.engine.results import keep
-from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.engine.rows import like, map_rows
 from dkernel.lowrank import measuring
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import Entries, Sample, squares
@@ -46,10 +46,6 @@ class Estimate:
         return f"Estimate(value={self.value:.3g}, low={self.low:.3g}, high={self.high:.3g})"
 
 
-def _residual_diagonal(factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    return np.abs(diagonal - squares(factor))
-
-
 def _column_squares(columns: np.ndarray, approximated: np.ndarray) -> np.ndarray:
     return np.stack([squares((columns - approximated).T), squares(columns.T)])
 
@@ -64,21 +60,28 @@ def _interval(terms: np.ndarray) -> Estimate:
     return Estimate(value, value / margin, value * margin, float(np.sqrt(means[0])))
 
 
+@one_blas_thread()
 def estimate(entries: Entries, landmarks: Sample, features: FeatureMap, seed: int) -> Estimate:
     inputs = entries.inputs(landmarks)
     if entries.n <= _EXACT_ROWS:
         residual, whole = measuring.frobenius(entries.matrix, features.rows(inputs))
         value = float(residual / (whole or 1))
         return Estimate(value, value, value, float(residual))
-    factor = features.rows(inputs, np.float64)
-    diagonal = map_rows(_residual_diagonal, factor, entries.diagonal, like=like(np.float64))
-    lottery = Lottery(keep(diagonal, "residual-diagonal")).blended(entries.by_diagonal, _PLAIN)
+    factor = measuring.as_type(features.rows(inputs))
+    diagonal = map_rows(measuring.residual_diagonal, factor, entries.diagonal, like=like(float))
+    residual = Lottery(keep(diagonal, "residual-diagonal"))
+    lottery = residual.blended(entries.by_diagonal, _PLAIN)
+    # One product gives columns of F Fᵀ without F, but also without F's own rounding.
+    rounded = inputs.dtype == np.float32 and residual.total < 1e-3 * entries.by_diagonal.total
     rng, terms, size = np.random.default_rng([seed, 1]), np.empty((2, 0)), _FIRST
     while size:
         drawn, chances = lottery.draw(size, rng)
         distinct, order = np.unique(drawn, return_inverse=True)
-        with one_blas_thread():
-            approximated: Rows = features.then(take(factor, distinct).T).rows(inputs, np.float64)
+        right = take(factor, distinct).T
+        if rounded:
+            approximated = measuring.combination((factor, right))
+        else:
+            approximated = features.then(right).rows(inputs, np.float64)
         columns = entries.column_rows(entries.sample(distinct))
         sums = reduce_rows("estimate-error", _column_squares, columns, approximated, work=4 * size)
         terms = np.hstack([terms, sums[:, order] / chances])

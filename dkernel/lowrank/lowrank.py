@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dkernel import storage
+from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.grids import outer
 from dkernel.engine.results import deliver
 from dkernel.engine.rows import Rows, StoredRows, like, map_rows
@@ -23,10 +24,6 @@ from dkernel.lowrank.normalised import Normalised, normalise
 from dkernel.lowrank.selection import Selection
 from dkernel.matrices.matrix import Matrix, as_vectors
 from dkernel.parameters import one_of
-
-
-def _times(matrix: np.ndarray, block: np.ndarray) -> np.ndarray:
-    return block @ matrix
 
 
 def _outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -87,9 +84,7 @@ class LowRank:
             return features.rows(self._inputs(), dtype)
         if matrix is None:
             return self._source
-        matrix = matrix.astype(dtype or self.dtype)
-        result = like(matrix.dtype, matrix.shape[1])
-        return map_rows(partial(_times, matrix), self._source, like=result, work=matrix.size)
+        return measuring.combination((self._source, matrix.astype(dtype or self.dtype)))
 
     def normalised(self, count: int | None = None) -> Normalised:
         """The leading eigenpairs of the degree-normalised matrix."""
@@ -120,12 +115,13 @@ class LowRank:
 
     def eigh(self) -> tuple[np.ndarray, Any]:
         """The `rank` eigenvalues of F Fᵀ, largest first, and its orthonormal eigenvectors."""
-        values, axes = principal_axes(gram(self.factor_rows(dtype=np.float64)))
-        vectors = self.factor_rows(axes * inverse_roots(values), np.float64)
-        cast = map_rows(
-            partial(np.asarray, dtype=self.dtype), vectors, like=like(self.dtype, self.rank)
-        )
-        return values.astype(self.dtype), self._deliver("eigenvectors", cast)
+        factor = self.factor_rows(dtype=np.float64)
+        with one_blas_thread():
+            values, axes = principal_axes(gram(factor))
+        # From F itself: one fused product would round differently, and lose orthogonality.
+        vectors = measuring.combination((factor, axes * inverse_roots(values)))
+        vectors = measuring.as_type(vectors, self.dtype)
+        return values.astype(self.dtype), self._deliver("eigenvectors", vectors)
 
     def transform(self, X: Any, storage_options: Any = None) -> Any:
         """The rows of F for new points.

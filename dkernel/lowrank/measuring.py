@@ -1,6 +1,6 @@
 """Exact norms of the residual W − F Fᵀ. Each measure gives (the residual's norm, W's norm)."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,9 @@ from dkernel.matrices.matrix import Matrix
 _WIDTH, _STEPS, _SETTLED = 16, 100, 1e-10
 
 
-def _in_float64(rows: Rows) -> Rows:
-    cast = partial(np.asarray, dtype=np.float64)
-    return map_rows(cast, rows, like=like(np.float64, rows.width))
+def as_type(rows: Rows, dtype: Any = np.float64) -> Rows:
+    cast = partial(np.asarray, dtype=np.dtype(dtype))
+    return map_rows(cast, rows, like=like(dtype, rows.width))
 
 
 def _residual_squares(cell: np.ndarray, left: list, right: list, place: Place) -> tuple[Any, Any]:
@@ -32,18 +32,23 @@ def _residual_squares(cell: np.ndarray, left: list, right: list, place: Place) -
 
 
 def frobenius(matrix: Matrix, factor: Rows) -> tuple[float, float]:
-    extras, result = [_in_float64(factor)], like(np.float64, 2)
+    extras, result = [as_type(factor)], like(np.float64, 2)
     sums = matrix.row_sums("error", _residual_squares, extras, result, factor.width + 8, np.float64)
     return tuple(np.sqrt(reduce_rows("error", partial(np.sum, axis=0), sums)))
 
 
+def residual_diagonal(factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """In size, since rounding can leave it below zero."""
+    return np.abs(diagonal - squares(factor))
+
+
 def _traces(factor: np.ndarray, diagonal: np.ndarray) -> tuple[float, float]:
-    return np.abs(diagonal - squares(factor)).sum(), np.abs(diagonal).sum()
+    return residual_diagonal(factor, diagonal).sum(), np.abs(diagonal).sum()
 
 
 def trace(matrix: Matrix, factor: Rows) -> tuple[float, float]:
     """The residual is positive semidefinite, so its trace is its nuclear norm."""
-    return reduce_rows("trace-error", _traces, _in_float64(factor), matrix.diagonal_rows())
+    return reduce_rows("trace-error", _traces, as_type(factor), matrix.diagonal_rows())
 
 
 def _inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -56,13 +61,21 @@ def inner(left: Rows, right: Rows) -> np.ndarray:
 
 
 def _combination(matrices: tuple, *blocks: np.ndarray) -> Any:
-    return sum(block @ matrix for block, matrix in zip(blocks, matrices, strict=True))
+    return reduce(np.add, map(np.matmul, blocks, matrices))
+
+
+def combination(*terms: tuple[Rows, np.ndarray]) -> Rows:
+    """The sum of some rows, each times a small matrix."""
+    inputs, matrices = zip(*terms, strict=True)
+    result, work = (
+        like(matrices[0].dtype, matrices[0].shape[1]),
+        sum(each.size for each in matrices),
+    )
+    return map_rows(partial(_combination, matrices), *inputs, like=result, work=work)
 
 
 def _combine(*terms: tuple[Rows, np.ndarray]) -> Rows:
-    inputs, matrices = zip(*terms, strict=True)
-    result, work = like(np.float64, matrices[0].shape[1]), sum(each.size for each in matrices)
-    return keep(map_rows(partial(_combination, matrices), *inputs, like=result, work=work), "step")
+    return keep(combination(*terms), "lanczos-step")
 
 
 def _start(positions: np.ndarray) -> np.ndarray:
@@ -98,7 +111,7 @@ def _spectral_norm(matrix: Matrix, factor: Rows | None, noise: float) -> float:
 
 def spectral(matrix: Matrix, factor: Rows) -> tuple[float, float]:
     whole = _spectral_norm(matrix, None, 0)
-    return _spectral_norm(matrix, keep(_in_float64(factor), "factor"), 1e-16 * whole), whole
+    return _spectral_norm(matrix, keep(as_type(factor), "factor"), 1e-16 * whole), whole
 
 
 NORMS = {"fro": frobenius, "trace": trace, "spectral": spectral}

@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from dkernel.engine import limits
 from dkernel.engine.results import keep
 from dkernel.engine.rows import like, map_rows
 from dkernel.lowrank import triangular
@@ -21,6 +20,8 @@ from dkernel.lowrank.entries import Entries, Sample, squares
 CONTEST = 256
 #: The most proposals that are drawn at once, and the most values in their points.
 _PROPOSALS, _PROPOSED_VALUES = 1 << 16, 1 << 23
+#: The most values in the factor of those that are tried at once.
+_FACTOR_VALUES = 1 << 22
 
 
 def _residual(upper: np.ndarray, noise: float, block: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -70,7 +71,7 @@ class Pivots:
                 rows, bounds = self.bounds.draw(min(most, max(size, 16 * needed)), self.rng)
                 self._stock = self.entries.sample(rows), bounds
             proposals, bounds = self._stock
-            size = min(size, limits.block_rows(len(self)))
+            size = min(size, _FACTOR_VALUES // max(len(self), 1))
             self._stock = proposals[size:], bounds[size:]
             self._try(proposals[:size], bounds[:size], count)
 
@@ -99,19 +100,17 @@ class Pivots:
 
         `known` holds their rows of the factor. Returns the share accepted toward the end.
         """
-        block = self.entries.diagonal_block(rivals)
-        own = block.diagonal().copy()
+        row, own = self.entries.on_demand(rivals), self.entries.diagonal_of(rivals)
         hurdles = np.maximum(hurdles, self.noise * own)
-        block -= known @ known.T
-        residuals, size = block.diagonal().copy(), len(self)
+        explained = known @ known.T
+        residuals, size = own - explained.diagonal(), len(self)
         columns = np.empty((min(count - size, len(rivals)), len(rivals)))
         accepted: list[int] = []
         for at in range(len(rivals)):
             if residuals[at] > hurdles[at]:
                 earlier, root = columns[: len(accepted)], math.sqrt(residuals[at])
-                column = np.divide(
-                    block[at] - earlier[:, at] @ earlier, root, columns[len(accepted)]
-                )
+                column = columns[len(accepted)]
+                np.divide(row(at) - explained[at] - earlier[:, at] @ earlier, root, column)
                 column[at] = root
                 residuals -= column * column
                 accepted.append(at)

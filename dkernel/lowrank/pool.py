@@ -48,7 +48,7 @@ def by_stake(pivots: Pivots, root: np.ndarray, loads: np.ndarray) -> Lottery:
 
 
 class Pool:
-    """At most `size` rows from a lottery, with their weights and their rows of the Cholesky factor."""
+    """At most `size` rows from a lottery, their weights, and their rows of the factor."""
 
     def __init__(self, pivots: Pivots, lottery: Lottery, size: int, most: int) -> None:
         self.pivots, entries = pivots, pivots.entries

@@ -4,10 +4,14 @@ import math
 import warnings
 from collections.abc import Callable
 
+import numpy as np
+
 from dkernel.errors import AccuracyWarning
 from dkernel.lowrank.lowrank import LowRank
 
 _START = 16
+#: The log of the error falls about linearly in this power of the number of columns.
+_BEND = 0.25
 #: The search ends once a count that falls short is within this ratio of one that does not.
 _CLOSE = 1.08
 _REMEDY = (
@@ -17,19 +21,15 @@ _REMEDY = (
 
 
 def _next_count(errors: dict[int, float], tol: float, short: int, enough: int | None) -> int:
-    """Where a power law through the nearest two trials reaches a little under `tol`."""
+    """Where a curve through the nearest two trials reaches a little under `tol`."""
     other = enough or max((count for count in errors if count < short), default=0)
     if not other or not short:
         return enough // 2 if enough else 3 * short
-    slope = math.log(max(errors[other], 1e-300) / errors[short]) / math.log(other / short)
+    slope = math.log(max(errors[other], 1e-300) / errors[short]) / (other**_BEND - short**_BEND)
     step = math.log(tol / errors[short]) / slope if slope < 0 else math.inf
-    guess = math.ceil(1.02 * short * math.exp(min(step, math.log(4))))
-    least = max(short + 1, math.floor(short * _CLOSE))
-    return (
-        min(max(guess, least), math.ceil(enough / _CLOSE), enough - 1)
-        if enough
-        else max(guess, least)
-    )
+    guess = math.ceil(min(1.03 * (short**_BEND + step) ** (1 / _BEND), 4 * short))
+    guess = max(guess, short + 1, math.floor(short * _CLOSE))
+    return min(guess, math.ceil(enough / _CLOSE), enough - 1) if enough else guess
 
 
 def fewest_columns(build: Callable[[int], LowRank], tol: float, cap: int, n: int) -> LowRank:
@@ -62,12 +62,10 @@ def _warn(best: LowRank, tol: float, cap: int, met: bool, n: int) -> None:
         if 2 * columns <= n:
             return
         message = f"tol={tol:g} took {columns} of the {n} columns, so little is saved. {_REMEDY}"
-    elif best.rank < columns and error < 1e-5 or columns < cap and error < 1e-5 or columns == n:
-        message += f"What is left is the rounding of {best.dtype}: raise tol."
+    elif error < 1e-5 and (best.rank < cap or cap == n or error < 10 * np.finfo(best.dtype).eps):
+        message += f"What is left is about the rounding of {best.dtype}: raise tol."
     elif error > 0.05:
-        message += f"{_REMEDY} Otherwise raise n_columns, now {cap}."
+        message += f"{_REMEDY} Otherwise allow more than {cap} columns."
     else:
-        message += (
-            f"Raise n_columns, now {cap}, or tol. A lower gamma, or feature scaling, helps too."
-        )
+        message += f"Allow more than {cap} columns, raise tol, lower gamma or scale the features."
     warnings.warn(message, AccuracyWarning, stacklevel=4)

@@ -8,7 +8,7 @@ from dkernel.lowrank.selection import Method, Selection, as_if_drawn
 
 
 def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
-    return as_if_drawn(entries, *largest(entries.matrix.probability_rows(), count))
+    return as_if_drawn(entries, *largest(entries.probabilities(), count))
 
 
 METHOD = Method(select, exhaustive=True, random=False, scans=True)

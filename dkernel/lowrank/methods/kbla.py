@@ -9,7 +9,7 @@ from dkernel.lowrank.selection import Method, Selection, as_if_drawn
 
 
 def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
-    lottery = Lottery(keep(entries.matrix.probability_rows(), "column-probabilities"))
+    lottery = Lottery(keep(entries.probabilities(), "column-probabilities"))
     return as_if_drawn(entries, *lottery.draw(count, rng))
 
 
