@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
+from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, Constant, Node, merged
 from dkernel.engine.readers import Reader, join
 from dkernel.engine.rows import Positions, Rows, task_spans
@@ -45,6 +46,11 @@ def fold_rows(
     """
     piece = min(limits.piece_rows(scratch, len(inputs[0])), *(rows.piece for rows in inputs))
     shared, cost = Constant(function), work + sum(rows.work for rows in inputs)
+    at_hand = all(isinstance(rows.array, np.ndarray) for rows in inputs)
+    if at_hand and cost * len(inputs[0]) < limits.INLINE_WORK:
+        with one_blas_thread():  # planning would take longer than the pass
+            spans = limits.spans(0, len(inputs[0]), piece)
+            return function([rows.array[slice(*span)] for rows in inputs] for span in spans)
     parts: list[Node] = []
     for start, stop in task_spans(inputs, work):
         readers = [rows.window(start, stop) for rows in inputs]
