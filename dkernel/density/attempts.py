@@ -15,7 +15,7 @@ from dkernel.tiles.tile import Formula, identity
 from dkernel.tiles.windows import Bounded, Decays, Omit, WindowSums, root
 
 #: With fewer features, differences are as fast as the expansion.
-EXPANDS_FROM = 6
+_EXPANDS_FROM = 6
 
 
 class Queries(NamedTuple):
@@ -47,22 +47,23 @@ class Summation:
     @property
     def slip(self) -> float:
         """The relative error that skipping rows, or a series, may bring."""
-        return self.rtol / 2 or (2.0**-20 if self.single else 2.0**-42)
+        return max(self.rtol / 2, 2.0**-20 if self.single and not self.rtol else 2.0**-42)
 
-    def allowed(self, frame: Frame, log_mean: Any) -> Any:
+    def allowed(self, log_mean: Any) -> Any:
         """The error that rounding may bring to the log of a mean height.
 
         A block whose log density is far below the whole sample's has that much less of a share,
         so a limit that holds for each block holds for their sum.
         """
-        if self.rtol:
-            return max(self.rtol / 4, 0 if frame.dtype == np.float32 else 1e-13)
-        return (5e-5 if self.single else 5e-10) * np.maximum(1, abs(self.log_peak + log_mean))
+        size = np.maximum(1, abs(self.log_peak + log_mean))
+        if self.rtol:  # but no less than float64 can give
+            return np.maximum(max(self.rtol / 4, 5e-10), 1e-12 * size)
+        return (5e-5 if self.single else 5e-10) * size
 
-    def may_expand(self, frame: Frame) -> bool:
+    def may_expand(self, features: int) -> bool:
         # A peak with a corner, or a test for a distance of zero, would magnify the error.
         smooth = self.window.name not in ("exponential", "linear", "box")
-        return smooth and frame.features >= EXPANDS_FROM and self.omit is not Omit.COPIES
+        return smooth and features >= _EXPANDS_FROM and self.omit is not Omit.COPIES
 
     def error(self, frame: Frame, norms: np.ndarray, log_mean: Any, expanded: bool) -> np.ndarray:
         """Rounding's effect on the log of a decaying window's sum.
@@ -77,9 +78,9 @@ class Summation:
     def promising(self, frame: Frame, norms: np.ndarray, expanded: bool) -> np.ndarray:
         """The queries that are not sure to fail."""
         if self.window.decay:
-            return self.error(frame, norms, 0, expanded) <= self.allowed(frame, 0)
+            return self.error(frame, norms, 0, expanded) <= self.allowed(0)
         slack = frame.drift(norms, self.radius, expanded, worst=True) / self.radius
-        return slack <= (1e-4 if self.window.flat else self.allowed(frame, 0) / 4)
+        return slack <= (1e-4 if self.window.flat else self.allowed(0) / 4)
 
     def attempt(self, frame: Frame, queries: Queries, expanded: bool) -> tuple[Any, Any]:
         """The logs of the sums, and a mask of those that are accurate enough."""
@@ -111,7 +112,7 @@ class Summation:
         log_mean = logs - math.log(mass)
         error = self.error(frame, queries.norms, log_mean, expanded)
         # An empty sum is one whose rows were all left out, or too far for float64.
-        return logs, (error <= self.allowed(frame, log_mean)) | (totals[:count] == 0)
+        return logs, (error <= self.allowed(log_mean)) | (totals[:count] == 0)
 
     def _bounded(self, frame: Frame, queries: Queries, expanded: bool) -> tuple[Any, Any]:
         window, count = self.window, len(queries.points)
@@ -134,4 +135,4 @@ class Summation:
             return np.log(totals), totals == counts
         # A row just inside the edge is dropped, and any other is off by the slope times the slack.
         error = 4 * slack / self.radius * counts
-        return np.log(totals), error <= self.allowed(frame, -self.log_peak) * totals
+        return np.log(totals), error <= self.allowed(-self.log_peak) * totals

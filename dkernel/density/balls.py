@@ -84,12 +84,10 @@ class _Balls(PairJob):
 def log_densities(searcher: Searcher, queries: Rows | None, k: int) -> Rows:
     """Without queries, each row's with that row left out."""
     points, result = searcher.points, [like(np.float64)]
-    if queries is not None:
-        lazy, queries = queries.lazy, keep(queries)
     (radii,) = searcher.nearest(queries, k, _radii, result, "density")
     job = _Balls(k, points.shape[1], len(points), queries is None)
     sides = [keep(points) if queries is None else queries, radii]
     state = 64 * (points.width + 2)
     (logs,) = all_pairs("grow-balls", job, sides, References([points]), result, 100, state)
-    logs.lazy = points.lazy if queries is None else lazy
+    logs.lazy = (points if queries is None else queries).lazy
     return logs

@@ -32,12 +32,12 @@ def rule_of_thumb(rule: str, sample: Sample, window: Window) -> float:
     return count ** (-1 / (features + 4)) / window.deviation(features)
 
 
-def _without_strays(rows: np.ndarray) -> np.ndarray:
-    """A mask of the rows that lie no further outside the central 98% than that range is wide."""
+def _usual(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Which points lie no further outside the rows' central 98% than that range is wide."""
     ordered, tail = np.sort(rows, axis=0), max(1, len(rows) // 100)
     low, high = ordered[tail], ordered[-1 - tail]
     width = np.where(high > low, high - low, np.inf)
-    return ((rows >= low - width) & (rows <= high + width)).all(axis=1)
+    return ((points >= low - width) & (points <= high + width)).all(axis=1)
 
 
 @dataclass
@@ -57,9 +57,9 @@ class _Judge:
         self.enough = len(rows) >= FEWEST and bool((rows != rows[0]).any())
         if not self.enough:
             return
-        self.steps, usual = rounding_steps(rows), _without_strays(rows)
+        self.steps, usual = rounding_steps(rows), _usual(rows, rows)
         #: Whether a few rows lie so far out that they distort the sample's covariance.
-        self.strays = FEWEST <= usual.sum() < len(rows)
+        self.strays = usual.sum() >= FEWEST and not _usual(rows, np.array(sample.extent)).all()
         core = Sample(ArrayRows(rows[usual]), ArrayRows(weights[usual])) if self.strays else sample
         self.spread = lend(core.covariance())
         count = int(np.clip(2e10 / (sample.count * (sample.features + 16)), 400, 2000))

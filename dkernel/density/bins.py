@@ -49,11 +49,13 @@ def _weights_beside(
     return [each[places] for each, (_, places) in zip(counts, found, strict=True)]
 
 
-def search(sample: Sample, extent: Extent, seed: int) -> tuple[int, list[int], dict[int, float]]:
+def search(
+    sample: Sample, extent: Extent, size: float, seed: int
+) -> tuple[int, list[int], dict[int, float]]:
     """The best number of bins, what it comes to for each feature, and the score of each trial.
 
     A feature gets no more bins than it has room for: one if it is constant, and one for each
-    possible value if it is rounded.
+    possible value if it is rounded. The search starts from the usual number for `size` rows.
     """
     _, rows, weights = sample.some(SURVEYED, seed)
     whole = Cells.over(extent, [1] * sample.features)
@@ -62,7 +64,7 @@ def search(sample: Sample, extent: Extent, seed: int) -> tuple[int, list[int], d
     steps = rounding_steps(rows) if len(rows) >= FEWEST else None
     if steps is not None:
         room = np.minimum(room, np.rint((extent[1] - extent[0]) / steps) + 1)
-    most = int(min(room.max(), _MOST_BINS, sample.count))
+    most = int(min(room.max(), _MOST_BINS, max(size, sample.count)))
 
     def value(place: int) -> int:
         return max(1, round(min(2 ** (place / OCTAVE), most)))
@@ -70,7 +72,7 @@ def search(sample: Sample, extent: Extent, seed: int) -> tuple[int, list[int], d
     def bins(count: int) -> list[int]:
         return np.minimum(room, count).astype(int).tolist()
 
-    usual = min(sample.effective_count ** (1 / (sample.features + 2)), most)
+    usual = min(size ** (1 / (sample.features + 2)), most)
     place = math.ceil(OCTAVE * math.log2(usual))
     if len(rows) < FEWEST:
         return value(place), bins(value(place)), {}

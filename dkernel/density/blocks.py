@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.density.attempts import EXPANDS_FROM, Queries, Summation
+from dkernel.density.attempts import Queries, Summation
 from dkernel.density.frames import Frame, Whitening, local_order
 from dkernel.density.summaries import summarise
 from dkernel.tiles.panels import middle
 from dkernel.tiles.windows import Omit
 
 #: A tree pays for itself from about this many queries, and this many rows.
-INDEXED_QUERIES, _INDEXED_ROWS = 192, 1500
+INDEXED_QUERIES, INDEXED_ROWS = 192, 1500
 #: In a frame's units. Squares of larger coordinates could overflow float32.
 _FARTHEST_SINGLE = 1e12
 
@@ -51,18 +51,22 @@ class Block:
                 plan.summarised and summarise(each, self.frame) for each in plan.tasks
             ]
 
+    def __sizeof__(self) -> int:
+        """About; a cluster's workers decide by it when to spill."""
+        return 2 * self.rows.nbytes + 12 * self.count
+
     def _precision(self) -> Any:
         task, features = self.plan.tasks[0], self.rows.shape[1]
         single = task.rtol >= 1e-4 if task.rtol else task.single
         if not task.window.decay:  # with few features so few rows are met that it gains nothing
             single = (single or task.window.flat) and self.weights is None and features > 3
-        return np.float32 if single and len(self.rows) >= _INDEXED_ROWS else np.float64
+        return np.float32 if single and len(self.rows) >= INDEXED_ROWS else np.float64
 
     def _frame(self, dtype: Any, indexed: bool, raw: bool = False) -> Frame:
         whitening, (count, features) = self.plan.whitening, self.rows.shape
-        expands = features >= EXPANDS_FROM and count >= _INDEXED_ROWS
+        expands = count >= INDEXED_ROWS and self.plan.tasks[0].may_expand(features)
         raw = raw or (dtype == np.float64 and whitening.exact and not expands)
-        centre, indexed = None if raw else middle(self.rows), indexed and count >= _INDEXED_ROWS
+        centre, indexed = None if raw else middle(self.rows), indexed and count >= INDEXED_ROWS
         return Frame(whitening, self.rows, self.weights, centre, dtype, indexed)
 
     def log_sums(self, points: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
@@ -115,7 +119,7 @@ class _Work:
     waiting: np.ndarray
 
     def accept(self, tried: np.ndarray, logs: np.ndarray, sound: Any) -> np.ndarray:
-        """Take the results of some of the waiting queries. Returns the places of those still left."""
+        """Take the results of some waiting queries. Returns the places of those still left."""
         self.out[self.waiting[tried]] = logs
         left = np.ones(len(self.waiting), bool)
         left[tried] = ~sound
@@ -127,12 +131,14 @@ class _Work:
         return Queries(*frame.place(self.points[self.waiting]), own)
 
     def attempt(self, frame: Frame, queries: Queries, among: Any = True) -> None:
-        large = len(frame.rows) >= _INDEXED_ROWS and len(self.waiting) > 1
-        for expanded in (True, False)[not (large and self.task.may_expand(frame)) :]:
+        large = len(frame.rows) >= INDEXED_ROWS and len(self.waiting) > 1
+        for expanded in (True, False)[not (large and self.task.may_expand(frame.features)) :]:
             if not len(self.waiting):
                 return
             final = frame.exact and not expanded
-            hopeful = among & (self.task.promising(frame, queries.norms, expanded) | final)
+            hopeful = np.ones(len(self.waiting), bool) & among
+            if expanded or frame.dtype == np.float32:  # plain float64 hardly ever fails
+                hopeful &= self.task.promising(frame, queries.norms, expanded)
             if len(tried := np.flatnonzero(hopeful)):
                 chosen = queries if len(tried) == len(hopeful) else queries.pick(tried)
                 logs, sound = self.task.attempt(frame, chosen, expanded)
@@ -152,4 +158,6 @@ class _Work:
             there = np.flatnonzero(queries.norms == 0)
             logs, _ = self.task.attempt(frame, queries.pick(there), False)
             left = self.accept(there, logs, np.True_)
-            self.attempt(frame, queries.pick(left), queries.norms[left] < before[left] / 256)
+            queries = queries.pick(left)
+            near = self.task.promising(frame, queries.norms, False)
+            self.attempt(frame, queries, near & (queries.norms < before[left] / 256))

@@ -62,7 +62,7 @@ def split(points: Rows, codes: Rows, classes: int) -> list[Rows]:
 
 
 def borrowed(pooled: np.ndarray, count: int, own: np.ndarray) -> np.ndarray:
-    """A class's covariance. If its rows are too few to show one, it gets d + 1 pooled rows' worth."""
+    """A class's covariance. If its rows do not show one, it gets d + 1 pooled rows' worth."""
     if count > 5 * len(own) + 5 and not is_singular(own):
         return own
     share = (len(own) + 1) / (count + len(own))
@@ -74,7 +74,7 @@ def likeliest(classes: np.ndarray, logs: np.ndarray) -> np.ndarray:
 
 
 def posterior(finish: Callable, log_priors: np.ndarray, *logs: np.ndarray) -> np.ndarray:
-    """`finish` of the log probabilities, rows × classes. Where no class has any, the priors decide."""
+    """`finish` of the log probabilities, rows × classes. With no density, the priors decide."""
     joint = np.stack(logs, axis=1) + log_priors
     joint[np.isneginf(joint).all(axis=1)] = log_priors
     joint -= joint.max(axis=1, keepdims=True)

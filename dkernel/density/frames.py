@@ -33,11 +33,13 @@ class Whitening:
 
     @cached_property
     def growth(self) -> float:
-        """About how much substitution magnifies rounding. Past the cap, differences fare no better."""
+        """About how much solving magnifies rounding. Past the cap, differences do no better."""
         if len(self.lower) == 1:
             return 1
-        unit = self.lower / np.linalg.norm(self.lower, axis=1, keepdims=True)
-        return min(float(np.linalg.norm(np.linalg.inv(unit), axis=1).max()), 1e3)
+        from scipy.linalg.lapack import dtrtri
+
+        inverse = dtrtri(self.lower, lower=True)[0] * np.hypot.reduce(self.lower, axis=1)
+        return min(math.sqrt(np.vecdot(inverse, inverse).max()), 1e3)
 
 
 def sweep_rows(
@@ -103,7 +105,7 @@ class Frame:
         """
         terms = rounded_terms(self.features) ** (1 if worst else 0.5)
         moved = 0 if self.exact else self.epsilon + 2 * _EPSILON[8] * self.whitening.growth
-        drift = moved * (2 * norms + distance) + terms * self.epsilon * distance / 2
+        drift = 2 * moved * norms + (moved + terms * self.epsilon / 2) * distance
         if expanded:
             drift = drift + (terms + 3) * self.epsilon * (norms**2 / distance + distance)
         return drift

@@ -1,4 +1,4 @@
-"""A Parzen estimate on a regular grid: rows shared among a lattice's nodes, then one convolution."""
+"""A Parzen estimate on a grid: rows shared among a lattice's nodes, then one convolution."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -84,19 +84,21 @@ def grid(
     narrowest = estimate.bandwidth * window.deviation(len(shape))
     narrowest /= np.linalg.norm(np.linalg.inv(triangle), axis=0)
     below, above = np.clip(low - least, 0, cut), np.clip(greatest - high, 0, cut)
-    for fineness in (64, 16, 8, 4, 2)[: 5 if window.decay == 2 else 4]:
+    for fineness in (32, 16, 8, 4, 2)[: 5 if window.decay == 2 else 4]:
         splits = np.ceil(spacing * fineness / narrowest)
         nodes = np.prod((high - low + below + above + 2 * cut) / spacing * splits)
         if nodes <= _CHEAP_NODES:
             break
-    if nodes > max(_MOST_NODES, 4 * math.prod(shape)):
+    if not nodes <= min(max(_MOST_NODES, 4 * math.prod(shape)), 2**30):
         logs = collect("density-grid", estimate.score(ArrayRows(_nodes(axes))))[0]
         return axes, np.exp(logs).reshape(shape)
     steps, splits = spacing / splits, splits.astype(int)
-    before, after, halves = (np.ceil(each / steps).astype(int) + 1 for each in (below, above, cut))
+    halves = np.ceil(cut / steps).astype(int)
+    # The spare nodes keep what piles up at the lattice's ends out of the stencil's reach.
+    before, after = (np.ceil(each / steps).astype(int) + 2 for each in (below, above))
     length = (counts - 1) * splits + 1
     share = partial(_share, low - before * steps, steps, tuple((before + length + after).tolist()))
-    masses = fold_rows("share-out", share, *sample.inputs, work=20 << len(shape))
+    masses = fold_rows("share-out", share, *sample.inputs, work=8 << len(shape))
     firsts = before + halves
     wanted = [slice(*each) for each in zip(firsts, firsts + length, splits, strict=True)]
     shares = _convolved(masses, _stencil(estimate, steps, halves), wanted)

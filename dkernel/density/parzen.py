@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dkernel.density.attempts import Summation
-from dkernel.density.blocks import INDEXED_QUERIES, Block, Plan
+from dkernel.density.blocks import INDEXED_QUERIES, INDEXED_ROWS, Block, Plan
 from dkernel.density.covariances import as_triangle, lower_factor
 from dkernel.density.frames import Whitening, unit_near
 from dkernel.density.sample import Mass, Sample
@@ -23,7 +23,7 @@ from dkernel.tiles.windows import Omit
 
 @dataclass(frozen=True)
 class _LogDensities(PairJob):
-    """Queries are [points] or, to leave rows out, [points, their positions, their weights if any]."""
+    """Queries are [points] or, to leave rows out, [points, positions, weights if any]."""
 
     log_peaks: tuple[float, ...]
     mass: Mass
@@ -83,6 +83,7 @@ class Parzen:
             plan = Plan(Whitening(self.lower * unit), tuple(tasks), *key[2:])
             work = sample.features * (len(self.lower) + 40) + 400 * key[2]
             self._prepared = {key: References(sample.inputs, partial(Block, plan), work=work)}
+            self._prepared[key].kept &= sample.count >= INDEXED_ROWS  # or keeping costs more
         return self._prepared[key]
 
     def log_densities(self, queries: Sequence[Rows], omit: Omit = Omit.NONE) -> Rows:
@@ -123,7 +124,7 @@ class Parzen:
         return take(sample.inputs[0], positions) + offsets * self.bandwidth
 
     def _weighted_positions(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """First a strip of rows and then a row in it, so that the weights need not fit in memory."""
+        """First a strip of rows and then a row in it, so that weights need not fit in memory."""
         weights = self.sample.inputs[1]
         strips = fold_rows("weigh-strips", _weigh_strips, weights, Positions(len(weights)))
         masses = np.array([mass for _, _, mass in strips])

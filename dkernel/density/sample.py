@@ -23,12 +23,13 @@ class Moments(NamedTuple):
     scatter: Any
 
 
-def block_moments(spread: bool, rows: np.ndarray, weights: Any = None) -> Moments | None:
+def _block_moments(spread: bool, rows: np.ndarray, weights: Any = None) -> Moments | None:
     if weights is not None:
         rows, weights = rows[weights > 0], weights[weights > 0]
         if not len(rows):
             return None
-    columns = np.array(rows.T, np.float64 if spread else None, order="C")  # long axes are fast
+    # NumPy reduces long contiguous axes many times faster than short ones.
+    columns = np.array(rows.T, np.float64, order="C") if spread else np.ascontiguousarray(rows.T)
     total = len(rows) if weights is None else weights.sum()
     low, high, mean, scatter = columns.min(axis=1), columns.max(axis=1), None, None
     if spread:
@@ -110,7 +111,7 @@ class Sample:
 
     def _measure(self, spread: bool) -> Moments:
         work = self.features * (20 + self.features * spread)
-        function = partial(block_moments, spread)
+        function = partial(_block_moments, spread)
         return reduce_rows("moments", function, *self.inputs, merge=_pooled, work=work)
 
     @cached_property
@@ -148,5 +149,5 @@ class Sample:
     def require_others(self) -> None:
         if not self.mass.rest:
             raise InputError(
-                "A row cannot be left out of 1 sample. Fit on more rows, or give the points to score."
+                "A row cannot be left out of 1 sample. Fit on more rows, or give points to score."
             )

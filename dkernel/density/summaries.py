@@ -57,7 +57,7 @@ class Summary:
         # The last term covers the cells that were too far to be evaluated.
         bound = errors[:count] + task.slip / 4 * totals + 2.0**-90 * self.mass
         rounding = task.error(frame, queries.norms, log_mean, False) * totals / others
-        return logs, (bound <= task.slip * others) & (rounding <= task.allowed(frame, log_mean))
+        return logs, (bound <= task.slip * others) & (rounding <= task.allowed(log_mean))
 
 
 def summarise(task: Summation, frame: Frame) -> Summary | None:

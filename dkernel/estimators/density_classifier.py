@@ -5,19 +5,19 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import clone
 
 from dkernel.density.classes import likeliest, posterior, split
 from dkernel.density.sample import Sample
-from dkernel.engine.results import deliver, keep
+from dkernel.engine.results import deliver
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
-from dkernel.estimators.base import Estimator
+from dkernel.estimators.accuracy import Classifier
 from dkernel.estimators.density_base import DensityEstimator
 from dkernel.estimators.kernel_density import KernelDensity
 
 
-class DensityClassifier(ClassifierMixin, Estimator):
+class DensityClassifier(Classifier):
     """The class with the largest prior × density.
 
     Parameters
@@ -73,14 +73,14 @@ class DensityClassifier(ClassifierMixin, Estimator):
             priors = np.empty(0)
         if priors.shape != (len(counts),) or not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
             raise InputError(
-                f"priors must be {len(counts)} non-negative numbers, one for each class and not all "
+                f"priors must be {len(counts)} non-negative numbers, one for each class, not all "
                 f"zero, not {self.priors!r}."
             )
         return priors / priors.sum()
 
     def _answer(self, X: Any, finish: Callable, result: np.ndarray) -> Any:
         queries = self._query_points(X)
-        logs = [estimator._log_densities(keep(queries)) for estimator in self.estimators_]
+        logs = [estimator._log_densities(queries) for estimator in self.estimators_]
         with np.errstate(divide="ignore"):
             function = partial(posterior, finish, np.log(self.priors_))
         rows = map_rows(function, *logs, like=result, work=100 * len(logs))

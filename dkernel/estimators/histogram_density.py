@@ -62,16 +62,17 @@ class HistogramDensity(DensityEstimator):
 
     def _lend(self, classes: list[Sample]) -> Any:
         lows, highs = zip(*(each.extent for each in classes), strict=True)
-        return np.min(lows, axis=0), np.max(highs, axis=0)
+        return (np.min(lows, axis=0), np.max(highs, axis=0)), sum(each.count for each in classes)
 
     def _fit(self, sample: Sample, lent: Any = None) -> None:
         features, choose = sample.features, isinstance(self.bins, str) and self.bins == "cv"
         counts = [] if choose else integers("bins", self.bins, features, alternative="'cv'")
         extent = checked_range([None] * features if self.range is None else self.range, features)
         if np.isnan(extent).any():
-            extent = completed(extent, lent or sample.extent)
+            extent = completed(extent, lent[0] if lent else sample.extent)
         if choose:
-            chosen, counts, scores = bins.search(sample, extent, seed(self.random_state))
+            size = lent[1] if lent else sample.effective_count
+            chosen, counts, scores = bins.search(sample, extent, size, seed(self.random_state))
             self.cv_results_ = {"value": np.array([*scores]), "score": np.array([*scores.values()])}
         self._histogram, self._sample = Histogram.of(sample, Cells.over(extent, counts)), sample
         self.bins_ = chosen if choose else tuple(counts) if np.ndim(self.bins) else counts[0]

@@ -4,6 +4,8 @@ import numpy as np
 
 from dkernel.tiles.compiling import compiled, frozen
 
+_BATCH = 256
+
 
 @compiled
 def _locate(
@@ -44,47 +46,48 @@ def cell_keys(
 
 
 @compiled
-def _tally(keys: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> None:
+def _tally(keys: np.ndarray, weights: np.ndarray | None, counts: np.ndarray) -> None:
     for row in range(len(keys)):
         if keys[row] >= 0:
-            counts[np.uint64(keys[row])] += weights[row] if len(weights) else 1.0
-
-
-def _weights(weights: np.ndarray | None) -> np.ndarray:
-    return frozen(np.empty(0) if weights is None else weights)
+            counts[np.uint64(keys[row])] += 1.0 if weights is None else weights[row]
 
 
 def tally(keys: np.ndarray, weights: np.ndarray | None, counts: np.ndarray) -> None:
     """Add each row's weight to its key's count, unless the key is negative."""
-    _tally(frozen(keys), _weights(weights), counts)
+    _tally(frozen(keys), None if weights is None else frozen(weights), counts)
 
 
 @compiled
 def _share(
-    rows: np.ndarray,
-    weights: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray | None,
     origin: tuple,
     rates: tuple,
     shape: tuple,
     out: np.ndarray,
 ) -> None:
     features = len(shape)  # known when this is compiled, so that the short loops are unrolled
-    parts = np.empty(features)
-    for row in range(len(rows)):
-        first, inside = 0, True
-        for feature in range(features):
-            place = (rows[row, feature] - origin[feature]) * rates[feature]
-            inside &= (place >= 0) & (place < shape[feature] - 1)
-            node = np.int64(place)
-            first, parts[feature] = first * shape[feature] + node, place - node
-        if inside:
-            for corner in range(1 << features):
-                share, offset = weights[row] if len(weights) else 1.0, 0
-                for feature in range(features):
+    firsts, parts = np.empty(_BATCH, np.uint32), np.empty((features, _BATCH))
+    for start in range(0, len(values) // features, _BATCH):
+        rows = values[start * features : (start + _BATCH) * features]
+        for row in range(len(rows) // features):  # without a branch, so that it runs on vectors
+            first = 0.0
+            for feature in range(features):
+                place = (rows[row * features + feature] - origin[feature]) * rates[feature]
+                place = min(max(place, 0.0), shape[feature] - 2.0)
+                first = first * shape[feature] + np.floor(place)
+                parts[feature, row] = place - np.floor(place)
+            firsts[row] = np.int32(first)
+        for row in range(len(rows) // features):
+            node, last = np.uint64(firsts[row]), parts[features - 1, row]
+            for corner in range(1 << (features - 1)):
+                share, offset = 1.0 if weights is None else weights[start + row], 0
+                for feature in range(features - 1):
                     upper = corner >> feature & 1
-                    share *= parts[feature] if upper else 1 - parts[feature]
-                    offset = offset * shape[feature] + upper
-                out[np.uint64(first + offset)] += share
+                    share *= parts[feature, row] if upper else 1 - parts[feature, row]
+                    offset = (offset + upper) * shape[feature + 1]
+                out[node + np.uint64(offset)] += share * (1 - last)
+                out[node + np.uint64(offset + 1)] += share * last
 
 
 def share_out(
@@ -94,6 +97,10 @@ def share_out(
     steps: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Share each row's weight among the nodes around it, linearly. Rows outside are dropped."""
-    place = tuple(origin.tolist()), tuple((1 / steps).tolist())
-    _share(frozen(rows), _weights(weights), *place, out.shape, out.reshape(-1))
+    """Share each row's weight among the nodes around it, linearly.
+
+    Rows outside the lattice pile up on the first and the last but one node of an axis.
+    """
+    assert out.size < 2**31
+    place = tuple(origin.tolist()), tuple((1 / steps).tolist()), out.shape
+    _share(frozen(rows).ravel(), None if weights is None else frozen(weights), *place, out.ravel())

@@ -48,7 +48,9 @@ def test_an_outlier_does_not_set_the_bandwidth(rng, outlier, covariance):
     assert 0.1 < width(dk.KernelDensity(covariance=covariance).fit(x)) < 0.5
 
 
-def test_an_outlier_does_not_set_the_shape(rng):
+@pytest.mark.parametrize("surveyed", [300, 2000])
+def test_an_outlier_does_not_set_the_shape_even_if_the_survey_misses_it(rng, monkeypatch, surveyed):
+    monkeypatch.setattr("dkernel.density.bandwidths.SURVEYED", surveyed)
     x = np.vstack([rng.standard_normal((1000, 2)), [1e6, 0]])
     model = dk.KernelDensity().fit(x)
     assert np.all(abs(model.bandwidth_ * np.sqrt(model.covariance_.diagonal()) - 0.35) < 0.2)
@@ -82,7 +84,7 @@ def test_duplicates_do_not_collapse_the_choice(rng, decimals):
 def test_bins_follow_the_amount_of_data_and_stay_bounded(rng):
     x = rng.standard_normal((30_000, 1))
     few, many = (dk.HistogramDensity().fit(rows).bins_ for rows in (x[:200], x))
-    assert 4 <= few < 25 < many < 200
+    assert 4 <= few < 30 < many < 200
     x[0] = 1e12
     assert dk.HistogramDensity().fit(x).bins_ <= 10_000
 

@@ -1,0 +1,233 @@
+"""Densities, against pykeops, SciPy, scikit-learn, KDEpy and NumPy. Fitting is timed too."""
+
+import math
+import tempfile
+from functools import partial
+
+import numpy as np
+
+import dkernel as dk
+from benchmarks.harness import (
+    Figure,
+    case,
+    duration,
+    in_fresh_process,
+    normal,
+    normal_store,
+    race,
+    real,
+    standardised,
+)
+
+ROWS, QUERIES = 100_000, 10_000
+
+
+def close(tolerance):
+    return lambda ours, theirs: np.allclose(ours[: len(theirs)], theirs, tolerance, tolerance)
+
+
+def keops(x, queries, kernel, width):
+    """Log densities from a plain sum, which is faster than its log-sum-exp."""
+    from pykeops.numpy import LazyTensor
+
+    d, gaps = x.shape[1], LazyTensor(queries[:, None] / width) - LazyTensor(x[None] / width)
+    if kernel == "gaussian":
+        heights, volume = (gaps.sqnorm2() * -0.5).exp(), (2 * math.pi) ** (d / 2)
+    elif kernel == "box":
+        heights, volume = (0.5 - gaps.abs().max(-1)).step(), 1
+    else:
+        heights = (1 - gaps.sqnorm2()).relu()
+        volume = math.pi ** (d / 2) / math.gamma(d / 2 + 1) * 2 / (d + 2)
+    with np.errstate(divide="ignore"):
+        return np.log(heights.sum(1)[:, 0].astype(float) / (len(x) * volume * width**d))
+
+
+def scipy_gaussian(x, queries, width):
+    from scipy.stats import gaussian_kde
+
+    return np.log(gaussian_kde(x.T, width)(queries.T))
+
+
+def scipy_box(x, queries, width):
+    from scipy.spatial import cKDTree
+
+    tree = cKDTree(x, balanced_tree=False, compact_nodes=False)
+    counts = tree.query_ball_point(queries, width / 2, p=np.inf, return_length=True, workers=-1)
+    with np.errstate(divide="ignore"):
+        return np.log(counts / (len(x) * width ** x.shape[1]))
+
+
+def windows(kernel, features, dtype, target):
+    from sklearn.neighbors import KernelDensity
+
+    x, queries = normal(ROWS, features, dtype), normal(QUERIES, features, dtype, seed=1)
+    width = dk.KernelDensity(kernel=kernel, bandwidth="scott").fit(x).bandwidth_
+    peers = {"pykeops": partial(keops, x, queries[:500], kernel, width)}
+    scale = {"pykeops": QUERIES / 500}
+    if kernel == "box":
+        peers["SciPy"] = partial(scipy_box, x, queries, width)
+    elif features <= 10:  # with more, both are many times slower than pykeops
+        # Its tree is built off the clock, so that only what grows with the queries is scaled.
+        theirs = KernelDensity(kernel=kernel, bandwidth=width).fit(x)
+        peers["scikit-learn"] = partial(theirs.score_samples, queries[:50])
+        scale["scikit-learn"] = QUERIES / 50
+        if kernel == "gaussian":
+            peers["SciPy"], scale["SciPy"] = partial(scipy_gaussian, x, queries[:100], width), 100
+    peers["pykeops"]()  # compiles
+    return race(
+        f"Exact {kernel} density, 100,000 × {features}, 10,000 queries, {dtype}",
+        lambda: dk.KernelDensity(kernel=kernel, bandwidth=width).fit(x).score_samples(queries),
+        peers,
+        target,
+        close(2e-3 if dtype == "float32" else 1e-8),
+        scale,
+    )
+
+
+for dtype, target in {"float32": 15, "float64": 6}.items():
+    for features in (1, 2, 10, 64):
+        arguments = "gaussian", features, dtype, target if features < 64 else 3
+        case(f"density/gaussian-{dtype}-{features}", *arguments)(windows)
+    for kernel in ("box", "epanechnikov"):
+        for features in (2, 10):
+            case(f"density/{kernel}-{dtype}-{features}", kernel, features, dtype, 3)(windows)
+
+
+@case("density/million")
+def million():
+    from sklearn.neighbors import KernelDensity
+
+    x = normal(1_000_000, 2, np.float64)
+    theirs = KernelDensity(bandwidth="scott", rtol=1e-3).fit(x)
+    model = dk.KernelDensity(bandwidth="scott", covariance="identity", rtol=1e-3)
+    return race(
+        "A million 2-feature rows scored on themselves, Scott's rule, `rtol=1e-3`",
+        lambda: model.fit(x).score_samples(x),
+        {"scikit-learn": lambda: theirs.score_samples(x[:200])},
+        500,
+        close(2e-3),
+        scale={"scikit-learn": len(x) / 200},
+    )
+
+
+@case("density/grid-1", 1, 1024, 2)
+@case("density/grid-2", 2, 256, 10)
+def grid(features, nodes, target):
+    from KDEpy import FFTKDE
+
+    x = normal(1_000_000, features, np.float64)
+    width = len(x) ** (-1 / (features + 4))
+
+    def same(ours, theirs):
+        points, densities = theirs
+        exact = dk.KernelDensity(bandwidth=width).fit(x)
+        nodes = np.stack(np.meshgrid(*ours[0], indexing="ij"), axis=-1).reshape(-1, features)
+        errors = (
+            np.abs(np.exp(exact.score_samples(at.reshape(-1, features)[::7])) - values.ravel()[::7])
+            for at, values in ((nodes, ours[1]), (points, densities))
+        )
+        return next(errors).max() <= 1.1 * next(errors).max()
+
+    return race(
+        f"Density of a million rows on a grid of {' × '.join([str(nodes)] * features)}",
+        lambda: dk.KernelDensity(bandwidth=width).fit(x).grid(nodes),
+        {"KDEpy": lambda: FFTKDE(bw=width).fit(x).evaluate(nodes)},
+        target,
+        same,
+    )
+
+
+@case("density/histogram")
+def histogram():
+    x = normal(10_000_000, 3, np.float64)
+
+    def same(model, theirs):
+        densities, edges = theirs
+        cells = tuple(
+            np.searchsorted(at, column) - 1 for at, column in zip(edges, x[:1000].T, strict=True)
+        )
+        return np.allclose(np.exp(model.score_samples(x[:1000])), densities[cells])
+
+    return race(
+        "Histogram of 10 million × 3, 32 bins each",
+        lambda: dk.HistogramDensity(32).fit(x),
+        {"NumPy": lambda: np.histogramdd(x, 32, density=True)},
+        8,
+        same,
+    )
+
+
+@case("density/cv")
+def cv():
+    """The peer's search is 20 bandwidths × 5 folds, each scoring a fifth of the rows on the rest."""
+    from sklearn.neighbors import KernelDensity
+
+    x = np.random.default_rng(0).permutation(standardised(real("magic")[0]))
+    held, rest, part = x[: len(x) // 5], x[len(x) // 5 :], 40
+    models = [KernelDensity(bandwidth=each).fit(rest) for each in np.geomspace(0.05, 2, 20)]
+    return race(
+        'Bandwidth by "cv" on `magic`, against a five-fold search of 20 on two cores',
+        lambda: dk.KernelDensity().fit(x),
+        {"scikit-learn": lambda: max(model.score(held[:part]) for model in models)},
+        100,
+        lambda ours, best: ours.score_samples()[:part].sum() > best - 0.1 * part,
+        scale={"scikit-learn": len(x) / part / 2},
+    )
+
+
+def likelihood(name):
+    x, gains = real(name)[0], []
+    for seed in range(5):
+        rows = np.random.default_rng(seed).permutation(x)
+        held, rest = rows[: len(x) // 5][:4000], rows[len(x) // 5 :]
+        logs = (
+            dk.KernelDensity(bandwidth=way).fit(rest).score_samples(held) for way in ("cv", "scott")
+        )
+        chosen, scott = (np.sort(each)[len(held) // 100 :].mean() for each in logs)
+        gains.append(chosen - scott)
+    work = f'Held-out log likelihood of "cv" on `{name}`, as a density ratio to Scott\'s rule'
+    return Figure(work, math.exp(np.median(gains)), 1, detail=f"{np.median(gains):+.2f} nats a row")
+
+
+for name in ("california_housing", "letter", "magic", "shuttle", "skin"):
+    case(f"density/likelihood-{name}", name)(likelihood)
+
+
+@case("density/tiny")
+def tiny():
+    from scipy.stats import gaussian_kde
+    from sklearn.neighbors import KernelDensity
+
+    x, rounds = normal(150, 4, np.float64), range(100)
+    ours, theirs = dk.KernelDensity(bandwidth=0.5), KernelDensity(bandwidth=0.5)
+    scott = dk.KernelDensity(bandwidth="scott")
+    return [
+        race(
+            f"Density of 150 × 4 on itself, {setting}, 100 times",
+            lambda model=model: [model.fit(x).score_samples(x) for _ in rounds],
+            {name: lambda peer=peer: [peer() for _ in rounds]},
+            1,
+            close(1e-9),
+        )
+        for setting, model, name, peer in [
+            ("a given bandwidth", ours, "scikit-learn", lambda: theirs.fit(x).score_samples(x)),
+            ("Scott's rule", scott, "SciPy", lambda: gaussian_kde(x.T).logpdf(x.T)),
+        ]
+    ]
+
+
+def score_store(path):
+    model = dk.KernelDensity(bandwidth="scott").fit(path)
+    return model.score_samples(normal(48, model.n_features_in_, seed=1))
+
+
+@case("density/memory")
+def memory():
+    with tempfile.TemporaryDirectory() as folder:
+        path = normal_store(f"{folder}/x.zarr", 94_000_000, 16)
+        peak, seconds, logs = in_fresh_process(score_store, path)
+    queries, variance = normal(48, 16, seed=1), 1 + 94e6**-0.1
+    expected = -(queries**2).sum(axis=1) / (2 * variance) - 8 * np.log(2 * np.pi * variance)
+    assert abs(np.median(logs - expected)) < 0.5
+    work = "Peak memory of a density from a 6 GB zarr sample"
+    return Figure(work, peak, 1, "GB", at_most=True, detail=duration(seconds))
