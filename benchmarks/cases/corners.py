@@ -253,7 +253,7 @@ def growth():
                 Figure(
                     f"{work}: peak memory",
                     high / low,
-                    1.25,
+                    1.1,
                     at_most=True,
                     detail=f"{high:.2f} GB; {low:.2f} GB",
                 ),

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.nodes import Call, Constant, Node
+from dkernel.engine.nodes import Call, Constant, Node, ancestors
 from dkernel.engine.readers import Reader
 from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows, like, task_spans
-from dkernel.engine.running import active_client, run, shares_memory
+from dkernel.engine.running import active_client, run, runs_inline, shares_memory
 
 
 def _read(reader: Reader, start: int, stop: int) -> Any:
@@ -44,6 +44,15 @@ def result_spans(results: Sequence[Rows]) -> list[limits.Span]:
     return task_spans(results, made=sum(rows.row_bytes for rows in results))
 
 
+def require_room(name: str, count: int, row_bytes: int) -> None:
+    limits.require_memory(
+        count * row_bytes,
+        f"The {name.replace('-', ' ')} of {count:,} rows",
+        "Pass the points as a zarr, .npy or dask array: the result is then lazy, and "
+        "dkernel.to_zarr writes it without holding it.",
+    )
+
+
 def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list[np.ndarray]:
     """Results for the same rows as NumPy arrays, from one computation.
 
@@ -51,12 +60,7 @@ def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list
     """
     if all(isinstance(rows.array, np.ndarray) for rows in results):
         return [rows.array for rows in results]
-    limits.require_memory(
-        sum(rows.nbytes for rows in results),
-        f"The {name.replace('-', ' ')} of {len(results[0]):,} rows",
-        "Pass the points as a zarr, .npy or dask array: the result is then lazy, and "
-        "dkernel.to_zarr writes it without holding it.",
-    )
+    require_room(name, len(results[0]), sum(rows.row_bytes for rows in results))
     outs = [np.empty(rows.shape, rows.dtype) for rows in results]
     spans, work = result_spans(results), sum(rows.work for rows in results)
     targets = [slice(*span) if places is None else places[slice(*span)] for span in spans]
@@ -106,6 +110,10 @@ def deliver(name: str, *results: Rows, lazy: bool | None = None) -> list[Any]:
     return (to_dask if (results[0].lazy if lazy is None else lazy) else collect)(name, *results)
 
 
+def _is_small(calls: list[Node]) -> bool:
+    return runs_inline(list(ancestors(calls, client=active_client())), active_client())
+
+
 def keep(rows: Rows, name: str = "keep-input") -> Rows:
     """The same rows, computed once and cheap to read from then on.
 
@@ -120,7 +128,8 @@ def keep(rows: Rows, name: str = "keep-input") -> Rows:
         return rows if rows.place == place else keep(rows.original, name)
     cache = vars(rows).setdefault("_kept", {})
     if place not in cache:
-        kept = _keep_there(client, name, rows) if client else _keep_here(name, rows)
+        there = client and (rows.lazy or not _is_small([block_call(name, rows, 0, len(rows))]))
+        kept = _keep_there(client, name, rows) if there else _keep_here(name, rows)
         kept.inherit([rows])
         kept.checked = rows.checked
         if kept.array is None:
@@ -161,7 +170,7 @@ def _keep_here(name: str, rows: Rows) -> Rows:
 
 def keep_values(calls: list[Node]) -> list[Node]:
     """Nodes with the same values as the calls, which are made only once."""
-    if client := active_client():
+    if (client := active_client()) and not _is_small(calls):
         from dkernel.engine.cluster import keep_on_cluster
 
         keep_on_cluster(client, calls)

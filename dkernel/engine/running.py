@@ -61,13 +61,8 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     client = active_client()
     needed = list(ancestors(nodes, client=client))
     calls = [node for node in needed if isinstance(node, Call) and not _is_done(node, client)]
-    elsewhere = any(isinstance(node, External) for node in needed) or (
-        client and any(node.kept or _reads_store(node) for node in needed)
-    )
-    least = limits.CLUSTER_WORK if client else limits.INLINE_WORK
     with one_blas_thread():
-        alone = len(calls) == 1 and not client
-        if not elsewhere and (alone or sum(call.work for call in calls) < least):
+        if runs_inline(needed, client):
             known: dict[Node, Any] = {}
             for position, node in enumerate(nodes):
                 consume(position, evaluate(node, known))
@@ -82,6 +77,17 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
                 else:
                     _run_locally(batch, consume, streaming, tick)
     return results
+
+
+def runs_inline(needed: list[Node], client: Any) -> bool:
+    """Whether some nodes, with all their ancestors, are too little work to be worth a graph."""
+    if any(isinstance(node, External) for node in needed):
+        return False
+    work = [node.work for node in needed if isinstance(node, Call)]
+    if not client:
+        return len(work) == 1 or sum(work) < limits.INLINE_WORK
+    elsewhere = any(node.kept or _reads_store(node) for node in needed)
+    return not elsewhere and sum(work) < limits.CLUSTER_WORK
 
 
 def _is_done(node: Node, client: Any) -> bool:

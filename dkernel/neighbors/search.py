@@ -1,5 +1,6 @@
 """Searches of any number of queries through any number of reference blocks."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.passes import take
-from dkernel.engine.results import collect, keep
+from dkernel.engine.results import collect, keep, require_room
 from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows
 from dkernel.engine.sweeps import References, all_pairs
 from dkernel.errors import InputError
@@ -80,6 +81,12 @@ class Searcher:
             sides += [Positions(len(self.points)), *map(keep, carried)]
         state = k * (48 + 2 * sum(rows.row_bytes for rows in carried)) + 8 * self.points.width
         likes = likes or [like(np.float64, k), like(np.int64, k)]
+        if not sides[0].lazy:  # before the planning, which would take long for such a result
+            require_room(
+                name,
+                len(sides[0]),
+                sum(each.itemsize * math.prod(each.shape[1:]) for each in likes),
+            )
         references, work = self.plan(k)
         plan = partial(
             all_pairs, name, job, references=references, likes=likes, work=work, state=state

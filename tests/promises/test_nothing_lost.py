@@ -1,0 +1,53 @@
+"""No write destroys what it should not, and no damaged store is read. Kills are in `clusters/`."""
+
+import numpy as np
+import pytest
+
+import dkernel as dk
+
+WRITES = {
+    "matrix": lambda points, path: dk.KernelMatrix(points).to_zarr(path, overwrite=True),
+    "factor": lambda points, path: dk.approximate(dk.KernelMatrix(points), 5).to_zarr(path, True),
+    "result": lambda points, path: dk.to_zarr(
+        dk.NearestNeighbors().fit(points).kneighbors()[1], path, overwrite=True
+    ),
+}
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("target", ["X.zarr", "X.zarr/inside", ".", "notes"])
+@pytest.mark.parametrize("kind", WRITES)
+def test_the_input_and_other_files_are_never_written_over(rng, tmp_path, kind, target):
+    dk.to_zarr(rng.random((60, 3)), tmp_path / "X.zarr")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "mine.txt").write_text("keep")
+    before = files(tmp_path)
+    with pytest.raises(dk.StoreError):
+        WRITES[kind](tmp_path / "X.zarr", tmp_path / target)
+    assert files(tmp_path) == before
+
+
+def test_a_store_read_through_dask_counts_as_input(rng, tmp_path):
+    import dask.array as da
+
+    dk.to_zarr(rng.random((60, 3)), tmp_path / "X.zarr")
+    with pytest.raises(dk.StoreError, match="input"):
+        WRITES["matrix"](da.from_zarr(tmp_path / "X.zarr") * 2, tmp_path / "X.zarr")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: None, lambda data: data[:-9], lambda data: b"\1" + data[1:]]
+)
+def test_a_damaged_chunk_is_an_error_until_the_write_is_run_again(rng, tmp_path, damage):
+    matrix = dk.KernelMatrix(rng.random((60, 3)))
+    matrix.to_zarr(tmp_path / "W.zarr")
+    chunk = max(files(tmp_path), key=lambda path: path.stat().st_size)
+    damaged = damage(chunk.read_bytes())
+    chunk.unlink() if damaged is None else chunk.write_bytes(damaged)
+    with pytest.raises(dk.StoreError, match="W.zarr"):
+        dk.StoredMatrix(tmp_path / "W.zarr").column_norms().compute()
+    mended = matrix.to_zarr(tmp_path / "W.zarr")
+    np.testing.assert_allclose(mended.column_norms(), matrix.column_norms())
