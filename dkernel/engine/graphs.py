@@ -1,7 +1,9 @@
 """Nodes as a dask graph."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
@@ -11,6 +13,9 @@ from dkernel import __version__
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, Constant, External, Inline, Node, is_held, is_node_list
 from dkernel.engine.workers import require_version
+
+#: A value that this many tasks read is worth a copy on each worker.
+_SHARED = 8
 
 
 def _perform(version: str, function: Callable, *arguments: Any) -> Any:
@@ -45,6 +50,7 @@ class Graph:
         self._externals: dict[int, dict] = {}
         self._earlier: dict[int, dict] = {}
         self._needs_scattered = False
+        self._converted: dict[int, tuple[Any, Any]] = {}
 
     def key(self, node: Node, key: Any = None) -> Any:
         """Add a node as a task, if it is not one yet; under `key`, if that is given."""
@@ -64,10 +70,15 @@ class Graph:
         return is_held(node, self._client) and not (self._lasting and node.lineage is None)
 
     def _argument(self, value: Any) -> Any:
-        if is_node_list(value):
-            return List(*map(self._argument, value))
-        if not isinstance(value, Node):
+        if not (isinstance(value, Node) or is_node_list(value)):
             return value
+        if id(value) not in self._converted:  # Thousands of tasks may read the same blocks.
+            self._converted[id(value)] = value, self._convert(value)
+        return self._converted[id(value)][1]
+
+    def _convert(self, value: Node | list[Node]) -> Any:
+        if isinstance(value, list):
+            return List(*map(self._argument, value))
         if self._borrows(value):
             self._earlier |= value.lineage or {}
             self._needs_scattered |= value.lineage is None
@@ -85,8 +96,23 @@ class Graph:
         own = {id(self.tasks): self.tasks}
         return None if self._needs_scattered else self._earlier | self._externals | own
 
+    def _let_roam(self) -> None:
+        """Let any free worker take the tasks whose inputs are small, or are worth copying.
+
+        Otherwise dask piles them on the worker that has those inputs, and is slow to even it out.
+        It queues "data producers" instead, and hands them out as workers fall idle.
+        """
+        steps = [task for task in self.tasks.values() if isinstance(task, _Whole)]
+        readers = Counter(chain.from_iterable(task.dependencies for task in steps))
+        handy = {key for key, count in readers.items() if count >= _SHARED}
+        handy.update(key for key, task in self.tasks.items() if isinstance(task, DataNode))
+        for task in steps:
+            task._data_producer = task.dependencies <= handy
+
     def flat(self) -> dict[Any, Any]:
         """Every task, the user's too."""
+        if self._client or self._lasting:
+            self._let_roam()
         tasks = dict(self.tasks)
         for graph in (self._externals | (self._earlier if self._lasting else {})).values():
             tasks.update(graph)

@@ -16,8 +16,8 @@ from dkernel.engine.results import keep, keep_values
 from dkernel.engine.rows import ComputedRows, Rows
 from dkernel.engine.running import active_client
 
-#: Pairs of a strip and a group of blocks, beyond which groups grow.
-_MOST_PARTS = 1 << 15
+#: Pairs of a strip and a group of blocks, beyond which groups grow to this many times the usual.
+_MOST_PARTS, _LARGEST_GROUP = 1 << 15, 4
 
 
 class PairJob:
@@ -80,6 +80,12 @@ class References:
     def recipe(self) -> Any:
         return self.inputs, self.prepare
 
+    @property
+    def fewest_groups(self) -> int:
+        """On a cluster, a task holds all its blocks at once unless it reads them from a store."""
+        held = sum(rows.nbytes for rows in self.inputs if not rows.streams)
+        return max(1, -(-held // (_LARGEST_GROUP * limits.TASK_BYTES)))
+
     def prepared(self) -> list[Node]:
         """A node for each prepared block, if they are `kept`."""
         place = getattr(active_client(), "id", None)
@@ -102,7 +108,7 @@ class References:
             block_bytes = self.block * sum(rows.row_bytes for rows in inputs)
             # It holds more of them where that spares the scheduler a great many tasks.
             spare = block_bytes * -(-self.count * strips // (self.block * _MOST_PARTS))
-            held = min(max(spare, limits.TASK_BYTES), 4 * limits.TASK_BYTES)
+            held = min(max(spare, limits.TASK_BYTES), _LARGEST_GROUP * limits.TASK_BYTES)
             per_group = min(per_group, max(1, held // block_bytes))
         if self.kept:
             blocks = self.prepared()
@@ -148,6 +154,7 @@ def strips(
     tasks = limits.task_count(count * work + reading)
     # Each strip reads and prepares streamed blocks anew, which must stay a small part of its work.
     wanted = max(-(-tasks // blocks), min(tasks, int(count * work / (32 * reading + 1))))
+    wanted = min(wanted, max(1, _MOST_PARTS // references.fewest_groups))
     most = limits.TASK_BYTES // (state + sum(rows.held for rows in queries))
     wanted = max(wanted, -(-count // max(most, 1)))
     size = -(-count // (wanted * grain)) * grain if most >= grain else max(most, 1)
