@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from dkernel.engine.results import deliver, keep
+from dkernel.engine.results import collect, deliver, keep
+from dkernel.engine.rows import ArrayRows
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
 from dkernel.learning.clustering import cluster, neighbor_gamma
@@ -67,6 +68,8 @@ class SpectralClustering(ClusterMixin, Estimator):
     True
     """
 
+    _takes_sparse = True
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -75,7 +78,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         gamma: Any = "neighbors",
         nu: float = 1.5,
         n_columns: int = 1000,
-        method: str = "adaptive",
+        method: str = "rpcholesky",
         n_init: int = 10,
         random_state: Any = 0,
         storage_options: Any = None,
@@ -86,7 +89,10 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the clusters of the rows of X."""
-        count, columns = integer("n_clusters", self.n_clusters), integer("n_columns", self.n_columns)
+        count, columns = (
+            integer("n_clusters", self.n_clusters),
+            integer("n_columns", self.n_columns),
+        )
         power = _POWERS[one_of("kernel", self.kernel, _POWERS)]
         key, starts = seed(self.random_state), integer("n_init", self.n_init)
         points = keep(self._fit_points(X))
@@ -103,8 +109,15 @@ class SpectralClustering(ClusterMixin, Estimator):
         k_means = partial(_k_means, count, starts, key)
         self.eigenvalues_, self._clusters = cluster(approximation, points, count, k_means, key)
         self.gamma_, self.landmark_indices_ = matrix.gamma, approximation.indices
-        self.labels_ = deliver("labels", self._clusters.rows(points))[0]
+        rows = self._clusters.rows(points)
+        # Unlike a dask array's tasks, rows are pickled without temporary files or credentials.
+        self._label_rows = rows if rows.lazy else ArrayRows(collect("labels", rows)[0])
         return self
+
+    @property
+    def labels_(self) -> Any:
+        self._require_fitted()
+        return deliver("labels", self._label_rows)[0]
 
     def predict(self, X: Any) -> Any:
         """The cluster of each point: a NumPy array, or a lazy dask array for stored points."""

@@ -1,0 +1,65 @@
+"""What estimators share that take any kernel, or its matrix."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine.rows import Rows, like, view_rows
+from dkernel.errors import InputError
+from dkernel.estimators.base import Estimator
+from dkernel.matrices.computed import KernelMatrix
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.stored import StoredMatrix
+
+
+def _some_columns(indices: np.ndarray, block: np.ndarray) -> np.ndarray:
+    return block[:, indices]
+
+
+class KernelEstimator(Estimator):
+    _takes_sparse = True
+    kernel: Any
+    gamma: Any
+    coef0: Any
+    degree: Any
+    nu: float
+    kernel_params: dict[str, Any] | None
+    landmark_indices_: np.ndarray
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.sparse &= not self._precomputed
+        return tags
+
+    def _fit_matrix(self, X: Any) -> Matrix:
+        """The training points' matrix."""
+        points, kernel = self._fit_points(X), self.kernel
+        if self._precomputed:
+            return StoredMatrix(X, self.storage_options)
+        if self.kernel_params:
+            if not callable(kernel):
+                raise InputError(
+                    "kernel_params is for a kernel function. Give a named kernel's parameters as "
+                    "gamma, coef0, degree and nu."
+                )
+            kernel = partial(kernel, **self.kernel_params)
+        given = {"coef0": self.coef0, "degree": self.degree}
+        options = {name: value for name, value in given.items() if value is not None}
+        return KernelMatrix(points, kernel=kernel, gamma=self.gamma, nu=self.nu, **options)
+
+    def _query_inputs(self, X: Any) -> Rows:
+        """What a `FeatureMap` takes: the points, or else their similarities to the landmarks."""
+        points = self._query_points(X)
+        if not self._precomputed:
+            return points
+        if points.sparse:
+            raise InputError("X is sparse. Give precomputed similarities as a dense array.")
+        indices = self.landmark_indices_
+        select = partial(_some_columns, indices)
+        return view_rows(select, points, like=like(points.dtype, len(indices)))

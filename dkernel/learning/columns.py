@@ -1,0 +1,55 @@
+"""The columns that a model is built from: an approximation's, or all of a small matrix."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine.rows import Rows
+from dkernel.lowrank.approximating import approximate, method_name, require_core_fits
+from dkernel.lowrank.entries import Entries, Sample, squares
+from dkernel.lowrank.features import FeatureMap
+from dkernel.matrices.matrix import Matrix
+
+
+class Columns:
+    """At most `count` columns of a symmetric matrix, selected by `method`."""
+
+    #: The approximation's features, unless the columns are `complete`.
+    features: FeatureMap
+
+    def __init__(self, matrix: Matrix, count: int, method: Any, seed: int) -> None:
+        self._entries, method = Entries(matrix), method_name(method)
+        self.lazy = matrix.lazy
+        #: Whether they are all the columns, so that nothing need be approximated.
+        self.complete = count >= matrix.shape[0]
+        if self.complete:
+            require_core_fits(matrix.shape[0])
+            self.landmarks = self._entries.sample(np.arange(matrix.shape[0]))
+        else:
+            approximation = approximate(matrix, count, method=method, random_state=seed)
+            self.features = approximation.features
+            self.landmarks = Sample(approximation.indices, self.features.landmarks)
+
+    @cached_property
+    def inputs(self) -> Rows:
+        """What `features` and an `expansion` take for the matrix's own rows."""
+        return self._entries.inputs(self.landmarks)
+
+    def core(self) -> np.ndarray:
+        """A new array of the entries where the landmarks meet."""
+        return self._entries.diagonal_block(self.landmarks)
+
+    def first_rows(self, count: int) -> np.ndarray:
+        """The core's first rows."""
+        return self._entries.block(self.landmarks[:count], self.landmarks)
+
+    def expansion(self, coefficients: np.ndarray, sizes: np.ndarray) -> FeatureMap:
+        """The functions Σ coefficient × kernel(·, landmark), whose values are about `sizes`."""
+        largest = np.abs(self._entries.diagonal_of(self.landmarks)).max()
+        lengths = np.sqrt(squares(coefficients.T))
+        magnification = largest * (lengths / np.where(sizes > 0, sizes, 1)).max(initial=0)
+        kernel, points = self._entries.kernel, self.landmarks.points
+        return FeatureMap(kernel, points, np.ascontiguousarray(coefficients), magnification)

@@ -1,0 +1,89 @@
+"""Large symmetric matrices, built and changed in place, of which only the lower triangle counts.
+
+To BLAS and LAPACK, which see every array transposed, that is the upper one.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dkernel.engine import limits
+from dkernel.lowrank import triangular
+from dkernel.lowrank.features import principal_axes
+
+#: The rows that one triangular product takes.
+_BAND = 256
+
+
+@cache
+def _rank_update(itemsize: int) -> Any:
+    """NumPy cannot add a product in place, and SciPy's wrapper holds the GIL."""
+    from numba.extending import get_cython_function_address
+
+    name = "ssyrk" if itemsize == 4 else "dsyrk"
+    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 10)(address)
+
+
+def add_gram(total: np.ndarray | None, block: np.ndarray) -> np.ndarray:
+    """Add blockᵀ block to a total, or to zero."""
+    block = np.ascontiguousarray(block)
+    if total is None:
+        total = np.zeros((block.shape[1],) * 2, block.dtype)
+    assert total.dtype == block.dtype and len(total) == block.shape[1]
+    rows, size = (ctypes.byref(ctypes.c_int(number)) for number in block.shape)
+    one = np.ones(1, block.dtype)
+    factor, target = ((one.ctypes.data, array.ctypes.data, size) for array in (block, total))
+    _rank_update(block.itemsize)(b"U", b"N", size, rows, *factor, *target)
+    return total
+
+
+def packed(matrix: np.ndarray) -> np.ndarray:
+    """The triangle alone, to travel and be added in half the memory."""
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs("trttp", dtype=matrix.dtype)(matrix.T)[0]
+
+
+def unpacked(triangle: np.ndarray, size: int) -> np.ndarray:
+    """In float64, with zeros above the diagonal."""
+    from scipy.linalg.lapack import dtpttr
+
+    return dtpttr(size, triangle)[0].T
+
+
+def is_upper(matrix: np.ndarray) -> bool:
+    from scipy.linalg import bandwidth
+
+    return matrix.shape[0] == matrix.shape[1] and not bandwidth(matrix)[0]
+
+
+def mirror(matrix: np.ndarray) -> None:
+    """Copy the lower triangle to the upper, in bands that need no second matrix."""
+    for start, stop in limits.spans(0, len(matrix), _BAND):
+        matrix[:start, start:stop] = matrix[start:stop, :start].T
+        corner = matrix[start:stop, start:stop]
+        np.copyto(corner, corner.T, where=~np.tri(len(corner), dtype=bool))
+
+
+def congruence(matrix: np.ndarray, upper: np.ndarray) -> None:
+    """Replace G with Tᵀ G T, where T is the identity but for `upper` at its lower right."""
+    lead = len(matrix) - len(upper)
+    mirror(matrix)
+    triangular.multiply(matrix[:, lead:], upper)
+    # Tᵀ is lower triangular, so the result's lower triangle needs only the upper one of G T.
+    for start, stop in limits.spans(0, len(matrix), _BAND):
+        band = matrix[start:stop, :stop]
+        band[...] = matrix[:stop, start:stop].T.copy()
+        if stop > lead:
+            triangular.multiply(band[:, lead:], upper[: stop - lead, : stop - lead])
+
+
+def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """At most `count`, or all, largest first. This one needs both triangles."""
+    if count and 8 * count < len(matrix):
+        return principal_axes(matrix, count)
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
