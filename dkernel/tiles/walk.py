@@ -78,7 +78,7 @@ def pruned_route(
     arguments.update(boxes=tree.boxes, outlines=outlines)
     reach = bind(formula, arguments, emit_reach)
     stack = np.empty((DEPTH + 1, 3), np.int64)
-    shape = len(outlines), formula.width, group, _run_length(formula)
+    shape = len(outlines), formula.width, min(group, _LARGEST_GROUP), _run_length(formula)
     return Route(tree.nodes, tree.thresholds, outlines, reach, *shape, stack)
 
 
