@@ -112,7 +112,8 @@ class Summation:
         log_mean = logs - math.log(mass)
         error = self.error(frame, queries.norms, log_mean, expanded)
         # An empty sum is one whose rows were all left out, or too far for float64.
-        return logs, (error <= self.allowed(log_mean)) | (totals[:count] == 0)
+        empty = (totals[:count] == 0) & (queries.norms < np.inf)
+        return logs, (error <= self.allowed(log_mean)) | empty
 
     def _bounded(self, frame: Frame, queries: Queries, expanded: bool) -> tuple[Any, Any]:
         window, count = self.window, len(queries.points)

@@ -10,7 +10,7 @@ import numpy as np
 from dkernel.density.covariances import blend, lower_factor
 from dkernel.density.parzen import Parzen
 from dkernel.density.sample import Sample
-from dkernel.density.trials import FEWEST, OCTAVE, SURVEYED, Climb, rounding_steps, trimmed_mean
+from dkernel.density.trials import FEWEST, OCTAVE, SURVEYED, Climb, likelihood, rounding_steps
 from dkernel.density.windows import WINDOWS, Window
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows
@@ -70,12 +70,13 @@ class _Judge:
         norms = whitened(rows[:count], core.moments.mean, 3 * wide.lower, np.float64)[1]
         self.floor = wide.log_peak(3.0) - norms**2 / 2 - math.log(sample.effective_count)
 
-    def scores(self, covariance: np.ndarray, bandwidths: list[float]) -> list[float]:
+    def scores(self, covariance: np.ndarray, usual: float, bandwidths: list[float]) -> list[float]:
         omit = Omit.COPIES if self.steps is None else Omit.ITSELF
         trial = Parzen(self.sample, self.window, covariance, bandwidths, _RTOL)
         logs = collect("bandwidth-trials", trial.log_densities(self.queries, omit))[0].T
         logs = logs if self.window.decay else np.logaddexp(logs, self.floor)
-        return [trimmed_mean(each, self.weights) for each in logs]
+        pairs = zip(logs, bandwidths, strict=True)
+        return [likelihood(each, self.weights, usual / bandwidth) for each, bandwidth in pairs]
 
     def climb(self, covariance: np.ndarray, scaled: bool) -> Climb:
         """Bandwidths from Scott's on. Unless it is `scaled`, the covariance knows no units."""
@@ -87,7 +88,7 @@ class _Judge:
             least = _geometric_mean((self.steps / deviations)[self.steps < np.inf]) / 2
             least /= self.window.deviation(self.sample.features)
         value = partial(_bandwidth_at, max(start, least), least)
-        return Climb(value, partial(self.scores, covariance))
+        return Climb(value, partial(self.scores, covariance, start))
 
 
 def _bandwidth_at(start: float, least: float, place: int) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from dkernel.density.cells import Cells, Directory, Extent, most_bins
 from dkernel.density.histogram import blocks_with_weights
 from dkernel.density.sample import Sample
-from dkernel.density.trials import FEWEST, OCTAVE, SURVEYED, Climb, rounding_steps, trimmed_mean
+from dkernel.density.trials import FEWEST, OCTAVE, SURVEYED, Climb, likelihood, rounding_steps
 from dkernel.engine.passes import fold_rows
 from dkernel.tiles.binning import tally
 
@@ -92,7 +92,10 @@ def search(
                 np.log(np.maximum(weight - own, 0)) - cells.log_volumes(cells.keys(rows))
                 for cells, weight in zip(grids, beside, strict=True)
             ]
-        return [trimmed_mean(np.logaddexp(each, floor) - totals, weights) for each in heights]
+        return [
+            likelihood(np.logaddexp(each, floor) - totals, weights, count / (2 * usual))
+            for each, count in zip(heights, counts, strict=True)
+        ]
 
     climb = Climb(value, scores)
     best = value(climb.best(place, OCTAVE, 3, 1))

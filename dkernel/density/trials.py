@@ -1,5 +1,6 @@
 """Trial and error: what the searches for a bandwidth and for a number of bins have in common."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,12 +19,18 @@ FEWEST = 8
 OCTAVE = 8
 
 
-def trimmed_mean(logs: np.ndarray, weights: np.ndarray) -> float:
-    """Without the worst 1% of the weight, or the worst row if that is more."""
+def likelihood(logs: np.ndarray, weights: np.ndarray, narrowing: float) -> float:
+    """The mean log density without the worst 1% of the weight, or the worst row if that is more.
+
+    Dropping the tails favours narrow windows, and so does chance where the mean is nearly flat.
+    So a candidate `narrowing` times narrower than a rule of thumb pays about two nats in all for
+    each halving, which is next to nothing beside the gain from any real detail.
+    """
+    penalty = 1.5 * (math.hypot(1, 2 * math.log(max(narrowing, 1))) - 1) / len(logs)
     order = np.argsort(logs)[1:]
     shares = np.cumsum(weights[order[::-1]])
     kept = order[::-1][: max(1, np.searchsorted(shares, 0.99 * weights.sum(), "right"))]
-    return float(np.average(logs[kept], weights=weights[kept]))
+    return float(np.average(logs[kept], weights=weights[kept])) - penalty
 
 
 class Climb:

@@ -37,7 +37,8 @@ def test_the_scores_are_trimmed_leave_one_out_likelihoods(rng):
     values, scores = model.cv_results_["value"], model.cv_results_["score"]
     for value, score in zip(values, scores, strict=True):
         logs = reference.parzen(x, None, "gaussian", value, model.covariance_)
-        assert score == pytest.approx(np.sort(logs)[3:].mean(), abs=2e-3)
+        penalty = np.sort(logs)[3:].mean() - score
+        assert -2e-3 < penalty < 2e-3 + 3 * max(0, np.log(300**-0.2 / value)) / 300
     assert values.min() < model.bandwidth_ == values[scores.argmax()] < values.max()
 
 
@@ -46,6 +47,10 @@ def test_the_scores_are_trimmed_leave_one_out_likelihoods(rng):
 def test_an_outlier_does_not_set_the_bandwidth(rng, outlier, covariance):
     x = np.append(rng.standard_normal(1000), outlier)[:, None]
     assert 0.1 < width(dk.KernelDensity(covariance=covariance).fit(x)) < 0.5
+
+
+def test_chance_does_not_make_the_window_narrow(rng):
+    assert all(0.1 < width(dk.KernelDensity().fit(x)) < 0.5 for x in rng.normal(size=(12, 1000, 1)))
 
 
 @pytest.mark.parametrize("surveyed", [300, 2000])

@@ -34,6 +34,14 @@ def test_each_window_matches_the_definition(rng, kernel, features, dtype):
     assert np.isfinite(check(x[300:], x[:300], kernel=kernel, bandwidth="scott")).mean() > 0.5
 
 
+@pytest.mark.parametrize("features", [16, 17])
+def test_many_panels_walk_together(rng, monkeypatch, features):
+    monkeypatch.setattr("dkernel.engine.limits.INLINE_WORK", 1e12)  # one long strip
+    x = rng.standard_normal((1500, features))
+    logs = dk.KernelDensity(bandwidth=0.8).fit(x).score_samples(np.tile(x[:100], (40, 1)))
+    assert_promised(logs, np.tile(reference.parzen(x, x[:100], bandwidth=0.8), 40))
+
+
 @pytest.mark.parametrize("kernel", ["gaussian", "box", "epanechnikov"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_rows_leave_themselves_out_but_not_their_copies(rng, kernel, weighted):
@@ -86,6 +94,11 @@ def test_the_boundary_of_a_box_counts():
 def test_digits(dtype, bandwidth):
     x = load_digits().data.astype(dtype)
     check(x[60:], x[:70], bandwidth=bandwidth)
+
+
+def test_coordinates_that_overflow_are_centred_on_the_query():
+    logs = dk.KernelDensity(bandwidth=1e-300).fit([[0], [1e20]]).score_samples([[1e20]])
+    assert logs[0] == pytest.approx(300 * np.log(10) - np.log(8 * np.pi) / 2)
 
 
 @pytest.mark.parametrize("scale", [1e-150, 1e150])
