@@ -18,7 +18,7 @@ from dkernel.engine.writing import Target, write
 from dkernel.errors import InputError
 from dkernel.lowrank import measuring, saving
 from dkernel.lowrank.entries import Entries
-from dkernel.lowrank.estimating import Estimate, estimate
+from dkernel.lowrank.estimating import Estimate, estimate, is_far
 from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
 from dkernel.lowrank.normalised import Normalised, normalise
 from dkernel.lowrank.selection import Selection
@@ -169,11 +169,16 @@ class LowRank:
 
         It costs a few passes over the rows, once. Up to 1,500 rows, it is exact.
         """
-        if self._estimate is None:
-            assert isinstance(self._source, Matrix)
-            landmarks = self._selection.landmarks
-            self._estimate = estimate(Entries(self._source), landmarks, self.features, self._seed)
-        return self._estimate
+        return self._estimate or self.estimate_against(None)
+
+    def estimate_against(self, tol: float | None) -> Estimate:
+        """`estimate_error`, or less work if the error turns out to be far from `tol`."""
+        assert isinstance(self._source, Matrix)
+        landmarks = self._selection.landmarks
+        found = estimate(Entries(self._source), landmarks, self.features, self._seed, tol)
+        if not (tol and is_far(found, tol)):
+            self._estimate = found
+        return found
 
     def _attributes(self) -> dict[str, Any]:
         own = {"method": self.method, "n_columns": self.n_columns, "rank": self.rank}

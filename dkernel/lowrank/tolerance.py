@@ -38,7 +38,7 @@ def fewest_columns(build: Callable[[int], LowRank], tol: float, cap: int, n: int
     short, enough, count = 0, None, min(_START, cap)
     while True:
         trial = build(count)
-        errors[count] = trial.estimate_error().high
+        errors[count] = trial.estimate_against(tol).high
         if errors[count] <= tol:
             best, enough = trial, trial.n_columns
             errors[enough] = errors[count]
@@ -56,11 +56,12 @@ def fewest_columns(build: Callable[[int], LowRank], tol: float, cap: int, n: int
 
 
 def _warn(best: LowRank, tol: float, cap: int, met: bool, n: int) -> None:
-    error, columns = best.estimate_error().value, best.n_columns
+    columns = best.n_columns
+    if met and 2 * columns <= n:
+        return
+    error = best.estimate_error().value
     message = f"tol={tol:g} was not reached: the error is {error:.3g} with {columns} columns. "
     if met:
-        if 2 * columns <= n:
-            return
         message = f"tol={tol:g} took {columns} of the {n} columns, so little is saved. {_REMEDY}"
     elif error < 1e-5 and (best.rank < cap or cap == n or error < 10 * np.finfo(best.dtype).eps):
         message += f"What is left is about the rounding of {best.dtype}: raise tol."

@@ -1,0 +1,156 @@
+"""The speed of Nyström features against scikit-learn's, and the memory of large approximations."""
+
+import tempfile
+
+import numpy as np
+from scipy.stats import gmean
+
+import dkernel as dk
+from benchmarks.cases.lowrank_accuracy import REAL, matrix, remembered
+from benchmarks.harness import (
+    Figure,
+    case,
+    duration,
+    in_fresh_process,
+    normal,
+    normal_store,
+    race,
+    real,
+    standardised,
+    timed,
+)
+from dkernel.lowrank.entries import Entries
+from dkernel.lowrank.estimating import estimate
+from dkernel.lowrank.features import FeatureMap
+
+
+def scikit_learn(gamma, count):
+    from sklearn.kernel_approximation import Nystroem
+
+    return Nystroem(gamma=gamma, n_components=count, random_state=0)
+
+
+def features(rows, count, dtype, method, target):
+    from sklearn.metrics.pairwise import rbf_kernel
+
+    x, gamma = normal(rows, 32, dtype), 1 / 64
+    some = slice(0, rows, max(1, rows // 2000))
+
+    def as_accurate(*factors):
+        exact = rbf_kernel(x[some], gamma=gamma)
+        ours, theirs = (np.linalg.norm(exact - each @ each.T) for each in factors)
+        return ours < 1.15 * theirs
+
+    ours = dk.Nystroem(gamma=gamma, n_components=count, method=method)
+    return race(
+        f"`Nystroem.fit_transform`, {method}, {rows:,} × 32 {dtype}, c = {count:,}",
+        lambda: ours.fit_transform(x)[some].copy(),
+        {"scikit-learn": lambda: scikit_learn(gamma, count).fit_transform(x)[some].copy()},
+        target,
+        as_accurate,
+    )
+
+
+for dtype in ("float32", "float64"):
+    for method, target in {"uniform": 2.5, "adaptive": 1}.items():
+        case(f"lowrank/features-{method}-{dtype}", 200_000, 1000, dtype, method, target)(features)
+case("lowrank/features-small", 1000, 100, "float64", "uniform", 1)(features)
+
+#: Where scikit-learn is stopped. It would be charged more if it were let go further.
+MOST = 3200
+
+
+@remembered
+def uniform_error(name, gamma, count):
+    """The error of the columns that scikit-learn picks with seed 0."""
+    entries = Entries(matrix(name)[1])
+    landmarks = entries.sample(np.random.RandomState(0).permutation(entries.n)[:count])
+    return estimate(entries, landmarks, FeatureMap.of_core(entries, landmarks), 0).value
+
+
+def columns_needed(name, error):
+    """Interpolated between the doublings on either side."""
+    gamma, count = matrix(name)[1].gamma, 800
+    while (below := uniform_error(name, gamma, count)) > error:
+        if count == MOST:
+            return MOST
+        count *= 2
+    above = uniform_error(name, gamma, count // 2)
+    return int(count * 0.5 ** (np.log(error / below) / np.log(above / below)))
+
+
+def speed_at_equal_error(name):
+    x, W = matrix(name)
+    ours = dk.Nystroem(gamma=W.gamma, n_components=400)
+    seconds = min(timed(lambda: ours.fit_transform(x))[0] for _ in range(3))
+    count = columns_needed(name, dk.approximate(W, 400).estimate_error().value)
+    part, times = x[: 10_000 if count > 2000 else None], []
+    for _ in range(1 if count > 2000 else 2):
+        fitting, theirs = timed(lambda: scikit_learn(W.gamma, count).fit(x))
+        times.append(fitting + timed(lambda m=theirs: m.transform(part))[0] * len(x) / len(part))
+    detail = f"{name} {duration(seconds)} against {duration(min(times))} (c = {count:,})"
+    return min(times) / seconds, detail
+
+
+@case("lowrank/time-to-error")
+def time_to_error():
+    ratios, details = zip(*map(speed_at_equal_error, REAL), strict=True)
+    detail = "; ".join(details) + "; above c = 2,000, its `transform` is scaled from 10,000 rows"
+    work = "Time to the default's error at c = 400, against scikit-learn (geometric mean)"
+    return Figure(work, gmean(ratios), 10, detail=detail)
+
+
+def _save_factor(points, path):
+    A = dk.approximate(dk.KernelMatrix(points), 500)
+    dk.to_zarr(A.factor, path)
+    return A.rank
+
+
+def _scale_run(rows):
+    with tempfile.TemporaryDirectory() as folder:
+        points = normal_store(f"{folder}/X.zarr", rows, 32)
+        peak, seconds, rank = in_fresh_process(_save_factor, points, f"{folder}/F.zarr")
+    assert rank == 500
+    return peak, seconds
+
+
+@case("lowrank/ten-million")
+def ten_million():
+    (_, small), (peak, large) = _scale_run(10**6), _scale_run(10**7)
+    work = "10 million × 32 float32 from zarr, c = 500, factor written to zarr"
+    times = f"{duration(large)} and {duration(small)}"
+    return [
+        Figure(f"{work}: peak memory", peak, 1.5, "GB", True),
+        Figure(f"{work}: time over that of 1 million", large / small, 12, "×", True, times),
+    ]
+
+
+def _ikbla(points, path):
+    A = dk.approximate(dk.KernelMatrix(points), 500, method="ikbla")
+    A.to_zarr(path)
+    return A.estimate_error().value
+
+
+@case("lowrank/ikbla-skin")
+def ikbla_on_skin():
+    with tempfile.TemporaryDirectory() as folder:
+        dk.to_zarr(standardised(real("skin")[0]), f"{folder}/X.zarr")
+        peak, seconds, error = in_fresh_process(_ikbla, f"{folder}/X.zarr", f"{folder}/A.zarr")
+    work = "IKBLA, c = 500, on `skin` from zarr (a 480 GB matrix): peak memory"
+    return Figure(work, peak, 1, "GB", True, f"{duration(seconds)}; error {error:.2g}")
+
+
+def _write_and_approximate(folder):
+    W = dk.KernelMatrix(normal(39_000, 16)).to_zarr(f"{folder}/W.zarr")
+    for method in ("ikbla", "adaptive"):
+        A = dk.approximate(W, 200, method=method)
+        A.to_zarr(f"{folder}/{method}.zarr")
+    return A.estimate_error().value
+
+
+@case("lowrank/stored")
+def stored_matrix():
+    with tempfile.TemporaryDirectory() as folder:
+        peak, seconds, error = in_fresh_process(_write_and_approximate, folder)
+    work = "A 6 GB stored matrix, written, then approximated by IKBLA and the default: peak memory"
+    return Figure(work, peak, 1, "GB", True, f"{duration(seconds)}; error {error:.2g} at c = 200")
