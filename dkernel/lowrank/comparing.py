@@ -58,6 +58,7 @@ def compare(
     methods: Any = None,
     repeats: int = 10,
     random_state: Any = 0,
+    best: bool = True,
 ) -> pd.DataFrame:
     """Measure each method's error and time on one matrix.
 
@@ -73,6 +74,8 @@ def compare(
         Names that `approximate` takes; by default, all.
     repeats
         The runs of each method that draws at random, with the seeds from `random_state` on.
+    best
+        Whether to find the best possible errors, which takes all of W's eigenvalues.
 
     Returns
     -------
@@ -111,7 +114,8 @@ def compare(
         W = copy(W)  # without the norms of an earlier scan, so that this one can be timed
         Entries(W).probabilities()
         scan = time.perf_counter() - start
-    best, records = best_errors(W) if n <= SPECTRUM_ROWS else None, []
+    floors = best_errors(W) if best and n <= SPECTRUM_ROWS else np.broadcast_to(np.nan, n + 1)
+    records = []
     for name in dict.fromkeys(names):
         for count in dict.fromkeys(min(count, n) for count in counts):
             runs = []
@@ -125,6 +129,6 @@ def compare(
             for column, values in {"relative_error": relative, "squared_error": squared}.items():
                 record[column] = np.median(values)
                 record[f"{column}_min"], record[f"{column}_max"] = values.min(), values.max()
-            record["best_error"] = np.nan if best is None else best[min(rank or count, count)]
+            record["best_error"] = floors[min(rank or count, count)]
             records.append(record | {"seconds": np.median(times), "estimated": n > EXACT_ROWS})
     return pd.DataFrame(records)
