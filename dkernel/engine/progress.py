@@ -37,7 +37,7 @@ def progress() -> Iterator[None]:
 
 
 @contextmanager
-def bar(name: str, total: int) -> Iterator[Callable[[], None] | None]:
+def bar(name: str, total: int | None) -> Iterator[Callable[[], None] | None]:
     """What to call as each of `total` tasks ends; None if nobody is watching."""
     display = _display.get()
     if display is None:
