@@ -14,6 +14,7 @@ from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.lowrank import triangular
 from dkernel.lowrank.core import inverse_root
 from dkernel.lowrank.entries import Entries, Sample, squares
+from dkernel.lowrank.measuring import as_type
 from dkernel.matrices.computed import Similarities, similarity_rows
 from dkernel.matrices.kernels import AnyKernel
 
@@ -29,8 +30,9 @@ class _Product:
     coefficients: np.ndarray
     upper: bool
 
-    def __call__(self, block: Any, out: np.ndarray) -> None:
+    def __call__(self, block: Any, out: np.ndarray | None = None) -> np.ndarray:
         matrix = self.coefficients
+        out = np.empty((block.shape[0], matrix.shape[1]), matrix.dtype) if out is None else out
         direct = self.upper and out.dtype == matrix.dtype and out.flags.c_contiguous
         columns = out if direct else np.empty((len(out), len(matrix)), matrix.dtype)
         if self.similarities:
@@ -38,11 +40,11 @@ class _Product:
         else:
             columns[...] = block
         if not self.upper:
-            np.matmul(columns, matrix, out=out, casting="same_kind")
-            return
+            return np.matmul(columns, matrix, out=out, casting="same_kind")
         triangular.multiply(columns, matrix)
         if not direct:
             out[...] = columns
+        return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +100,19 @@ class FeatureMap:
     def similarity_rows(self, points: Rows) -> Rows:
         """The similarities of some points to the landmarks, as precise as the product needs."""
         if not self.kernel:
-            return points
+            return as_type(points, self.precision(points.dtype))
         return similarity_rows(self.kernel, points, self.landmarks, self.precision(points.dtype))
+
+    def function(self, dtype: Any) -> _Product:
+        """Maps a block of points to its features, precisely enough for `dtype`."""
+        inner = self.precision(dtype)
+        similarities = self.kernel and Similarities(self.kernel, self.landmarks, inner)
+        return _Product(similarities, self.coefficients.astype(inner, copy=False), self._upper)
 
     def rows(self, points: Rows, dtype: Any = None) -> Rows:
         """The features of some points, a block at a time, in their type unless another is given."""
         dtype = np.dtype(dtype or points.dtype)
-        inner, count = self.precision(dtype), len(self.coefficients)
-        similarities = self.kernel and Similarities(self.kernel, self.landmarks, inner)
-        product = _Product(similarities, self.coefficients.astype(inner, copy=False), self._upper)
+        product, count = self.function(dtype), len(self.coefficients)
         work = count * self.width / (2 if self._upper else 1)
         work += count * self.kernel.work(points.width) if self.kernel else 0
         result = like(dtype, self.width)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,8 @@ from dkernel.matrices.matrix import Matrix, as_vectors
 from dkernel.parameters import one_of
 
 
-def _outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return left @ right.T
+def _outer(features: Callable, dtype: np.dtype, left: Any, right: Any) -> np.ndarray:
+    return features(left).astype(dtype, copy=False) @ features(right).astype(dtype, copy=False).T
 
 
 class LowRank:
@@ -102,7 +103,11 @@ class LowRank:
     def __matmul__(self, vectors: Any) -> Any:
         rows = as_vectors(vectors, self.shape[1])
         dtype = np.result_type(self.dtype, rows.dtype)
-        inner = measuring.inner(self.factor_rows(dtype=dtype), rows)
+        if isinstance(self._source, Matrix):  # Tᵀ (Cᵀ V) costs far less than F does
+            columns = self.features.similarity_rows(self._inputs())
+            inner = self.features.coefficients.T @ measuring.inner(columns, rows)
+        else:
+            inner = measuring.inner(self._source, rows)
         product = self.factor_rows(inner.reshape(self.rank, -1), dtype)
         if len(rows.shape) == 1:
             product = map_rows(np.ravel, product, like=like(dtype))
@@ -110,8 +115,11 @@ class LowRank:
 
     def to_dask(self) -> Any:
         """F Fᵀ, as a lazy dask array."""
-        factor = self.factor_rows()
-        return outer(_outer, factor, factor, self.dtype, self.rank).to_dask("approximation")
+        features: Callable = np.asarray
+        if isinstance(rows := self._source, Matrix):  # each cell computes its own rows of F
+            rows, features = self._inputs(), self.features.function(self.dtype)
+        cells = outer(partial(_outer, features, self.dtype), rows, rows, self.dtype, 2 * self.rank)
+        return cells.to_dask("approximation")
 
     def eigh(self) -> tuple[np.ndarray, Any]:
         """The `rank` eigenvalues of F Fᵀ, largest first, and its orthonormal eigenvectors."""

@@ -61,10 +61,14 @@ class Pivots:
         """Draw until there are `count` pivots, or the residual is gone."""
         n = max(self.entries.n, 4 * CONTEST)
         most = max(CONTEST, min(n, _PROPOSALS, _PROPOSED_VALUES // self.entries.width))
+        refreshed = -1
         while len(self) < count and self.bounds.total:
             needed = 2 * (count - len(self)) + 16
             size = math.ceil(min(needed, CONTEST) / max(self._rate, 1e-9))
             if self._rate < 0.5 and (needed > n * self._rate or size > 8 * most):
+                if refreshed == len(self):  # what the last pass found was rounding
+                    return
+                refreshed = len(self)
                 self._refresh()  # which is now cheaper than more proposals
                 continue
             if not len(self._stock[1]):  # many at once, since their points may cost a pass to read

@@ -130,3 +130,17 @@ def test_saving_destroys_nothing(rng, put, tmp_path):
     assert dk.LowRank.from_zarr(path).rank == 5
     with pytest.raises(dk.StoreError, match="not a 'lowrank'"):
         dk.LowRank.from_zarr(tmp_path / "W.zarr")
+
+
+def test_lazy_results_compute_nothing_until_asked(rng, put):
+    calls = []
+
+    def kernel(x, y):
+        calls.append(len(x))
+        return reference.kernel(x, y)
+
+    A = dk.approximate(dk.KernelMatrix(put(rng.random((200, 2)), "zarr"), kernel=kernel), 5)
+    calls.clear()
+    factor, whole = A.factor, A.to_dask()
+    assert not calls
+    np.testing.assert_allclose(whole, factor @ factor.T)
