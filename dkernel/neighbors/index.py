@@ -36,7 +36,7 @@ class Index:
             space = self.projection(space)
             centre = np.zeros(space.shape[1])
         self.length, self.tight = placed.length, placed.tight and not self.projection
-        self.walk, boxed = _walk_for(space), min(space.shape[1], _BOXED)
+        self.walk, boxed = _walk_for(space, bool(self.projection)), min(space.shape[1], _BOXED)
         tree, ordered, order = grow(space, self.walk.leaf, boxed)
         corner = np.abs(tree.boxes[0] - centre[:boxed]).max(axis=0)
         radius = math.hypot(*corner) if len(centre) < 6 else float(lengths(space, centre).max())
@@ -85,7 +85,7 @@ class Index:
         return into_regions(space[:, :_BOXED], 128)
 
 
-def _walk_for(points: np.ndarray) -> Walk:
+def _walk_for(points: np.ndarray, projected: bool) -> Walk:
     """With few features it pays to prune finely; with many, to share rows that are not cached."""
     features = points.shape[1]
     if 4 < features <= _BOXED:  # features that vary far less than the widest hardly count
@@ -94,7 +94,9 @@ def _walk_for(points: np.ndarray) -> Walk:
         features = np.count_nonzero(spreads >= spreads.max() / 8)
     if features <= 8:
         return Walk(96, True, 1) if features <= 4 else Walk(120, True, 4)
-    return Walk(192, False, 4) if features <= 12 else Walk(384, False, 8)
+    if features <= 12:
+        return Walk(192, False, 4)
+    return Walk(384, False, 8) if projected or features <= 2 * _BOXED else Walk(1536, False, 12)
 
 
 def sharp_enough(filters: list[Filter]) -> list[Filter]:

@@ -32,7 +32,7 @@ class Searcher:
     ) -> None:
         self.points, self.carried, self.metric = points, tuple(carried), metric_of(metric, p)
         # Larger blocks prune better, and what is in memory already can afford them.
-        larger = 1 if points.lazy or points.sparse else max(1, points.width // 48)
+        larger = 1 if points.lazy or points.sparse else max(1, points.width // 32)
         block = limits.power_of_two_below(limits.block_rows(points.width) * larger)
         index = partial(SparseIndex if points.sparse else Index, self.metric)
         self.references = References([points, *carried], index, block, 40 * points.width + 600)
