@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,24 +10,19 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.passes import check, take
 from dkernel.engine.results import deliver
-from dkernel.engine.rows import Rows, like, view_rows
+from dkernel.engine.rows import Rows
 from dkernel.engine.sources import as_points, require_features
 from dkernel.errors import InputError
-from dkernel.estimators.base import Estimator
+from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.lowrank.approximating import approximate, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample
 from dkernel.lowrank.features import FeatureMap
 from dkernel.matrices.computed import KernelMatrix
 from dkernel.matrices.matrix import Matrix
-from dkernel.matrices.stored import StoredMatrix
 from dkernel.parameters import integer
 
 
-def _some_columns(indices: np.ndarray, block: np.ndarray) -> np.ndarray:
-    return block[:, indices]
-
-
-class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """Map points to features whose inner products approximate a kernel.
 
     Parameters
@@ -70,8 +64,6 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     (500, 40)
     """
 
-    _takes_sparse = True
-
     def __init__(
         self,
         kernel: Any = "rbf",
@@ -93,29 +85,10 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.method, self.landmarks, self.random_state = method, landmarks, random_state
         self.storage_options = storage_options
 
-    @property
-    def _precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        tags.input_tags.sparse &= not self._precomputed
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    def _kernel_matrix(self, points: Rows) -> KernelMatrix:
-        kernel = self.kernel
-        if self.kernel_params:
-            if not callable(kernel):
-                raise InputError(
-                    "kernel_params is for a kernel function. Give a named kernel's parameters as "
-                    "gamma, coef0, degree and nu."
-                )
-            kernel = partial(kernel, **self.kernel_params)
-        given = {"coef0": self.coef0, "degree": self.degree}
-        options = {name: value for name, value in given.items() if value is not None}
-        return KernelMatrix(points, kernel=kernel, gamma=self.gamma, nu=self.nu, **options)
 
     def _of_landmarks(self, matrix: Matrix) -> FeatureMap:
         if not isinstance(matrix, KernelMatrix) or self.tol is not None:
@@ -129,12 +102,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _fit(self, X: Any) -> Rows:
         """Returns what the features of the training points are made from."""
-        matrix: Matrix
-        if self._precomputed:
-            self._fit_points(X)
-            matrix = StoredMatrix(X, self.storage_options)
-        else:
-            matrix = self._kernel_matrix(self._fit_points(X))
+        matrix = self._fit_matrix(X)
         count = None if self.n_components is None else integer("n_components", self.n_components)
         if self.landmarks is not None:
             features, self.component_indices_ = self._of_landmarks(matrix), None
@@ -151,6 +119,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.normalization_ = features.coefficients.T
         if isinstance(matrix, KernelMatrix):
             return matrix.points
+        self.landmark_indices_ = result.indices
         columns = matrix.column_rows(result.indices, matrix.dtype)
         columns.lazy = matrix.lazy
         return columns
@@ -167,10 +136,5 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> Any:
         """The features of some points: a NumPy array, or a lazy dask array for stored points."""
-        points = self._query_points(X)
-        if not self._features.kernel:
-            if points.sparse:
-                raise InputError("X is sparse. Give precomputed similarities as a dense array.")
-            select = partial(_some_columns, self.component_indices_)
-            points = view_rows(select, points, like=like(points.dtype, len(select.args[0])))
-        return deliver("features", self._features.rows(points))[0]
+        inputs = self._query_inputs(X)
+        return deliver("features", self._features.rows(inputs))[0]

@@ -119,7 +119,8 @@ class Entries:
         """Gives any row of `diagonal_block`. Of a store, it reads only the chunks that it must."""
         if not isinstance(self.matrix, StoredMatrix):
             return self.diagonal_block(rows).__getitem__
-        chunks, held = self.matrix.column_chunks(rows.indices), {}
+        chunks = self.matrix.column_chunks(rows.indices)
+        held: dict[int, np.ndarray] = {}
 
         def row(at: int) -> np.ndarray:
             if at not in held:

@@ -91,7 +91,7 @@ class _Residual:
         else:
             approximated = measuring.combination((self.factor, right))
         inputs = self.entries.column_rows(self.entries.sample(distinct)), approximated
-        costs = {"work": 4 * count, "scratch": 8 * count}
+        costs: dict = {"work": 4 * count, "scratch": 8 * count}
         sums = reduce_rows("estimate-error", _column_squares, *inputs, **costs)
         # The diagonal's part is known, and is most of what isolated rows add.
         sums[0] = np.maximum(sums[0] - take(self.diagonal, distinct) ** 2, 0)

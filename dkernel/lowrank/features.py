@@ -106,7 +106,7 @@ class FeatureMap:
     def function(self, dtype: Any) -> _Product:
         """Maps a block of points to its features, precisely enough for `dtype`."""
         inner = self.precision(dtype)
-        similarities = self.kernel and Similarities(self.kernel, self.landmarks, inner)
+        similarities = Similarities(self.kernel, self.landmarks, inner) if self.kernel else None
         return _Product(similarities, self.coefficients.astype(inner, copy=False), self._upper)
 
     def rows(self, points: Rows, dtype: Any = None) -> Rows:
