@@ -23,6 +23,7 @@ def cluster(
     data: Data,
     clusters: Annotated[int, option("K", "The number of clusters.", min=1, show_default=False)],
     columns: Annotated[int, option("C", "The columns of the approximation.", min=1)] = 1000,
+    kernel: Annotated[str, option("NAME", "rbf, laplacian or matern.")] = "rbf",
     gamma: Gamma = None,
     t: Width = None,
     out: Out = None,
@@ -59,7 +60,9 @@ def cluster(
             from dkernel.cli.plans import plan_clustering
 
             return plan_clustering(report, job, table, columns, target)
-        model = dk.SpectralClustering(clusters, n_columns=columns, random_state=job.seed, **width)
+        model = dk.SpectralClustering(
+            clusters, kernel=kernel, n_columns=columns, random_state=job.seed, **width
+        )
         results = identity(table) | {"cluster": result_rows(model.fit(table.X).labels_)}
         if table.y is not None:
             results["label"] = table.y
@@ -74,7 +77,7 @@ def cluster(
                 crosstab.add(block["label"], found)
 
         output.deliver("cluster", results, tally)
-        report.say(f"Kernel: rbf, gamma {model.gamma_:.4g}", gamma=model.gamma_)
+        report.say(f"Kernel: {kernel}, gamma {model.gamma_:.4g}", kernel=kernel, gamma=model.gamma_)
         counts = ", ".join(map(str, sizes[:30])) + ", ..." * (clusters > 30)
         report.say(f"Clusters: {clusters}, of {counts} rows", n_clusters=clusters, sizes=sizes)
         if crosstab.total:

@@ -47,6 +47,8 @@ def describe_table(report: Report, table: Table, role: str = "Data") -> None:
     report.say(f"{role}: {table.place}, {counted(n, 'row')} × {counted(features, 'feature')}")
     if role == "Data":
         report.say(f"  features: {_columns(table.columns)}")
+        for name in filter({"id", "Id", "ID"}.__contains__, table.columns):
+            report.say(f"    {name!r} is among them (--id {name} carries it through instead)")
     if table.label is not None or role == "Data":
         hint = " (--no-label makes it a feature)" if table.label in ("y", "Y") else ""
         label = "none" if table.label is None else listed([table.label])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from dkernel.errors import InputError
 from dkernel.parameters import number
@@ -20,9 +20,7 @@ def _mapping(text: str) -> dict[str, Any]:
     except ValueError:
         mapping = None
     if not isinstance(mapping, dict):
-        raise InputError(
-            """--storage-options must be a JSON object, quoted for the shell: '{"anon": true}'."""
-        )
+        raise BadParameter("""Give a JSON object, quoted for the shell: '{"anon": true}'.""")
     return mapping
 
 

@@ -13,6 +13,7 @@ from dkernel.cli.working import threads_a_worker
 from dkernel.engine import limits
 from dkernel.engine.grids import Grid
 from dkernel.engine.nodes import Call, ancestors
+from dkernel.engine.passes import take
 from dkernel.engine.results import block_call, result_spans
 from dkernel.engine.rows import Rows, like, task_spans, view_rows
 from dkernel.storage import Location
@@ -68,17 +69,23 @@ def unread(rows: Rows) -> Rows:
     return view
 
 
-def output_bytes(results: Iterable[Rows], target: Location | str | None) -> float | None:
+def _value_bytes(rows: Rows, as_text: bool) -> float:
+    if rows.dtype.kind == "f":
+        return _FLOAT_TEXT if as_text else rows.dtype.itemsize
+    if rows.dtype.kind in "iub":
+        return _INTEGER_TEXT if as_text else rows.dtype.itemsize
+    if type(rows) is Rows:  # only a shape
+        return _TEXT
+    first = take(rows, np.arange(min(len(rows), 256)))
+    return 4 + sum(len(str(text).encode()) for text in first) / len(first)
+
+
+def output_bytes(count: int, results: Iterable[Rows], target: Location | str | None) -> Any:
+    """The size of `count` rows like those of each of the results; None if nothing is written."""
     if target is None:
         return None
-    text = not isinstance(target, Location) or suffixes(target)[-1] in (".csv", ".tsv")
-
-    def size(dtype: Any) -> int:
-        if dtype.kind not in "fiub":
-            return _TEXT
-        return (_FLOAT_TEXT if dtype.kind == "f" else _INTEGER_TEXT) if text else dtype.itemsize
-
-    return sum(len(rows) * rows.width * size(rows.dtype) for rows in results)
+    as_text = not isinstance(target, Location) or suffixes(target)[-1] in (".csv", ".tsv")
+    return count * sum(rows.width * _value_bytes(rows, as_text) for rows in results)
 
 
 def resident_bytes(*inputs: Rows | None) -> int:

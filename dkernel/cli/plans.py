@@ -91,8 +91,9 @@ def _plan_scores(
     """For results with a row for each query, after an index as large as the points themselves."""
     table, others = tables
     index = 2 * table.X.nbytes * (table.X.array is not None or table.X.nbytes <= limits.KEPT_BYTES)
-    resident = resident_bytes(table.X, others and others.X) + index
-    size = output_bytes([*identity(others or table).values(), *results], target)
+    resident = resident_bytes(table.X, others.X if others else None) + index
+    asked = others or table
+    size = output_bytes(len(asked.X), [*identity(asked).values(), *results], target)
     describe_plan(report, job, steps, resident, size)
 
 
@@ -116,10 +117,9 @@ def plan_search(
         steps.append(rows_step("choose k", searcher.nearest(unread(table.X), k), table.X))
     steps.append(rows_step("search", found, table.X))
     if votes:
-        predictions = Rows([len(found[0])], table.y.dtype)
-        found = [predictions] * (1 + ((others or table).y is not None))
+        found = [table.y] * (1 + ((others or table).y is not None))
     elif table.ids is not None:
-        found = [*found, Rows(found[0].shape, table.ids.dtype)]
+        found = [*found, *[table.ids] * k]
     _plan_scores(report, job, (table, others), steps, found, target)
 
 
@@ -142,10 +142,10 @@ def plan_clustering(report: Report, job: Job, table: Table, count: int, target: 
 
     count = min(count, len(table.X))
     columns, selecting, resident = _column_steps(KernelMatrix(table.X, gamma=1), count)
-    labels = Rows([len(columns)], np.int32)
+    results = [*identity(table).values(), Rows([0], np.int32), *filter(None, [table.y])]
     steps = [selecting, reading_step("normalise and find the eigenvectors", columns, repeated=True)]
     steps.append(reading_step("assign the clusters", columns))
-    size = output_bytes([*identity(table).values(), labels], target)
+    size = output_bytes(len(table.X), results, target)
     describe_plan(report, job, steps, resident, size)
 
 
@@ -155,4 +155,4 @@ def plan_conversion(report: Report, job: Job, table: Table, target: Location) ->
     # A chunk is gathered, joined and encoded, while the next block is text and then Arrow's.
     held = 3 * chunk + 8 * min(BLOCK_SIZE, table.X.nbytes)
     steps = [Step("fingerprint the input", 1, 1 << 20), Step("parse and write", 1, held)]
-    describe_plan(report, job, steps, 0, output_bytes(arrays, target))
+    describe_plan(report, job, steps, 0, output_bytes(len(table.X), arrays, target))

@@ -38,7 +38,8 @@ def _name(axes: Any, **texts: str) -> None:
 
 def _single(table: Table, subject: str) -> tuple[Figure, Any, list[str]]:
     figure = Figure((7.5, 5.2), layout="constrained")
-    _name(axes := figure.subplots(), title=f"{PurePosixPath(table.place).name}\n{subject}")
+    axes, file = figure.subplots(), inert(PurePosixPath(table.place).name)
+    axes.set_title(f"{file}\n{subject}", parse_math=False, fontsize=11)
     names = table.columns[:2] if table.named else [f"column {each}" for each in table.columns[:2]]
     return figure, axes, [name + " (scaled)" * bool(table.scaling) for name in names]
 

@@ -105,15 +105,13 @@ def open_stored(location: Location) -> Sheet:
             "take one: give the table that it was made from."
         )
     points = arrays["X"] if "X" in arrays else storage.open_array(location)
-    if kind != "table":
+    if kind != "table" or not isinstance(found, dict):
         return ArraySheet(location, points, y=arrays.get("y"))
     vectors = {name: arrays.get(name) for name in ("y", "ids", "rows")}
     attrs = storage.open_store(location).attrs
-    sheet = ArraySheet(location, points, attrs.get("columns", ()), **vectors)
+    sheet = ArraySheet(location, points, attrs["columns"], **vectors)
     sheet.complete = True
-    sheet.named, sheet.own_label, sheet.own_id = (
-        attrs.get(key) for key in ("named", "label", "id")
-    )
+    sheet.named, sheet.own_label, sheet.own_id = attrs["named"], attrs["label"], attrs["id"]
     return sheet
 
 
@@ -126,7 +124,7 @@ def dense_unless_wide(matrix: Any) -> Any:
 def open_npz(location: Location) -> Sheet:
     with open_bytes(location) as file:
         try:
-            archive = np.lib.npyio.NpzFile(file)
+            archive: Any = np.lib.npyio.NpzFile(file)
             size = sum(member.file_size for member in archive.zip.infolist())
             limits.require_memory(size, f"Reading {location}", "Save the points as .npy or zarr.")
             if {"format", "data", "shape"} <= set(archive):

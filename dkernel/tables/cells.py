@@ -50,8 +50,8 @@ def is_word(cell: str) -> bool:
 
 
 def tidy(text: str) -> str:
-    """One spelling for text that looks the same: unpadded, with accents composed."""
-    return unicodedata.normalize("NFC", text.strip())
+    """One spelling for text that looks the same: unpadded, with plain spaces and whole accents."""
+    return unicodedata.normalize("NFC", text.replace("\0", "").replace("\u00a0", " ").strip())
 
 
 def label_type(cells: Iterable[str], decimal: str | None) -> type:

@@ -87,7 +87,7 @@ def survey(sheet: Sheet, roles: Roles, request: Request) -> Table:
             for name in FIELDS
             if (values := getattr(last, name)) is not None
         }
-        return replace(outline(sheet, roles), **arrays, dropped=scan.dropped)
+        return outline(sheet, roles).holding(arrays, dropped=scan.dropped)
 
     return whole_pass(attempt)
 
@@ -133,4 +133,4 @@ def _write(sheet: Sheet, roles: Roles, missing: str, target: Target, recipe: str
         attrs = {key: getattr(table, key) for key in keys} | {"dropped": scan.dropped}
         writer.commit(attrs, rows=scan.seen - scan.dropped)
     store = storage.open_store(writer.location)
-    return replace(table, **store.arrays, dropped=store.attrs["dropped"])
+    return table.holding(store.arrays, dropped=store.attrs["dropped"])

@@ -111,7 +111,7 @@ class DelimitedSheet(Sheet):
     def _is_row(self, record: Record) -> bool:
         """For a record of another width: whether it is a row with empty cells after it."""
         width, cells = len(self.names), record.cells
-        if self._dialect.is_comment(cells):
+        if cells[0].startswith(self._dialect.comment):
             return False
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise InputError(

@@ -1,6 +1,7 @@
 """How the lines of a text table split into cells, and how its numbers are written."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from dkernel.tables.cells import is_number, is_word, number
 
 #: A space stands for any run of spaces and tabs.
 SEPARATORS = (",", ";", "\t", "|", " ")
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 
 
 class Record(NamedTuple):
@@ -55,7 +57,11 @@ class Dialect:
         return any(len(row) >= len(cells) and any(map(is_number, row)) for row in inner)
 
     def is_comment(self, cells: list[str]) -> bool:
-        return cells[0].startswith(self.comment)
+        """A row may start with the mark too: "#DIV/0!", or a label such as "#ff0000"."""
+        first = cells[0]
+        if not first.startswith(self.comment) or _SPREADSHEET_ERROR.fullmatch(first):
+            return False
+        return not first[1:2].strip() or not any(map(is_number, cells[1:]))
 
 
 def usual_width(rows: Sequence[list[str]]) -> int:

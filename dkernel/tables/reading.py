@@ -1,7 +1,6 @@
 """A user's file as points and labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ def outline(sheet: Sheet, roles: Roles) -> Table:
     """A table with its names, and no values yet."""
     own_label = sheet.own_label if roles.own_labels else None
     return Table(
-        *[None] * len(FIELDS),
         columns=[sheet.names[at] for at in roles.features],
         label=own_label if roles.label is None else sheet.names[roles.label],
         id=sheet.own_id if roles.id is None else sheet.names[roles.id],
@@ -53,7 +51,7 @@ def _load(table: Table, scan: Scan) -> Table:
     }
     if scan.unlabelled:
         values |= {"y": None, "label": None}
-    return replace(table, **values, dropped=scan.dropped)
+    return table.holding(values, dropped=scan.dropped)
 
 
 def open_table(
@@ -65,12 +63,12 @@ def open_table(
 ) -> Table:
     """A table whose values are `Rows`. If `lazy`, those in a store stay there."""
     one_of("scale", scale, (*METHODS, None))
-    sheet = open_sheet(path, request, like and like.columns)
+    sheet = open_sheet(path, request, like.columns if like else None)
     roles = match_roles(sheet, request, like) if like else choose_roles(sheet, request)
     table = outline(sheet, roles)
     stored = sheet if isinstance(sheet, ArraySheet) and sheet.X.lazy else None
     if lazy and stored and (stored.complete or request.missing == "error"):
-        table = replace(table, **stored.chosen(roles))
+        table = table.holding(stored.chosen(roles))
     else:
         limits.require_memory(
             2 * stored.X.nbytes if stored else 0, f"Reading {table.place}", _LARGE
@@ -152,7 +150,7 @@ def read_table(
         label, columns, missing, id, header, separator, decimal, encoding, storage_options
     )
     table = open_table(path, request, scale, like, lazy=False)
-    return replace(table, **{name: _array(getattr(table, name)) for name in FIELDS})
+    return table.holding({name: _array(getattr(table, name)) for name in FIELDS})
 
 
 def _array(rows: Rows | None) -> np.ndarray | None:

@@ -40,7 +40,7 @@ def _position(sheet: Sheet, column: Any, option: str) -> int:
         if (at := _Names(sheet.names, sheet.place).find(column)) is not None:
             return at
         column = int(column) if column.strip().removeprefix("-").isdecimal() else column
-    if isinstance(column, Integral) and not isinstance(column, bool) and -count <= column < count:
+    if isinstance(column, Integral) and column is not True and -count <= int(column) < count:
         return int(column) % count
     names = f"a name ({listed(sheet.names, 20)}) or " if sheet.named else ""
     raise InputError(

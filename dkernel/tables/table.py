@@ -1,6 +1,7 @@
 """A file's points and labels, and how they were chosen."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dkernel.tables.scaling import Scaling
@@ -28,10 +29,6 @@ class Table:
         The `offset` and `spread` with which X = (values − offset) / spread, or None.
     """
 
-    X: Any
-    y: Any
-    ids: Any
-    rows: Any
     columns: list[str]
     label: str | None
     id: str | None
@@ -40,9 +37,16 @@ class Table:
     header: list[str]
     named: bool
     positions: list[int]
+    X: Any = None
+    y: Any = None
+    ids: Any = None
+    rows: Any = None
     dropped: int = 0
     scaling: Scaling | None = None
     origins: frozenset = field(default_factory=frozenset)
+
+    def holding(self, values: Mapping[str, Any], **others: Any) -> "Table":
+        return replace(self, **values, **others)
 
     def __repr__(self) -> str:
         label = "no label" if self.label is None else f"label {self.label!r}"
