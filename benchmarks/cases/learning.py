@@ -111,6 +111,7 @@ def wave(points):
 
 
 @case("learning/ridge-zarr", 2_000_000)
+@case("learning/ridge-zarr-short", 2**18)
 def ridge_zarr(rows):
     import dask.array as da
 

@@ -85,7 +85,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         return np.array([number("alpha", each, "non-negative", '"cv"') for each in values])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one or several targets for each row. A `sample_weight` multiplies its squared error."""
+        """Fit one or several targets. A `sample_weight` multiplies each row's squared error."""
         count, matrix = integer("n_columns", self.n_columns), self._fit_matrix(X)
         targets = keep(self._targets(y, matrix.shape[0]))
         weights, alphas = self._weights(sample_weight, len(targets)), self._alphas(targets.width)
@@ -98,7 +98,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         self.landmark_indices_ = columns.landmarks.indices
         self.dual_coef_ = fitted.features.coefficients.reshape(-1, *targets.shape[1:])
         self.alpha_ = fitted.alphas if len(fitted.alphas) > 1 else float(fitted.alphas[0])
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         if fitted.trials:
             self.cv_results_ = {"value": fitted.trials[0], "score": -fitted.trials[1]}
         return self

@@ -81,8 +81,8 @@ class Clusters:
 
     def rows(self, points: Rows) -> Rows:
         inputs = self.features.rows(points), points
-        costs = {"work": self.centres.size + 200, "scratch": len(self.anchor_labels)}
-        return map_rows(self._label, *inputs, like=like(np.int32), **costs)
+        work, scratch = self.centres.size + 200, len(self.anchor_labels)
+        return map_rows(self._label, *inputs, like=like(np.int32), work=work, scratch=scratch)
 
 
 def _floor(points: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.learning import symmetric
 from dkernel.learning.columns import Columns
+from dkernel.learning.eigenpairs import leading_eigenpairs
 from dkernel.learning.moments import attempts
 from dkernel.lowrank.core import CLEARLY, not_semidefinite
 from dkernel.lowrank.features import FeatureMap, inverse_roots
@@ -41,7 +42,7 @@ class Components:
 
 def _axes(centred: np.ndarray, count: int | None, trace: float) -> tuple[np.ndarray, np.ndarray]:
     """The leading eigenpairs that are not rounding."""
-    values, vectors = symmetric.leading_eigenpairs(centred, count)
+    values, vectors = leading_eigenpairs(centred, count)
     if values[-1] < -CLEARLY * abs(trace):
         raise not_semidefinite(f"centred, it has the eigenvalue {values[-1]:.3g}")
     real = np.count_nonzero(values > max(_NOISE * trace, -2 * values[-1]))

@@ -24,7 +24,7 @@ from dkernel.matrices.computed import similarity_rows
 
 #: The share of a result that the shorter way's rounding may reach, by the size of the input's type.
 _TOLERANCE = {4: 1e-3, 8: 1e-7}
-#: The shorter way is not tried if T magnifies the rounding unit to more than this, when applied twice.
+#: The shorter way is not tried if T, applied twice, magnifies the rounding unit beyond this.
 _HOPELESS = 1e-3
 #: Nor with fewer columns, or fewer rows for each column, where it saves nothing.
 _FEWEST_COLUMNS, _ROWS_EACH = 128, 6
@@ -38,12 +38,13 @@ class Moments:
 
     #: Fᵀ F, of which only the lower triangle counts.
     gram: np.ndarray
-    #: Fᵀ Y, and the sum of squares of each column of Y.
+    #: Fᵀ Y.
     cross: np.ndarray
-    squares: np.ndarray
+    #: The sums of Y⁰, Y¹ and Y², with a column for each target.
+    powers: np.ndarray
     #: The share of a result that `disturbance` may reach.
     tolerance: float = 0.0
-    #: The part of T that was applied afterwards, and the rounding of each row that it was applied to.
+    #: The part of T that was applied afterwards, and the rounding of each row before that.
     _rest: Any = None
     _rounding: Any = None
 
@@ -72,23 +73,24 @@ def _deflated(leading: np.ndarray, shared: np.ndarray, block: np.ndarray) -> np.
 def _accumulate(blocks: Iterator[list[np.ndarray]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     gram: Any = None
     cross: Any = 0
-    squares: Any = 0
+    powers: Any = 0
     for factor, targets, *weights in blocks:
+        shares = weights[0] if weights else np.ones(len(targets))
+        powers += np.array([shares @ targets**power for power in range(3)])
         if weights:
             roots = np.sqrt(weights[0])[:, None]
             factor, targets = factor * roots.astype(factor.dtype), targets * roots
         gram = symmetric.add_gram(gram, factor)
         cross += (targets.T.astype(factor.dtype) @ factor).T.astype(np.float64)
-        squares += np.einsum("ij,ij->j", targets, targets)
-    return symmetric.packed(gram), cross, squares
+    return symmetric.packed(gram), cross, powers
 
 
 def _sums(factor: Rows, others: list[Rows]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     tasks = limits.power_of_two_below(len(factor) / (4 * factor.width))
     factor.most_tasks = min(max(tasks, 2), _MOST_TASKS)
     work = factor.width * (factor.width / 2 + others[0].width)
-    gram, *rest = fold_rows("moments", _accumulate, factor, *others, work=work)
-    return symmetric.unpacked(gram, factor.width), *rest
+    gram, cross, powers = fold_rows("moments", _accumulate, factor, *others, work=work)
+    return symmetric.unpacked(gram, factor.width), cross, powers
 
 
 def _shorter_way(features: FeatureMap, inputs: Rows, others: list[Rows], dtype: Any) -> Moments:
@@ -100,14 +102,14 @@ def _shorter_way(features: FeatureMap, inputs: Rows, others: list[Rows], dtype: 
     deflate = partial(_deflated, leading.astype(dtype), shared.astype(dtype))
     columns = similarity_rows(kernel, inputs, landmarks, dtype)
     rows = map_rows(deflate, columns, like=like(dtype, len(root)), work=shared.size)
-    gram, cross, squares = _sums(rows, others)
+    gram, cross, powers = _sums(rows, others)
     # An entry's error is a few rounding units of a typical entry in its row and its column.
     lengths = np.sqrt(gram.diagonal().clip(np.finfo(float).tiny))
     typical = np.sqrt(np.einsum("ij,ij,j->i", gram, gram, lengths**-2) @ lengths**-2) / len(root)
     rounding = lengths * np.sqrt(2 * np.finfo(dtype).eps * typical)
     symmetric.congruence(gram, rest)
     cross[lead:] = rest.T @ cross[lead:]
-    return Moments(gram, cross, squares, _TOLERANCE[inputs.dtype.itemsize], rest, rounding)
+    return Moments(gram, cross, powers, _TOLERANCE[inputs.dtype.itemsize], rest, rounding)
 
 
 def attempts(

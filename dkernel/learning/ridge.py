@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.engine.passes import reduce_rows, sample_positions, take, total_weight
+from dkernel.engine.passes import reduce_rows, sample_positions, take
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows, view_rows
 from dkernel.learning.columns import Columns
 from dkernel.learning.moments import Moments, attempts
@@ -94,10 +94,12 @@ def _on_landmarks(columns: Columns, targets: Rows, weights: Rows | None, alphas:
         # An error e in the right side moves the fitted values by at most √(eᵀ (H + αI)⁻¹ e).
         noise = moments.disturbance(solution)
         moved = np.abs(noise * system.solve(noise, chosen)).sum(axis=0)
-        if not moments.rough or (moved <= moments.tolerance**2 * moments.squares).all():
+        total, sums, squared = moments.powers
+        spread = squared - sums**2 / total
+        if not moments.rough or (moved <= moments.tolerance**2 * spread).all():
             break
-        del moments, system
-    size = np.sqrt(moments.squares / (len(targets) if weights is None else total_weight(weights)))
+        del moments, system  # before the next attempt needs the room
+    size = np.sqrt(squared / total)
     return Ridge(columns.expansion(columns.features.coefficients @ solution, size), chosen, trials)
 
 
@@ -110,7 +112,7 @@ def _on_all(columns: Columns, targets: Rows, weights: Rows | None, alphas: Any) 
         matrix, values = roots * matrix * roots.T, roots * values
     if alphas is None:
         system: Any = Spectrum(matrix)
-        # Left out, a row's weighted error is its coefficient over its entry of (H + αI)⁻¹'s diagonal.
+        # Left out, a row's weighted error is its coefficient over its diagonal entry of (H + αI)⁻¹.
         candidates = system.candidates()
         inverses, sides = system.inverses(candidates), system.vectors.T @ values
         errors = sum((system.vectors @ (inverses * side[:, None])) ** 2 for side in sides.T)
@@ -126,7 +128,7 @@ def _largest(block: np.ndarray) -> float:
 
 
 def unit_of(targets: Rows) -> float:
-    """A power of two near the largest target. In that unit, no square leaves the range of floats."""
+    """A power of two near the largest target. In that unit, squares stay within range."""
     return 2.0 ** (math.frexp(reduce_rows("largest-target", _largest, targets, merge=max))[1] - 1)
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.lowrank import triangular
-from dkernel.lowrank.features import principal_axes
 
 #: The rows that one triangular product takes.
 _BAND = 256
@@ -79,11 +78,3 @@ def congruence(matrix: np.ndarray, upper: np.ndarray) -> None:
         band[...] = matrix[:stop, start:stop].T.copy()
         if stop > lead:
             triangular.multiply(band[:, lead:], upper[: stop - lead, : stop - lead])
-
-
-def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """At most `count`, or all, largest first. This one needs both triangles."""
-    if count and 8 * count < len(matrix):
-        return principal_axes(matrix, count)
-    values, vectors = np.linalg.eigh(matrix)
-    return values[::-1][:count], vectors[:, ::-1][:, :count]
