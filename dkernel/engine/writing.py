@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dkernel import storage
+from dkernel.engine import limits
 from dkernel.engine.fingerprints import fingerprint
 from dkernel.engine.grids import SIDE, Grid, grid_of
 from dkernel.engine.nodes import Call, Node
@@ -39,7 +40,8 @@ def _write_rows(sinks: tuple, index: int, readers: list[Reader], start: int, sto
 
 
 def _verify(function: Callable, groups: list[dict[str, int]]) -> list[Any]:
-    return run([Call("verify", function, sizes, work=sum(sizes.values())) for sizes in groups])
+    """Always enough work for a cluster, so that no store is read through the client."""
+    return run([Call("verify", function, sizes, work=limits.CLUSTER_WORK) for sizes in groups])
 
 
 def _spec(result: Result, peers: list[Rows]) -> storage.ArraySpec:

@@ -1,0 +1,48 @@
+import os
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import dkernel as dk
+from tests.clusters import trials
+from tests.clusters.processes import Deployment
+
+
+def test_an_input_larger_than_a_worker(tmp_path):
+    points = da.random.default_rng(0).random((3 << 20, 64), np.float32, chunks=(1 << 18, -1))
+    with Deployment(tmp_path) as deployment:
+        deployment.add_worker(memory="750MB")
+        with deployment.connect(1) as client:
+            before = client.run(os.getpid)
+            matrix = dk.KernelMatrix(points, gamma=1)
+            assert matrix.columns([0, len(points) - 1]).max(axis=0).compute() == pytest.approx(
+                1, 1e-4
+            )
+            assert client.run(os.getpid) == before
+
+
+def test_plans_for_a_hundred_million_rows_stay_small(connect, tmp_path):
+    points = trials.unwritten(tmp_path / "X.zarr", 100_000_000, 2, "dask")
+    with connect() as client:
+        plans = trials.plans(
+            client, points, tmp_path, ["a pass", "lazy features", "lazy neighbours"]
+        )
+    assert all(0 < tasks <= 100_000 for _, tasks in plans.values())
+
+
+def test_a_matrix_too_large_to_plan_is_refused(tmp_path):
+    matrix = dk.KernelMatrix(trials.unwritten(tmp_path / "X.zarr", 10**8, 2, "zarr"), gamma=1)
+    for whole in (matrix.to_dask, lambda: matrix.to_zarr(tmp_path / "W.zarr")):
+        with pytest.raises(dk.InputError, match="Planning the .* chunks"):
+            whole()
+    assert not (tmp_path / "W.zarr").exists()
+
+
+def test_workers_share_a_sweep_over_one_index(connect, rng):
+    from distributed import get_task_stream
+
+    with connect() as client, get_task_stream(client) as stream:
+        trials.density(rng.random((20_000, 6)), rng.random((10_000, 6)))
+    sweeps = [task for task in stream.data if task["key"][0].startswith("density")]
+    assert len({task["worker"] for task in sweeps}) == 2
