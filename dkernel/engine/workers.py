@@ -1,7 +1,7 @@
 """Whether a cluster can run dkernel's tasks, asked before it is sent any that it cannot load."""
 
 import pkgutil
-import time
+import uuid
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -52,6 +52,9 @@ def check_newcomers(client: Any) -> bool:
 
 
 def await_workers(client: Any) -> None:
-    """A batch system may take any time to start the first worker, or to replace the last."""
+    """A batch system may take any time to start the first worker, or to replace the last.
+
+    The wait is for a task, since an adaptive cluster starts no worker without one.
+    """
     while not check_newcomers(client):
-        time.sleep(0.2)
+        client.submit(int, key=f"await-workers-{uuid.uuid4().hex}").result()

@@ -3,10 +3,12 @@ import os
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster, get_task_stream
 
 import dkernel as dk
 from tests.clusters import trials
 from tests.clusters.processes import Deployment
+from tests.s3 import HOST
 
 
 def test_an_input_larger_than_a_worker(tmp_path):
@@ -40,9 +42,15 @@ def test_a_matrix_too_large_to_plan_is_refused(tmp_path):
 
 
 def test_workers_share_a_sweep_over_one_index(connect, rng):
-    from distributed import get_task_stream
-
     with connect() as client, get_task_stream(client) as stream:
         trials.density(rng.random((20_000, 6)), rng.random((10_000, 6)))
     sweeps = [task for task in stream.data if task["key"][0].startswith("density")]
     assert len({task["worker"] for task in sweeps}) == 2
+
+
+def test_an_adaptive_cluster_is_asked_for_its_first_worker(many_tasks, points, queries):
+    expected = trials.neighbors(points, queries)
+    options = {"host": HOST, "dashboard_address": f"{HOST}:0", "protocol": "tcp://"}
+    with LocalCluster(n_workers=0, processes=False, **options) as cluster, Client(cluster):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1000)
+        assert trials.same_answer(trials.neighbors(points, queries), expected)
