@@ -10,7 +10,6 @@ import dkernel as dk
 from benchmarks.harness import (
     Figure,
     case,
-    duration,
     in_fresh_process,
     normal,
     normal_store,
@@ -159,7 +158,7 @@ def histogram():
 
 @case("density/cv")
 def cv():
-    """The peer's search is 20 bandwidths × 5 folds, each scoring a fifth of the rows on the rest."""
+    """The peer tries 20 bandwidths in 5 folds, each scoring a fifth of the rows on the rest."""
     from sklearn.neighbors import KernelDensity
 
     x = np.random.default_rng(0).permutation(standardised(real("magic")[0]))
@@ -225,9 +224,9 @@ def score_store(path):
 def memory():
     with tempfile.TemporaryDirectory() as folder:
         path = normal_store(f"{folder}/x.zarr", 94_000_000, 16)
-        peak, seconds, logs = in_fresh_process(score_store, path)
+        peak, _, logs = in_fresh_process(score_store, path)
     queries, variance = normal(48, 16, seed=1), 1 + 94e6**-0.1
     expected = -(queries**2).sum(axis=1) / (2 * variance) - 8 * np.log(2 * np.pi * variance)
     assert abs(np.median(logs - expected)) < 0.5
     work = "Peak memory of a density from a 6 GB zarr sample"
-    return Figure(work, peak, 1, "GB", at_most=True, detail=duration(seconds))
+    return Figure(work, peak, 1, "GB", at_most=True)

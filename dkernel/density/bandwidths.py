@@ -68,7 +68,7 @@ class _Judge:
         # As if one more sample had a very wide Gaussian window, so that no likelihood is zero.
         wide = Parzen(sample, WINDOWS["gaussian"], self.spread, 3.0)
         norms = whitened(rows[:count], core.moments.mean, 3 * wide.lower, np.float64)[1]
-        self.floor = wide.log_peak(3.0) - norms**2 / 2 - math.log(sample.effective_count)
+        self.floor = wide.log_peaks[0] - norms**2 / 2 - math.log(sample.effective_count)
 
     def scores(self, covariance: np.ndarray, usual: float, bandwidths: list[float]) -> list[float]:
         omit = Omit.COPIES if self.steps is None else Omit.ITSELF

@@ -58,16 +58,18 @@ class Block:
     def _precision(self) -> Any:
         task, features = self.plan.tasks[0], self.rows.shape[1]
         single = task.rtol >= 1e-4 if task.rtol else task.single
-        if not task.window.decay:  # with few features so few rows are met that it gains nothing
-            single = (single or task.window.flat) and self.weights is None and features > 3
+        if not task.window.decay:
+            # Near a sloped edge float32 fails too often, and with few features it gains nothing.
+            single = task.window.flat and self.weights is None and features > 3
         return np.float32 if single and len(self.rows) >= INDEXED_ROWS else np.float64
 
     def _frame(self, dtype: Any, indexed: bool, raw: bool = False) -> Frame:
         whitening, (count, features) = self.plan.whitening, self.rows.shape
         expands = count >= INDEXED_ROWS and self.plan.tasks[0].may_expand(features)
         raw = raw or (dtype == np.float64 and whitening.exact and not expands)
-        centre, indexed = None if raw else middle(self.rows), indexed and count >= INDEXED_ROWS
-        return Frame(whitening, self.rows, self.weights, centre, dtype, indexed)
+        large = count >= INDEXED_ROWS  # if not, a poor centre costs less than finding a good one
+        centre = None if raw else middle(self.rows) if large else self.rows[count // 2]
+        return Frame(whitening, self.rows, self.weights, centre, dtype, indexed and large)
 
     def log_sums(self, points: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
         """Windows × queries. `positions` are the rows of the whole sample that they leave out."""

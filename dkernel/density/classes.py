@@ -42,7 +42,7 @@ class _ClassRows(SlabRows):
 
     def slab(self, index: int) -> Node:
         span = self.spans[index]
-        windows = (keep(rows).window(*span, shared=False) for rows in (self.points, self.codes))
+        windows = (keep(rows).window(span[0], span[1], False) for rows in (self.points, self.codes))
         return Inline(_members, *windows, *span, self.code)
 
 

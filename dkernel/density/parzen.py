@@ -61,24 +61,28 @@ class Parzen:
     ) -> None:
         self.sample, self.window, self.bandwidth, self.rtol = sample, window, bandwidth, rtol
         self.covariance, self.lower = covariance, lower_factor(covariance)
+        self.bandwidths = np.ravel(bandwidth).tolist()
+        self.log_peaks = tuple(map(self._log_peak, self.bandwidths))
         self._prepared: dict[Any, References] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_prepared": {}}
 
-    def log_peak(self, bandwidth: float) -> float:
+    def _log_peak(self, bandwidth: float) -> float:
         pivots = self.lower[0] if len(self.lower) == 1 else self.lower.diagonal()
         return -self.window.log_volume(len(pivots), bandwidth) - float(np.log(pivots).sum())
 
     def _references(self, omit: Omit, single: bool, queries: int) -> References:
-        sample, bandwidths = self.sample, np.ravel(self.bandwidth).tolist()
+        sample, bandwidths = self.sample, self.bandwidths
         many = queries * len(bandwidths) >= INDEXED_QUERIES
         key = omit, single, many or not sample.points.lazy, many and len(bandwidths) == 1
         if key not in self._prepared:
             unit = unit_near(bandwidths[0])
-            radii = {self.window.radius(each) / unit: self.log_peak(each) for each in bandwidths}
             tasks = (
-                Summation(self.window, *each, omit, self.rtol, single) for each in radii.items()
+                Summation(
+                    self.window, self.window.radius(each) / unit, peak, omit, self.rtol, single
+                )
+                for each, peak in zip(bandwidths, self.log_peaks, strict=True)
             )
             plan = Plan(Whitening(self.lower * unit), tuple(tasks), *key[2:])
             work = sample.features * (len(self.lower) + 40) + 400 * key[2]
@@ -91,8 +95,7 @@ class Parzen:
         sample, count, shape = self.sample, len(queries[0]), np.shape(self.bandwidth)
         single = sample.points.dtype == queries[0].dtype == np.float32
         references = self._references(omit, single, count)
-        peaks = tuple(map(self.log_peak, np.ravel(self.bandwidth).tolist()))
-        blocks = -(-sample.count // references.block)
+        peaks, blocks = self.log_peaks, -(-sample.count // references.block)
         # With few features, most rows are skipped or summarised.
         met = sample.count if sample.features > 3 else 16 * math.sqrt(sample.count * blocks)
         work = min(met, sample.count) * (sample.features + 16) * len(peaks)

@@ -26,7 +26,7 @@ class DensityEstimator(DensityMixin, Estimator):
 
     def _fit_on(self, X: Any, sample_weight: Any = None) -> Self:
         points = self._fit_points(X)
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         try:
             self._fit(Sample(points, self._weights(sample_weight, len(points))))
         except BaseException:

@@ -90,7 +90,7 @@ class KernelDensity(DensityEstimator):
     def _lend(self, classes: list[Sample]) -> Any:
         if self._spread in (None, "identity") and self._rule != "cv":
             return None
-        pooled = sum(each.covariance() * (each.count - 1) for each in classes)
+        pooled: Any = sum(each.covariance() * (each.count - 1) for each in classes)
         return invertible(pooled / max(1, sum(each.count - 1 for each in classes)))
 
     def _fit(self, sample: Sample, lent: Any = None) -> None:
