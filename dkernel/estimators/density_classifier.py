@@ -12,9 +12,9 @@ from dkernel.density.sample import Sample
 from dkernel.engine.results import deliver
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
-from dkernel.estimators.accuracy import Classifier
 from dkernel.estimators.density_base import DensityEstimator
 from dkernel.estimators.kernel_density import KernelDensity
+from dkernel.estimators.scoring import Classifier
 
 
 class DensityClassifier(Classifier):

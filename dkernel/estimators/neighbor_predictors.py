@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dkernel.engine.passes import total_weight
 from dkernel.engine.results import deliver
 from dkernel.engine.rows import Rows, like
 from dkernel.errors import InputError
 from dkernel.estimators.nearest_neighbors import NeighborsEstimator
+from dkernel.estimators.scoring import Classifier, Regressor
 from dkernel.neighbors.voting import Average, Ballot, Vote
 from dkernel.parameters import integer, one_of
 
@@ -56,7 +56,7 @@ class _Predictor(NeighborsEstimator):
         return deliver("predict", *rows)[0]
 
 
-class KNeighborsClassifier(ClassifierMixin, _Predictor):
+class KNeighborsClassifier(Classifier, _Predictor):
     """The class with the most votes among a query's exact nearest neighbours.
 
     Of tied classes, the one with the nearest member wins, so the classes' names never matter.
@@ -105,7 +105,7 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
         )
 
 
-class KNeighborsRegressor(RegressorMixin, _Predictor):
+class KNeighborsRegressor(Regressor, _Predictor):
     """The mean target of a query's exact nearest neighbours.
 
     Its parameters and attributes are those of `KNeighborsClassifier`. "cv" goes by squared error.

@@ -93,3 +93,13 @@ def test_columns_in_another_order_are_refused(rng):
     frame = pd.DataFrame(rng.random((20, 2)), columns=["a", "b"])
     with pytest.raises(ValueError, match="same order"):
         dk.NearestNeighbors().fit(frame).kneighbors(frame[["b", "a"]])
+
+
+@pytest.mark.parametrize("name", ["KNeighborsClassifier", "KNeighborsRegressor"])
+def test_score_takes_stored_targets(rng, put, small_plans, name):
+    x, weights = rng.random((900, 2)), rng.random(900)
+    y = np.rint(x.sum(axis=1) + rng.random(900))
+    y = y if "Classifier" in name else np.column_stack([y + 1e8, np.ones(900)])
+    model = getattr(dk, name)().fit(x, y)
+    stored = model.score(put(x, "zarr"), put(y, "npy"), put(weights, "dask"))
+    assert stored == pytest.approx(model.score(x, y, weights))
