@@ -19,7 +19,7 @@ _PANDAS_INDEX = "__index_level_0__"
 def features_of(table: pa.Table, dtype: Any) -> np.ndarray:
     """Columns of numbers as a matrix in C order, with NaN for null."""
     schema = pa.schema([(name, pa.from_numpy_dtype(dtype)) for name in table.column_names])
-    batches = table.cast(schema, safe=False).to_batches()
+    batches = (table if table.schema == schema else table.cast(schema, safe=False)).to_batches()
     return np.concatenate([each.to_tensor(null_to_nan=True).to_numpy() for each in batches])
 
 

@@ -5,7 +5,11 @@ that has nothing but a clean row on every line, and gives the same values for it
 """
 
 import io
-from collections.abc import Iterator, Sequence
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import IO, Any
 
@@ -30,13 +34,13 @@ from dkernel.tables.sheet import (
 )
 
 #: The characters from which a file's layout is judged, and those in a block.
-HEAD_SIZE, BLOCK_SIZE = 1 << 16, 1 << 23
+HEAD_SIZE, BLOCK_SIZE = 1 << 16, 1 << 22
 #: A smaller block is parsed in less time than Arrow takes to load.
 ARROW_SIZE = 1 << 19
-_QUOTED_LINES = 1000
+_QUOTED_LINES, _MOST_THREADS = 1000, 4
 _TOTALS = ("total", "totals", "grand total", "sum")
 
-#: Features, the cells of the label and of the id, and line numbers.
+#: Features; for the label and the id, their distinct cells and each row's among them; and lines.
 Parsed = tuple[np.ndarray, list[Any], np.ndarray]
 
 
@@ -71,21 +75,21 @@ class DelimitedSheet(Sheet):
     def blocks(self, roles: Roles) -> Iterator[Block]:
         quote, line, last = self._dialect.quote, self._start, ""
         extras = [at for at in (roles.label, roles.id) if at is not None]
+        quickly = partial(self._parse_quickly, roles.features, extras)
         with open_text(self._location, self._encoding) as file:
             for _ in range(self._start - 1):
                 file.readline()
-            while text := file.read(BLOCK_SIZE) + file.readline():
-                if quote in text and text.count(quote) % 2:  # perhaps inside a cell of many lines
-                    text += "".join(_up_to_quote(file, quote))
-                parsed = self._parse_quickly(text, line, roles.features, extras)
-                X, cells, lines = parsed or self._parse(text, line, roles.features, extras)
+            for text, parsed in _ahead(quickly, _texts(file, quote)):
+                X, columns, lines = parsed or self._parse(text, line, roles.features, extras)
+                lines = lines + line if parsed else lines
                 line += len(lines) if parsed else text.count("\n")
                 if len(lines):
                     block, last = Block(X, lines=lines), text[-4096:].rstrip().rpartition("\n")[2]
                     if roles.label is not None:
-                        block.y, block.unlabelled = self._labels(cells[0])
+                        block.y, block.unlabelled = self._labels(*columns[0])
                     if roles.id is not None:
-                        block.ids = as_text([cell.strip() for cell in cells[-1]])
+                        cells, order = columns[-1]
+                        block.ids = as_text([cell.strip() for cell in cells])[order]
                     yield block
         name = last.partition(self._dialect.separator)[0].strip(f"{quote} ")
         if name.casefold().rstrip(":") in _TOTALS and name not in self._first_cells:
@@ -106,7 +110,7 @@ class DelimitedSheet(Sheet):
             kept.append([cells[at] for at in extras])
             lines.append(record.line)
         X = np.array(values, np.float64).reshape(len(lines), len(features))
-        return X, list(zip(*kept, strict=True)), np.array(lines)
+        return X, list(map(_coded, zip(*kept, strict=True))), np.array(lines)
 
     def _is_row(self, record: Record) -> bool:
         """For a record of another width: whether it is a row with empty cells after it."""
@@ -132,8 +136,9 @@ class DelimitedSheet(Sheet):
         )
 
     def _parse_quickly(
-        self, text: str, first: int, features: Sequence[int], extras: list[int]
+        self, features: Sequence[int], extras: list[int], text: str
     ) -> Parsed | None:
+        """Lines are counted from 0."""
         dialect, quoted = self._dialect, self._dialect.quote in text
         if len(text) < ARROW_SIZE or (quoted and f" {dialect.quote}" in text):
             return None
@@ -151,7 +156,7 @@ class DelimitedSheet(Sheet):
         try:
             table = csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(column_names=names),
+                csv.ReadOptions(column_names=names, use_threads=False),
                 csv.ParseOptions(
                     delimiter=dialect.separator,
                     quote_char=dialect.quote,
@@ -171,12 +176,12 @@ class DelimitedSheet(Sheet):
         lines = np.count_nonzero(np.frombuffer(data, np.uint8) == 10) + (text[-1] != "\n")
         if len(X) != lines or np.isnan(X[np.isnan(X[:, 0])]).all(axis=1).any():
             return None  # a blank line, a cell of several lines, or a row of bare separators
-        cells = [table[names[at]].to_numpy().tolist() for at in extras]
-        return X, cells, np.arange(first, first + lines)
+        coded = [table[names[at]].combine_chunks().dictionary_encode() for at in extras]
+        columns = [(each.dictionary.to_pylist(), np.from_dlpack(each.indices)) for each in coded]
+        return X, columns, np.arange(lines)
 
-    def _labels(self, cells: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
-        order, distinct = np.array([codes[cell] for cell in cells]), list(map(tidy, codes))
+    def _labels(self, cells: list[str], order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distinct = list(map(tidy, cells))
         needed = label_type(distinct, self._decimal)
         if LABEL_TYPES.index(needed) > LABEL_TYPES.index(self._label_type):
             self._label_type = needed
@@ -189,8 +194,30 @@ class DelimitedSheet(Sheet):
         return values[order], np.array([cell in MISSING for cell in distinct])[order]
 
 
-def _up_to_quote(file: IO[str], quote: str) -> Iterator[str]:
-    for line in islice(file, _QUOTED_LINES):
-        yield line
-        if line.count(quote) % 2:
-            return
+def _coded(cells: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    return list(codes), np.array([codes[cell] for cell in cells])
+
+
+def _texts(file: IO[str], quote: str) -> Iterator[str]:
+    """Blocks of whole lines, which do not end inside a quoted cell."""
+    while text := file.read(BLOCK_SIZE) + file.readline():
+        lines = [text]
+        if quote in text and text.count(quote) % 2:
+            for line in islice(file, _QUOTED_LINES):
+                lines.append(line)
+                if line.count(quote) % 2:
+                    break
+        yield "".join(lines)
+
+
+def _ahead(function: Callable, texts: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    """Each text with its result, in order. Threads work on the next few meanwhile."""
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        started = ((text, pool.submit(function, text)) for text in texts)
+        waiting = deque(islice(started, 3 * threads))
+        while waiting:
+            text, result = waiting.popleft()
+            waiting.extend(islice(started, 1))
+            yield text, result.result()
