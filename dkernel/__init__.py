@@ -33,8 +33,27 @@ _MODULES = {
 
 __all__ = ["AccuracyWarning", "InputError", "StoreError", *_MODULES]
 
-if TYPE_CHECKING:
-    pass
+if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
+    from dkernel.engine.progress import progress as progress
+    from dkernel.engine.writing import to_zarr as to_zarr
+    from dkernel.estimators.density_classifier import DensityClassifier as DensityClassifier
+    from dkernel.estimators.histogram_density import HistogramDensity as HistogramDensity
+    from dkernel.estimators.kernel_density import KernelDensity as KernelDensity
+    from dkernel.estimators.kernel_pca import KernelPCA as KernelPCA
+    from dkernel.estimators.kernel_ridge import KernelRidge as KernelRidge
+    from dkernel.estimators.nearest_neighbors import KNeighborsTransformer as KNeighborsTransformer
+    from dkernel.estimators.nearest_neighbors import NearestNeighbors as NearestNeighbors
+    from dkernel.estimators.neighbor_predictors import KNeighborsClassifier as KNeighborsClassifier
+    from dkernel.estimators.neighbor_predictors import KNeighborsRegressor as KNeighborsRegressor
+    from dkernel.estimators.neighbors_density import KNeighborsDensity as KNeighborsDensity
+    from dkernel.estimators.nystroem import Nystroem as Nystroem
+    from dkernel.estimators.spectral_clustering import SpectralClustering as SpectralClustering
+    from dkernel.lowrank.approximating import approximate as approximate
+    from dkernel.lowrank.comparing import compare as compare
+    from dkernel.lowrank.lowrank import LowRank as LowRank
+    from dkernel.matrices.computed import KernelMatrix as KernelMatrix
+    from dkernel.matrices.stored import StoredMatrix as StoredMatrix
+    from dkernel.tables.reading import read_table as read_table
 
 
 def __getattr__(name: str) -> Any:

@@ -35,6 +35,11 @@ def require_matrix(matrix: Any, what: str) -> None:
     matrix.require_symmetric(what)
 
 
+def most_columns(n_columns: int | None, rank: int | None) -> int:
+    """The columns that a request takes or, if it is a tolerance, may take."""
+    return n_columns or (4 * rank + 20 if rank else _CAP)
+
+
 def require_core_fits(count: int) -> None:
     limits.require_memory(8 * _CORES * count**2, f"The core of {count:,} columns", "Ask for fewer.")
 
@@ -98,9 +103,9 @@ def approximate(
             raise InputError("rank and tol each decide the factor's width. Give only one of them.")
         if count and rank > count:
             raise InputError(f"rank={rank} needs as many columns, but n_columns is {count}.")
-        count = count or 4 * rank + 20
     tol = None if tol is None else number("tol", tol)
     build = partial(_build, Entries(W), name, seed(random_state), rank)
-    if count and not tol:
-        return build(min(count, n))
-    return fewest_columns(build, tol or _TOL, min(count or _CAP, n), n)
+    most = min(most_columns(count, rank), n)
+    return (
+        build(most) if (count or rank) and not tol else fewest_columns(build, tol or _TOL, most, n)
+    )

@@ -110,10 +110,11 @@ def compare(
     approximate(W, min(counts) if rank else 1, rank, method="uniform")  # checks, and compiles
     scan = 0.0
     if any(METHODS[name].scans for name in names):
-        start = time.perf_counter()
-        W = copy(W)  # without the norms of an earlier scan, so that this one can be timed
-        Entries(W).probabilities()
-        scan = time.perf_counter() - start
+        for _ in range(2 if n <= EXACT_ROWS else 1):  # a short scan's first time is all compiling
+            start = time.perf_counter()
+            W = copy(W)  # without the norms of an earlier scan, so that this one can be timed
+            Entries(W).probabilities()
+            scan = time.perf_counter() - start
     floors = best_errors(W) if best and n <= SPECTRUM_ROWS else np.broadcast_to(np.nan, n + 1)
     records = []
     for name in dict.fromkeys(names):
