@@ -74,14 +74,15 @@ def _ones(positions: np.ndarray) -> np.ndarray:
 def _of_landmarks(columns: Columns, count: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     features, n = columns.features, len(columns.inputs)
     ones = map_rows(_ones, Positions(n), like=like(np.float64, 1))
-    for moments in attempts(features, columns.inputs, ones):
+    for moments in attempts(features, columns.inputs, ones, rough=count is not None):
         gram, means = moments.gram, moments.cross[:, 0] / n
         trace = gram.trace()
         gram -= np.outer(n * means, means)
         symmetric.mirror(gram)
         values, axes = _axes(gram, count, trace)
         moved = np.linalg.norm(moments.disturbance(axes), axis=0)
-        if not moments.rough or (moved <= moments.tolerance / 10 * values).all():
+        sound = len(values) == count and (moved <= moments.tolerance / 10 * values).all()
+        if sound or not moments.rough:
             break
     coefficients, means = features.coefficients @ axes, means @ axes
     signs = _signs(columns.first_rows(_SIGNED_BY) @ coefficients - means)

@@ -17,6 +17,7 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.errors import InputError
 from dkernel.learning import symmetric
 from dkernel.lowrank import triangular
 from dkernel.lowrank.features import FeatureMap
@@ -93,7 +94,10 @@ def _sums(factor: Rows, others: list[Rows]) -> tuple[np.ndarray, np.ndarray, np.
     return symmetric.unpacked(gram, factor.width), cross, powers
 
 
-def _shorter_way(features: FeatureMap, inputs: Rows, others: list[Rows], dtype: Any) -> Moments:
+def _shorter_way(
+    features: FeatureMap, inputs: Rows, others: list[Rows], dtype: Any
+) -> Iterator[Moments]:
+    """One attempt, or none if the sums leave the range of `dtype`."""
     root, landmarks, kernel = features.coefficients, features.landmarks, features.kernel
     assert kernel
     lead = min(len(root) // 16, 128)
@@ -103,26 +107,36 @@ def _shorter_way(features: FeatureMap, inputs: Rows, others: list[Rows], dtype: 
     columns = similarity_rows(kernel, inputs, landmarks, dtype)
     rows = map_rows(deflate, columns, like=like(dtype, len(root)), work=shared.size)
     gram, cross, powers = _sums(rows, others)
+    bounds = np.finfo(dtype)
+    if not ((gram.diagonal() > bounds.tiny / bounds.eps) & (gram.diagonal() < bounds.max)).all():
+        return
     # An entry's error is a few rounding units of a typical entry in its row and its column.
-    lengths = np.sqrt(gram.diagonal().clip(np.finfo(float).tiny))
+    lengths = np.sqrt(gram.diagonal())
     typical = np.sqrt(np.einsum("ij,ij,j->i", gram, gram, lengths**-2) @ lengths**-2) / len(root)
-    rounding = lengths * np.sqrt(2 * np.finfo(dtype).eps * typical)
+    rounding = lengths * np.sqrt(2 * bounds.eps * typical)
     symmetric.congruence(gram, rest)
     cross[lead:] = rest.T @ cross[lead:]
-    return Moments(gram, cross, powers, _TOLERANCE[inputs.dtype.itemsize], rest, rounding)
+    yield Moments(gram, cross, powers, _TOLERANCE[inputs.dtype.itemsize], rest, rounding)
 
 
 def attempts(
-    features: FeatureMap, inputs: Rows, targets: Rows, weights: Rows | None = None
+    features: FeatureMap,
+    inputs: Rows,
+    targets: Rows,
+    weights: Rows | None = None,
+    rough: bool = True,
 ) -> Iterator[Moments]:
     """The moments by ever more exact and costly ways, of which the last is always good enough.
 
-    The targets are a float64 matrix.
+    The targets are a float64 matrix. Unless `rough` ones may do, only that last is made.
     """
     others, count = [targets, *([] if weights is None else [weights])], len(features.coefficients)
-    worthwhile = _FEWEST_COLUMNS <= count <= len(inputs) / _ROWS_EACH
+    worthwhile = rough and _FEWEST_COLUMNS <= count <= len(inputs) / _ROWS_EACH
     if worthwhile and features.kernel and symmetric.is_upper(features.coefficients):
         for dtype in dict.fromkeys([inputs.dtype, np.dtype(np.float64)]):
             if np.finfo(dtype).eps * features.magnification**2 < _HOPELESS:
-                yield _shorter_way(features, inputs, others, dtype)
-    yield Moments(*_sums(features.rows(inputs, np.float64), others))
+                yield from _shorter_way(features, inputs, others, dtype)
+    moments = Moments(*_sums(features.rows(inputs, np.float64), others))
+    if not np.isfinite(moments.gram.diagonal()).all():
+        raise InputError("The sums over the rows overflow. Scale the weights or the features down.")
+    yield moments

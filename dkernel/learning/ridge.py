@@ -18,8 +18,8 @@ from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.features import FeatureMap
 
-#: The most rows that are left out in turn to choose α.
-_VALIDATED = 1 << 14
+#: The most rows that are left out in turn to choose α, and the most values in them.
+_VALIDATED, _VALIDATED_VALUES = 1 << 14, 1 << 25
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ def _left_out_errors(
 def _validate(
     columns: Columns, moments: Moments, spectrum: Spectrum, targets: Rows, weights: Rows | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    candidates, positions = spectrum.candidates(), _weighty_rows(weights, len(targets))
+    most = min(_VALIDATED, max(256, _VALIDATED_VALUES // (columns.inputs.width + targets.width)))
+    candidates, positions = spectrum.candidates(), _weighty_rows(weights, len(targets), most)
     shares = np.ones(len(positions)) if weights is None else take(weights, positions)
     turned = columns.features.then(spectrum.vectors)
     inputs = (
@@ -69,13 +70,13 @@ def _validate(
     return candidates, errors / (shares.sum() * targets.width)
 
 
-def _weighty_rows(weights: Rows | None, count: int) -> np.ndarray:
+def _weighty_rows(weights: Rows | None, count: int, most: int) -> np.ndarray:
     """A sample of rows, which has some weight even if nearly all rows have none."""
-    positions = sample_positions(count, _VALIDATED)
-    if weights is None or count <= _VALIDATED or take(weights, positions).all():
+    positions = sample_positions(count, most)
+    if weights is None or count <= most or take(weights, positions).all():
         return positions
     positive = Lottery(map_rows(np.sign, weights, like=like(np.float64)))
-    return np.unique(positive.at((np.arange(_VALIDATED) + 0.5) / _VALIDATED)[0])
+    return np.unique(positive.at((np.arange(most) + 0.5) / most)[0])
 
 
 def _best(trials: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

@@ -161,3 +161,12 @@ def test_targets_of_any_size_give_the_same_fit(rng, columns, scale):
     expected = model.fit(x, y).predict(queries)
     predicted = model.fit(x, y * scale).predict(queries)
     np.testing.assert_allclose(predicted, expected * scale, atol=1e-8 * scale)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_weights_beyond_float32_give_the_same_fit(rng, scale):
+    x, y, queries = problem(rng, 800, 10, np.float32)
+    expected = dk.KernelRidge(1, n_columns=130).fit(x, y).predict(queries)
+    model = dk.KernelRidge(scale, n_columns=130).fit(x, y, np.full(800, scale))
+    np.testing.assert_allclose(model.predict(queries), expected, atol=1e-3)
