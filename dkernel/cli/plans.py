@@ -18,25 +18,19 @@ from dkernel.cli.report import Report
 from dkernel.cli.results import identity, result_rows
 from dkernel.engine import limits
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
+from dkernel.lowrank.approximating import CORES, most_columns
 from dkernel.storage import Location
 from dkernel.tables.converting import chunk_rows
 from dkernel.tables.delimited import BLOCK_SIZE
 from dkernel.tables.table import Table
 
 Where = Location | str | None
-#: The c×c arrays of float64 that selection and the core hold at once.
-_CORES = 6
-
-
-def _most_columns(columns: int | None, rank: int | None) -> int:
-    """What `approximate` selects, or with a tolerance its cap."""
-    return columns or (4 * rank + 20 if rank else 2000)
 
 
 def _column_steps(matrix: Any, count: int) -> tuple[Rows, Step, float]:
     """`count` of the matrix's columns, the passes that select them, and the memory throughout."""
     columns = matrix.column_rows(np.arange(count), np.float64)
-    resident = resident_bytes(getattr(matrix, "points", None)) + 8 * _CORES * count**2
+    resident = resident_bytes(getattr(matrix, "points", None)) + 8 * CORES * count**2
     return columns, reading_step("select columns", columns, repeated=True), resident
 
 
@@ -53,7 +47,7 @@ def plan_approximation(
     from dkernel.lowrank.methods import METHODS
 
     n = matrix.shape[0]
-    count = min(_most_columns(columns, rank), n)
+    count = min(most_columns(columns, rank), n)
     factor, selecting, resident = _column_steps(matrix, count)
     steps = [selecting]
     if any(METHODS[name].scans for name in methods):

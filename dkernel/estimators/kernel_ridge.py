@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from dkernel.engine.results import deliver, keep
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
 from dkernel.estimators.kernel_base import KernelEstimator
+from dkernel.estimators.scoring import Regressor
 from dkernel.learning.columns import Columns
 from dkernel.learning.ridge import ridge, unit_of
 from dkernel.parameters import integer, number, seed
 
 
-class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
+class KernelRidge(MultiOutputMixin, Regressor, KernelEstimator):
     """The function f with the least Σ w (y − f(x))² + α ‖f‖², from some of the kernel's columns.
 
     With at least as many columns as rows it is scikit-learn's, and like that it has no intercept.

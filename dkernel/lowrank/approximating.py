@@ -19,7 +19,7 @@ from dkernel.parameters import integer, number, one_of, seed
 
 _TOL, _CAP = 0.01, 2000
 #: The c×c arrays that are held at once while the core is inverted.
-_CORES = 6
+CORES = 6
 
 
 def method_name(method: Any) -> str:
@@ -41,7 +41,7 @@ def most_columns(n_columns: int | None, rank: int | None) -> int:
 
 
 def require_core_fits(count: int) -> None:
-    limits.require_memory(8 * _CORES * count**2, f"The core of {count:,} columns", "Ask for fewer.")
+    limits.require_memory(8 * CORES * count**2, f"The core of {count:,} columns", "Ask for fewer.")
 
 
 def _build(entries: Entries, name: str, seed: int, rank: int | None, count: int) -> LowRank:
