@@ -95,9 +95,9 @@ def write(
         ]
         for name, grid in members.items():
             if isinstance(grid, Grid):
-                sink, rows, columns = writer.sink(name), grid.spans(0), grid.spans(1)
+                sink, down, across = writer.sink(name), grid.spans(0), grid.spans(1)
                 for i, j in sorted(writer.missing(name)):
-                    calls.append(grid.call(task, sink.write, rows[i], columns[j], (i, j), work=20))
+                    calls.append(grid.call(task, sink.write, down[i], across[j], (i, j), work=20))
         try:
             run(calls)
         except InputError as error:
