@@ -15,6 +15,9 @@ from dkernel.engine.passes import reduce_rows
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
 
+#: The shorter way is taken from this many rows for each column, if its rounding is below this.
+_ROWS_EACH, _NOISE = 50, 1e-6
+
 
 def _by_degree(block: np.ndarray, degrees: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     return block * inverse_roots(np.maximum(degrees, diagonal)).astype(block.dtype)[:, None]
@@ -22,6 +25,11 @@ def _by_degree(block: np.ndarray, degrees: np.ndarray, diagonal: np.ndarray) -> 
 
 def _normalised_factor(totals: np.ndarray, factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     return _by_degree(factor, factor @ totals.astype(factor.dtype), diagonal)
+
+
+def _normalised_gram(rows: Rows, totals: np.ndarray, diagonal: Rows) -> np.ndarray:
+    scaled = partial(_normalised_factor, totals)
+    return gram(map_rows(scaled, rows, diagonal, like=like(rows.dtype, rows.width)), rows.dtype)
 
 
 def _eigenvectors(block: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
@@ -54,9 +62,17 @@ def normalise(features: FeatureMap, points: Rows, diagonal: Rows, count: int | N
     columns = features.similarity_rows(points)
     with one_blas_thread():
         totals = reduce_rows("degrees", sums, columns, work=columns.width) @ features.coefficients
-        factor = features.rows(points, features.precision(points.dtype))
-        scaled = partial(_normalised_factor, totals)
-        normalised = map_rows(scaled, factor, diagonal, like=like(factor.dtype, features.width))
-        values, axes = principal_axes(gram(normalised, factor.dtype), count)
+        # Forming F costs as much as its Gram matrix. Tᵀ (Cᵀ C) T does without it, but magnifies
+        # the rounding twice over.
+        root, magnified = features.coefficients, columns.width * features.magnification**2
+        if (
+            len(points) > _ROWS_EACH * len(root)
+            and magnified * np.finfo(columns.dtype).eps < _NOISE
+        ):
+            inner = root.T @ _normalised_gram(columns, root @ totals, diagonal) @ root
+        else:
+            factor = features.rows(points, features.precision(points.dtype))
+            inner = _normalised_gram(factor, totals, diagonal)
+        values, axes = principal_axes(inner, count)
         both = np.column_stack([totals, axes * inverse_roots(values)])
         return Normalised(values, axes, features.then(both))

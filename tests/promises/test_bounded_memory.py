@@ -1,4 +1,4 @@
-"""With the budgets scaled down, the memory that a job allocates does not follow its input's size."""
+"""With the budgets scaled down, the memory that a job takes does not follow its input's size."""
 
 import tracemalloc
 
