@@ -29,7 +29,9 @@ class Figure:
     @property
     def margin(self):
         """Above 1 if the target is met."""
-        return self.target / max(self.value, 1e-12) if self.at_most else self.value / self.target
+        if not self.at_most:
+            return self.value / self.target
+        return self.target / self.value if self.value else np.inf
 
 
 def case(name, *arguments, **options):

@@ -152,7 +152,7 @@ def small_workers(container, jobs, rows=24_000_000, features=64):
     size = rows * features * 4
     work = f"{size / 1e9:.1f} GB as a {container}, on two 1 GB workers, {' and '.join(jobs)}"
     return [
-        Figure(f"Restarts: {work}", restarts, 0.5, "", True, f"peak {peak:.2f} GB a worker"),
+        Figure(f"Restarts: {work}", restarts, 0, "", True, f"peak {peak:.2f} GB a worker"),
         Figure(
             f"Share of the input's size read by the client: {work}",
             100 * sum(received) / size,

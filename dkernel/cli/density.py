@@ -67,7 +67,13 @@ def density(
     from dkernel.cli.working import working
     from dkernel.engine.rows import like, view_rows
 
-    given = {"bandwidth": bandwidth, "covariance": covariance, "rtol": rtol, "bins": bins, "k": k}
+    given: dict[str, Any] = {
+        "bandwidth": bandwidth,
+        "covariance": covariance,
+        "rtol": rtol,
+        "bins": bins,
+        "k": k,
+    }
     model, inputs = _model(method, given, job.seed), [data, queries]
     target, picture = table_target(out, inputs, job), plot_target(plot, inputs, job)
     with working(job, out) as report:
@@ -101,7 +107,7 @@ def _model(method: str, options: dict[str, Any], seed: int) -> Any:
 
     one_of("--method", method, (*_WINDOWS, "histogram", "knn"))
     own = {"histogram": ["bins"], "knn": ["k"]}.get(method, ["bandwidth", "covariance", "rtol"])
-    given = {
+    given: dict[str, Any] = {
         name: number_or_word(value) if isinstance(value, str) else value
         for name, value in options.items()
         if value is not None

@@ -96,6 +96,7 @@ def open_matrix(
     """A `KernelMatrix` of the points in DATA, or a `StoredMatrix` if DATA is one."""
     from dkernel import KernelMatrix, StoredMatrix
 
+    matrix: KernelMatrix | StoredMatrix
     stored, keywords = _stored_matrix(data, precomputed, job), choice.keywords()
     if stored is None and not precomputed:
         points = open_data(report, data, reading, scale, job).X

@@ -9,8 +9,13 @@ from dkernel.engine.rows import ArrayRows, Positions, Rows, like, view_rows
 from dkernel.errors import InputError
 
 
+def _flat(labels: np.ndarray) -> np.ndarray:
+    """NumPy's variable-length strings become Python's, since it searches long ones wrongly."""
+    return labels.ravel().astype(object) if labels.dtype.kind == "T" else labels.ravel()
+
+
 def _distinct(labels: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    labels = labels.ravel()
+    labels = _flat(labels)
     if labels.dtype.kind == "f":
         missing = ~np.isfinite(labels)
     elif labels.dtype == object:
@@ -34,7 +39,7 @@ def _distinct(labels: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 def _sorted(labels: np.ndarray) -> np.ndarray:
     try:
-        return np.unique(labels)
+        return np.unique(np.fromiter(set(labels), object) if labels.dtype == object else labels)
     except TypeError as error:
         raise InputError(f"y mixes labels that cannot be ordered: {error}. Use one type.") from None
 
@@ -44,7 +49,10 @@ def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _codes(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.searchsorted(classes, labels.ravel()).astype(np.int32)
+    if classes.dtype != object:
+        return np.searchsorted(classes, _flat(labels)).astype(np.int32)
+    codes = {label: code for code, label in enumerate(classes)}
+    return np.fromiter(map(codes.__getitem__, _flat(labels)), np.int32)
 
 
 def encode(labels: Rows) -> tuple[np.ndarray, Rows]:

@@ -58,7 +58,7 @@ def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list
 
     With `places`, each row goes to the place given for it.
     """
-    if all(isinstance(rows.array, np.ndarray) for rows in results):
+    if places is None and all(isinstance(rows.array, np.ndarray) for rows in results):
         return [rows.array for rows in results]
     require_room(name, len(results[0]), sum(rows.row_bytes for rows in results))
     outs = [np.empty(rows.shape, rows.dtype) for rows in results]

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.nodes import Call, Constant, Inline, Node, merged
+from dkernel.engine.blas import one_blas_thread
+from dkernel.engine.nodes import Call, Constant, Inline, Node, evaluate, merged
 from dkernel.engine.readers import Reader
 from dkernel.engine.results import keep, keep_values
-from dkernel.engine.rows import ComputedRows, Rows
+from dkernel.engine.rows import ArrayRows, ComputedRows, Rows
 from dkernel.engine.running import active_client
 
 #: Pairs of a strip and a group of blocks, beyond which groups grow to this many times the usual.
@@ -184,6 +185,14 @@ def all_pairs(
     grain: int = 48,
 ) -> list[Rows]:
     """The job's results, one for each of `likes`, with a row for each query. See `strips`."""
+    at_hand = all(rows.array is not None and not rows.lazy for rows in queries) and references.kept
+    if at_hand and work * len(queries[0]) < limits.INLINE_WORK:
+        blocks = references.prepared()
+        if all(isinstance(block, Constant) for block in blocks):
+            with one_blas_thread():  # planning would take longer than the sweep
+                partial = job.sweep(0, [rows.array for rows in queries], evaluate(blocks, {}))
+                made = zip(job.finish(partial), likes, strict=True)
+            return [ArrayRows(np.ascontiguousarray(block, like.dtype)) for block, like in made]
     state += sum(like.itemsize * int(np.prod(like.shape[1:])) for like in likes)
     size, nodes = strips(name, job, queries, references, work, state, grain)
     results: list[Rows] = []

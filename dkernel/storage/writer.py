@@ -37,7 +37,8 @@ class Sink:
         if block.shape != extent:
             raise InputError(f"Chunk {index} of {place} has shape {extent}, not {block.shape}.")
         if layout.dtype == TEXT:
-            block = block.astype(TEXT)
+            ready = block.dtype == object and set(map(type, block.ravel().tolist())) == {str}
+            block = block if ready else block.astype(TEXT)
         elif not np.can_cast(block.dtype, layout.dtype, "same_kind"):
             raise InputError(f"{place} holds {layout.dtype}, so it cannot take {block.dtype}.")
         try:

@@ -103,3 +103,13 @@ def test_score_takes_stored_targets(rng, put, small_plans, name):
     model = getattr(dk, name)().fit(x, y)
     stored = model.score(put(x, "zarr"), put(y, "npy"), put(weights, "dask"))
     assert stored == pytest.approx(model.score(x, y, weights))
+
+
+def test_long_text_labels_from_a_store(rng, tmp_path):
+    x = rng.random((900, 2))
+    y = np.array([f"a label too long to be stored inline, {n}" for n in range(9)])[
+        np.arange(900) % 9
+    ]
+    dk.to_zarr({"X": x, "y": y}, tmp_path / "table.zarr")
+    model = dk.KNeighborsClassifier(1).fit(tmp_path / "table.zarr", tmp_path / "table.zarr" / "y")
+    assert model.predict(x).tolist() == y.tolist()
