@@ -50,7 +50,7 @@ def test_only_holders_of_the_key_can_connect(deployment, connect):
         (deployment.address, Security.temporary()),
     ]:
         with pytest.raises(OSError):
-            Client(address, security=security, timeout=0.5)
+            Client(address, security=security, timeout=0.5, set_as_default=False)
     sockets = [each for process in deployment.family() for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
