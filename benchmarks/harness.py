@@ -29,9 +29,8 @@ class Figure:
     @property
     def margin(self):
         """Above 1 if the target is met."""
-        if not self.at_most:
-            return self.value / self.target
-        return self.target / self.value if self.value else np.inf
+        more, less = (self.target, self.value) if self.at_most else (self.value, self.target)
+        return more / less if less else np.inf * (1 if more >= 0 else -1)
 
 
 def case(name, *arguments, **options):

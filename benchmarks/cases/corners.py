@@ -5,6 +5,7 @@ inputs and 2× from 10,000 rows up.
 """
 
 import contextlib
+import os
 import tempfile
 
 import numpy as np
@@ -44,7 +45,12 @@ def held_as(container, points):
         lazy = da.from_array(points, (8192, -1))
         yield lazy, lazy.compute
     elif container == "cluster":
+        import sklearn.neighbors  # noqa: F401  OpenMP reads its variables once, when it is loaded
+
+        before = dict(os.environ)
         with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+            os.environ.clear()  # starting workers limits this process's threads, and so the peer's
+            os.environ.update(before)
             yield points, lambda: points
     else:
         held = pd.DataFrame(points) if container == "pandas" else points

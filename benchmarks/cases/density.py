@@ -184,8 +184,8 @@ def likelihood(name):
         )
         chosen, scott = (np.sort(each)[len(held) // 100 :].mean() for each in logs)
         gains.append(chosen - scott)
-    work = f'Held-out likelihood of a row of `{name}`, "cv" over Scott\'s rule'
-    return Figure(work, math.exp(np.median(gains)), 1, detail=f"{np.median(gains):+.2f} nats a row")
+    work = f'Held-out log likelihood of a row of `{name}`, "cv" less Scott\'s rule'
+    return Figure(work, np.median(gains), 0, "nats")
 
 
 for name in ("california_housing", "letter", "magic", "shuttle", "skin"):

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
+import cloudpickle
 from distributed import KilledWorker, as_completed
 
 from dkernel.engine.graphs import Graph
-from dkernel.engine.nodes import Call, Constant, Node, ancestors, contents, is_held
+from dkernel.engine.nodes import Call, Constant, Node, ancestors, is_held
 from dkernel.engine.workers import await_workers, check_newcomers
 
 #: Smaller constants travel in the graph, from which the scheduler can send them again.
@@ -25,9 +26,10 @@ _PATIENCE = 2
 
 
 def _size(value: Any) -> int:
-    """Of the arrays in a value, of which a sparse one keeps its bytes in `data`."""
-    parts = (part.data if hasattr(part, "indptr") else part for part in contents(value))
-    return sum(size for part in parts if isinstance(size := getattr(part, "nbytes", 0), int))
+    """As it would travel. Arrays are counted without being copied."""
+    buffers: list[Any] = []
+    rest = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return len(rest) + sum(buffer.raw().nbytes for buffer in buffers)
 
 
 def _scatter(client: Any, value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +21,19 @@ from dkernel.parameters import integer, number, one_of, seed
 _POWERS = {"rbf": 2, "laplacian": 1, "matern": 2}
 
 
+@cache
+def _openmp() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="openmp")
+
+
 def _k_means(count: int, starts: int, seed: int, rows: np.ndarray) -> np.ndarray:
     from sklearn.cluster import KMeans
 
-    return KMeans(count, n_init=starts, random_state=seed % 2**32).fit(rows).cluster_centers_
+    # On a sample, threads cost more than they save, and their number would change the rounding.
+    with _openmp().limit(limits=1):
+        return KMeans(count, n_init=starts, random_state=seed % 2**32).fit(rows).cluster_centers_
 
 
 class SpectralClustering(ClusterMixin, Estimator):
