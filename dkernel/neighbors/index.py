@@ -36,7 +36,8 @@ class Index:
             space = self.projection(space)
             centre = np.zeros(space.shape[1])
         self.length, self.tight = placed.length, placed.tight and not self.projection
-        self.walk, boxed = _walk_for(space, bool(self.projection)), min(space.shape[1], _BOXED)
+        self.features, boxed = _telling_features(space), min(space.shape[1], _BOXED)
+        self.walk = _walk_for(self.features, bool(self.projection))
         tree, ordered, order = grow(space, self.walk.leaf, boxed)
         corner = np.abs(tree.boxes[0] - centre[:boxed]).max(axis=0)
         radius = math.hypot(*corner) if len(centre) < 6 else float(lengths(space, centre).max())
@@ -85,13 +86,17 @@ class Index:
         return into_regions(space[:, :_BOXED], 128)
 
 
-def _walk_for(points: np.ndarray, projected: bool) -> Walk:
+def _telling_features(points: np.ndarray) -> int:
+    """Features that vary far less than the widest hardly count."""
+    if not 4 < points.shape[1] <= _BOXED:
+        return points.shape[1]
+    sample = np.sort(points[:: max(1, len(points) // 64)], axis=0)
+    spreads = sample[-1 - len(sample) // 8] / 2 - sample[len(sample) // 8] / 2
+    return int(np.count_nonzero(spreads >= spreads.max() / 8))
+
+
+def _walk_for(features: int, projected: bool) -> Walk:
     """With few features it pays to prune finely; with many, to share rows that are not cached."""
-    features = points.shape[1]
-    if 4 < features <= _BOXED:  # features that vary far less than the widest hardly count
-        sample = np.sort(points[:: max(1, len(points) // 64)], axis=0)
-        spreads = sample[-1 - len(sample) // 8] / 2 - sample[len(sample) // 8] / 2
-        features = np.count_nonzero(spreads >= spreads.max() / 8)
     if features <= 8:
         return Walk(96, True, 1) if features <= 4 else Walk(120, True, 4)
     if features <= 12:

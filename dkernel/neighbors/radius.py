@@ -103,12 +103,19 @@ def within(searcher: Searcher, queries: Rows | None, radius: Any) -> Lists:
     if len(queries) > 64 and len(queries) * len(searcher.points) > _WATCHED_FROM:
         trial = [ArrayRows(sample(queries, _TRIAL))]
         count = _Count(job.metric, radius, False)
-        sizes = np.concatenate(run(strips("radius-trial", count, trial, *searcher.plan(each))[1]))
+        sizes = np.concatenate(
+            run(strips("radius-trial", count, trial, searcher.references, searcher.work(each))[1])
+        )
         each = np.sort(sizes)[:-2].sum() / _TRIAL  # without the largest, so luck refuses nothing
         _require_room(each * len(queries) / 2)
-    nodes = strips("radius-search", job, [queries], *searcher.plan(each), int(_ENTRY_BYTES * each))[
-        1
-    ]
+    nodes = strips(
+        "radius-search",
+        job,
+        [queries],
+        searcher.references,
+        searcher.work(each),
+        int(_ENTRY_BYTES * each),
+    )[1]
     parts: list[Any] = [None] * len(nodes)
 
     def receive(at: int, lists: Any) -> None:

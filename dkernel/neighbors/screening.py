@@ -17,6 +17,8 @@ from dkernel.tiles.walk import LONGEST_RUN, pruned_route
 _RANKED_IN_TILES = 256
 #: The entries that gather in the log between settlings: few, where only settling lowers limits.
 _LONG_LOG, _SHORT_LOG = 4096, 256
+#: An entry's number has 15 bits.
+_LONGEST_LOG = 30_000
 
 
 class Walk(NamedTuple):
@@ -71,7 +73,11 @@ def screen(
         limits = (gains * np.power(worst, queries.exponent) + bases).astype(dtype)
     limits[len(batch) :] = -np.inf
 
-    patience = min(_LONG_LOG if ranking or tally.grow else _SHORT_LOG, 256 * len(batch))
+    patience, group = _LONG_LOG if ranking or tally.grow else _SHORT_LOG, walk.group
+    if ranking and k > 16:  # a panel logs about 100 × k entries, which are best settled late
+        patience = min(256 * k, _LONGEST_LOG)
+        group = min(group, max(2, patience // (100 * k)))
+    patience = min(patience, 256 * len(batch))
     room = patience + LONGEST_RUN + 1
     log, (places, lanes) = aligned((room * width,), dtype), np.empty((2, room), np.int64)
     shared = {"logged": np.zeros(1, np.int64), "log": log, "places": places, "lanes": lanes}
@@ -87,7 +93,7 @@ def screen(
             least=np.full(len(limits) * ranks, np.inf, dtype),
             carried=aligned((LONGEST_RUN, width), dtype),
         )
-    route = pruned_route(formula, sieve.tree, sieve.moved(points[:, :boxed]), arguments, walk.group)
+    route = pruned_route(formula, sieve.tree, sieve.moved(points[:, :boxed]), arguments, group)
     view = Screen(
         tile=bind(formula, arguments),
         sift=bind(formula, arguments, emit_sift),

@@ -47,13 +47,13 @@ class Searcher:
             return map_rows(_dense, given, like=like(given.dtype, given.shape[1]))
         return given
 
-    def plan(self, k: float) -> tuple[References, float]:
-        """The references, and a guess at a query's work: pruning pays less with more features."""
-        count, features = len(self.points), self.points.width
+    def work(self, k: float, features: int = 0) -> float:
+        """A guess at a query's multiply-adds: pruning pays less with more features."""
+        count, features = len(self.points), features or self.points.width
         blocks = -(-count // self.references.block)
         features = min(features, 64) if self.points.sparse else features
         visited = min(count, blocks * (k + 30) * 2 ** min(features * 0.8 + 1, 40))
-        return self.references, visited * (features + 4) / 2 + k * (1000 + 10 * features)
+        return visited * (features + 4) / 2 + k * (1000 + 10 * features)
 
     def nearest(
         self,
@@ -87,14 +87,11 @@ class Searcher:
                 len(sides[0]),
                 sum(each.itemsize * math.prod(each.shape[1:]) for each in likes),
             )
-        references, work = self.plan(k)
-        plan = partial(
-            all_pairs, name, job, references=references, likes=likes, work=work, state=state
-        )
-        index = getattr(references.prepared()[0], "value", None) if references.kept else None
-        points = sides[0].array
+        first = self.references.prepared()[0] if self.references.kept else None
+        index, points = getattr(first, "value", None), sides[0].array
         if not isinstance(index, Index) or points is None or len(points) < 2048:
-            return plan(sides)
+            return all_pairs(name, job, sides, self.references, likes, self.work(k), state)
         order = index.regions(points)  # both sides are at hand, so strips can be made compact
-        results = plan([ArrayRows(take(rows, order)) for rows in sides])
+        sides, work = [ArrayRows(take(rows, order)) for rows in sides], self.work(k, index.features)
+        results = all_pairs(name, job, sides, self.references, likes, work, state)
         return [ArrayRows(result) for result in collect(name, *results, places=order)]
