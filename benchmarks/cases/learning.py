@@ -127,7 +127,6 @@ def wave(points):
 
 
 @case("learning/ridge-zarr", 2_000_000)
-@case("learning/ridge-zarr-short", 2**18)
 def ridge_zarr(rows):
     import dask.array as da
 

@@ -69,9 +69,11 @@ class References:
         self.block = block or limits.block_rows(sum(rows.width for rows in inputs))
         self.count = len(inputs[0])
         self.work = work + sum(rows.work for rows in inputs)
-        small = sum(rows.nbytes for rows in inputs) <= limits.KEPT_BYTES
+        size = sum(rows.nbytes for rows in inputs)
+        # An index takes up to twice its rows again, and an array "in memory" may be a memmap.
+        fits = size <= limits.KEPT_BYTES or (not inputs[0].lazy and 3 * size < limits.free_memory())
         #: Whether blocks are prepared once and kept, rather than by each task that streams them.
-        self.kept = prepare is not as_read and (small or not inputs[0].lazy)
+        self.kept = prepare is not as_read and fits
         self._prepared: dict[Any, list[Node]] = {}
 
     def __getstate__(self) -> dict[str, Any]:

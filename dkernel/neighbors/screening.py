@@ -89,6 +89,7 @@ def screen(
             growth=growth**2,
             slack=by_lane((growth + 1) * slack + noise, width, dtype),
             rank=k,
+            fold=int(k > 32 and sieve.features > 32),  # where two hits seldom share a query
             ranks=ranks,
             least=np.full(len(limits) * ranks, np.inf, dtype),
             carried=aligned((LONGEST_RUN, width), dtype),

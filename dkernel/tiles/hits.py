@@ -58,14 +58,18 @@ class Hits(Reduction):
         least, ranks, width = tile.array("least"), tile.integer("ranks"), tile.formula.width
         log, carried = tile.array("log"), tile.array("carried")
         origin = tile.panel * ranks * width
-        for at in tile.loop(first * width, end * width, tile.lanes):
-            carried.store(at - first * width, log.load(at))
+        # With `fold` 1, entries are ranked in pairs. A query that both hit loses the larger value,
+        # which can only leave its limit higher.
+        size = (end - first - (end - first) / 2 * tile.integer("fold")) * width
+        for at in tile.loop(first * width, first * width + size, tile.lanes):
+            partner = (at + size < end * width).choose(at + size, at)
+            carried.store(at - first * width, _minimum(log.load(at), log.load(partner)))
         for rank in tile.loop(0, ranks, RANKS):
             places = [
                 [origin + (rank + i) * width + at for i in range(RANKS)] for at in tile.offsets
             ]
             kept = [[Variable(least.load(at)) for at in column] for column in places]
-            for entry in tile.loop(0, (end - first) * width, width):
+            for entry in tile.loop(0, size, width):
                 for offset, column in zip(tile.offsets, kept, strict=True):
                     value = carried.load(entry + offset)
                     for slot in column:  # the larger of the two moves on, down the ranks

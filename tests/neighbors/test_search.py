@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dkernel as dk
+from dkernel.engine import limits
 from dkernel.neighbors import index
 from tests import reference
 
@@ -81,6 +82,10 @@ def test_ties_go_to_the_lower_index(request, rng, k, plans):
     assert_exact(rng.integers(0, 6, (2500, 3)), None, k, exact_ties=True)
 
 
+def test_many_neighbours_with_many_features(rng):
+    assert_exact(rng.random((6000, 40)), rng.random((70, 40)), 90, exact_ties=True)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_principal_components_lose_nothing(rng, metric):
     points = rng.standard_normal((8400, 10)) @ rng.standard_normal((10, 130))
@@ -106,6 +111,13 @@ def test_either_side_may_be_large(request, rng, put, where, container, count):
     np.testing.assert_allclose(dask.compute(*got), want, rtol=1e-13)
     graph = model.radius_neighbors_graph(put(queries, container), 0.3)
     np.testing.assert_array_equal(graph.toarray(), reference.distances(queries, points) <= 0.3)
+
+
+def test_an_index_that_would_not_fit_is_not_kept(rng, small_plans, monkeypatch):
+    monkeypatch.setattr(limits, "free_memory", lambda: 200_000)
+    points = rng.random((3000, 6))
+    assert not dk.NearestNeighbors().fit(points)._searcher.references.kept
+    assert_exact(points, points[:9], 4)
 
 
 def test_distances_and_indices_cost_one_search(rng, put, tmp_path, small_plans, monkeypatch):
