@@ -23,6 +23,12 @@ _JOB_FOLDER = ".dkernel-job-"
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
+def _holds_no_file(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return path.is_dir() and not path.is_symlink() and all(map(_holds_no_file, path.iterdir()))
+    return True
+
+
 class LocalFiles(Files):
     """The files in a folder."""
 
@@ -70,7 +76,9 @@ class LocalFiles(Files):
         with reporting("read", self.location):
             if not root.is_dir():
                 return not root.exists()
-            return all(name.startswith(_JOB_FOLDER) for name in os.listdir(root))
+            # A task that outlives its failed job can leave a chunk's folder, but never a file.
+            entries = (path for path in root.iterdir() if not path.name.startswith(_JOB_FOLDER))
+            return all(map(_holds_no_file, entries))
 
     def create(self, key: str, data: bytes) -> bool:
         with reporting("write", self.location):

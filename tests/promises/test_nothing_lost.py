@@ -51,3 +51,9 @@ def test_a_damaged_chunk_is_an_error_until_the_write_is_run_again(rng, tmp_path,
         dk.StoredMatrix(tmp_path / "W.zarr").column_norms().compute()
     mended = matrix.to_zarr(tmp_path / "W.zarr")
     np.testing.assert_allclose(mended.column_norms(), matrix.column_norms())
+
+
+def test_empty_folders_left_by_a_late_task_do_not_block_the_path(tmp_path):
+    (tmp_path / "c" / "3").mkdir(parents=True)
+    dk.to_zarr(np.arange(3), tmp_path)
+    assert (tmp_path / "zarr.json").exists()
