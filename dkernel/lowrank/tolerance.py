@@ -35,7 +35,7 @@ def _next_count(errors: dict[int, float], tol: float, short: int, enough: int | 
 def fewest_columns(build: Callable[[int], LowRank], tol: float, cap: int, n: int) -> LowRank:
     """The smallest approximation whose error is, at the top of its interval, within `tol`."""
     errors: dict[int, float] = {}
-    short, enough, count = 0, None, min(_START, cap)
+    short, enough, count, doubts = 0, None, min(_START, cap), 2
     while True:
         trial = build(count)
         errors[count] = trial.estimate_against(tol).high
@@ -47,7 +47,12 @@ def fewest_columns(build: Callable[[int], LowRank], tol: float, cap: int, n: int
             if not enough and errors[count] <= min(errors.values()):
                 best = trial
         if enough and enough <= max(short + 1, math.ceil(short * _CLOSE)):
-            break
+            # A steep step means that the shorter trial was an unlucky draw, so look below it.
+            # A sheer one is the matrix's rank.
+            if not (doubts and _START < short < enough and tol / 100 < errors[enough] < tol / 2):
+                break
+            del errors[short]
+            doubts, short = doubts - 1, max((each for each in errors if each < short), default=0)
         if not enough and (count == cap or trial.n_columns < count):
             break
         count = min(_next_count(errors, tol, short, enough), cap)
