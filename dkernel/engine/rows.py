@@ -214,6 +214,11 @@ def like(dtype: Any, *trailing: int) -> np.ndarray:
     return np.empty((0, *trailing), dtype)
 
 
+def bytes_per_row(*likes: np.ndarray) -> int:
+    """Of the results that these arrays describe, together."""
+    return sum(each.itemsize * math.prod(each.shape[1:]) for each in likes)
+
+
 def map_rows(
     function: Callable,
     *inputs: Rows,

@@ -12,7 +12,7 @@ from dkernel.engine.nodes import Call, Constant, Node, merged
 from dkernel.engine.passes import add, pieces
 from dkernel.engine.readers import Reader
 from dkernel.engine.results import keep
-from dkernel.engine.rows import ComputedRows, Rows
+from dkernel.engine.rows import ComputedRows, Rows, bytes_per_row
 from dkernel.engine.sweeps import PairJob, References, all_pairs
 from dkernel.tiles.walk import LONGEST_RUN
 
@@ -91,7 +91,7 @@ def symmetric_sums(
 ) -> Rows:
     """`pair_sums` of the inputs with themselves, visiting each pair once if memory allows."""
     inputs, count = [keep(rows) for rows in inputs], len(inputs[0])
-    partial_bytes = count * like.itemsize * np.prod(like.shape[1:])
+    partial_bytes = count * bytes_per_row(like)
     if partial_bytes > _PARTIAL_BYTES or sum(rows.nbytes for rows in inputs) > limits.KEPT_BYTES:
         return pair_sums(name, visit, inputs, inputs, like, work)
     total = work * count * count / 2

@@ -14,7 +14,7 @@ from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, Constant, Inline, Node, evaluate, merged
 from dkernel.engine.readers import Reader
 from dkernel.engine.results import keep, keep_values
-from dkernel.engine.rows import ArrayRows, ComputedRows, Rows
+from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, bytes_per_row
 from dkernel.engine.running import active_client
 
 #: Pairs of a strip and a group of blocks, beyond which groups grow to this many times the usual.
@@ -195,7 +195,7 @@ def all_pairs(
                 partial = job.sweep(0, [rows.array for rows in queries], evaluate(blocks, {}))
                 made = zip(job.finish(partial), likes, strict=True)
             return [ArrayRows(np.ascontiguousarray(block, like.dtype)) for block, like in made]
-    state += sum(like.itemsize * int(np.prod(like.shape[1:])) for like in likes)
+    state += bytes_per_row(*likes)
     size, nodes = strips(name, job, queries, references, work, state, grain)
     results: list[Rows] = []
     for member, like in enumerate(likes):

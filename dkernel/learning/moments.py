@@ -132,7 +132,7 @@ def attempts(
     """
     others, count = [targets, *([] if weights is None else [weights])], len(features.coefficients)
     worthwhile = rough and _FEWEST_COLUMNS <= count <= len(inputs) / _ROWS_EACH
-    if worthwhile and features.kernel and symmetric.is_upper(features.coefficients):
+    if worthwhile and features.kernel and features.is_upper:
         for dtype in dict.fromkeys([inputs.dtype, np.dtype(np.float64)]):
             if np.finfo(dtype).eps * features.magnification**2 < _HOPELESS:
                 yield from _shorter_way(features, inputs, others, dtype)

@@ -53,12 +53,6 @@ def unpacked(triangle: np.ndarray, size: int) -> np.ndarray:
     return dtpttr(size, triangle)[0].T
 
 
-def is_upper(matrix: np.ndarray) -> bool:
-    from scipy.linalg import bandwidth
-
-    return matrix.shape[0] == matrix.shape[1] and not bandwidth(matrix)[0]
-
-
 def mirror(matrix: np.ndarray) -> None:
     """Copy the lower triangle to the upper, in bands that need no second matrix."""
     for start, stop in limits.spans(0, len(matrix), _BAND):

@@ -84,7 +84,8 @@ class FeatureMap:
         return self.coefficients.shape[1]
 
     @cached_property
-    def _upper(self) -> bool:
+    def is_upper(self) -> bool:
+        """Whether the coefficients are an upper triangular matrix."""
         from scipy.linalg import bandwidth
 
         return self.width == len(self.coefficients) and not bandwidth(self.coefficients)[0]
@@ -107,13 +108,13 @@ class FeatureMap:
         """Maps a block of points to its features, precisely enough for `dtype`."""
         inner = self.precision(dtype)
         similarities = Similarities(self.kernel, self.landmarks, inner) if self.kernel else None
-        return _Product(similarities, self.coefficients.astype(inner, copy=False), self._upper)
+        return _Product(similarities, self.coefficients.astype(inner, copy=False), self.is_upper)
 
     def rows(self, points: Rows, dtype: Any = None) -> Rows:
         """The features of some points, a block at a time, in their type unless another is given."""
         dtype = np.dtype(dtype or points.dtype)
         product, count = self.function(dtype), len(self.coefficients)
-        work = count * self.width / (2 if self._upper else 1)
+        work = count * self.width / (2 if self.is_upper else 1)
         work += count * self.kernel.work(points.width) if self.kernel else 0
         result = like(dtype, self.width)
         return map_rows(product, points, like=result, work=work, scratch=count, fills=True)

@@ -1,6 +1,5 @@
 """Searches of any number of queries through any number of reference blocks."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.engine.passes import take
 from dkernel.engine.results import collect, keep, require_room
-from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows
+from dkernel.engine.rows import ArrayRows, Positions, Rows, bytes_per_row, like, map_rows
 from dkernel.engine.sweeps import References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.index import Index
@@ -82,11 +81,7 @@ class Searcher:
         state = k * (48 + 2 * sum(rows.row_bytes for rows in carried)) + 8 * self.points.width
         likes = likes or [like(np.float64, k), like(np.int64, k)]
         if not sides[0].lazy:  # before the planning, which would take long for such a result
-            require_room(
-                name,
-                len(sides[0]),
-                sum(each.itemsize * math.prod(each.shape[1:]) for each in likes),
-            )
+            require_room(name, len(sides[0]), bytes_per_row(*likes))
         first = self.references.prepared()[0] if self.references.kept else None
         index, points = getattr(first, "value", None), sides[0].array
         if not isinstance(index, Index) or points is None or len(points) < 2048:
