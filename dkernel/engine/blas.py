@@ -1,5 +1,6 @@
-"""One BLAS thread for each of dask's, which also makes results independent of the core count."""
+"""BLAS beside dask: without the GIL, and on one thread, whatever the number of cores."""
 
+import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,16 @@ def _libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@cache
+def routine(name: str, itemsize: int, arity: int) -> Any:
+    """A function such as "trmm", of pointers. SciPy's Python wrappers would hold the GIL."""
+    from numba.extending import get_cython_function_address
+
+    name = ("s" if itemsize == 4 else "d") + name
+    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)
 
 
 @contextmanager

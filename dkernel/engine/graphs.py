@@ -106,6 +106,7 @@ class Graph:
         readers = Counter(chain.from_iterable(task.dependencies for task in steps))
         handy = {key for key, count in readers.items() if count >= _SHARED}
         handy.update(key for key, task in self.tasks.items() if isinstance(task, DataNode))
+        handy.update(key for node, key in self.keys.items() if getattr(node, "name", "") == "read")
         for task in steps:
             task._data_producer = task.dependencies <= handy
 

@@ -14,8 +14,8 @@ TASK_BYTES = 1 << 26
 #: Up to this size, what is read many times is kept in memory.
 KEPT_BYTES = 1 << 27
 #: Work is counted in multiply-adds, of which a core does some 10¹⁰ a second. Less than this runs
-#: inline, and less than the second figure is not worth a trip to a cluster.
-INLINE_WORK, CLUSTER_WORK = 4e7, 4e8
+#: inline. Less than the second figure is done sooner than points could be sent to a cluster.
+INLINE_WORK, CLUSTER_WORK = 4e7, 4e9
 #: The work of reading, checking or copying one value.
 READ_WORK = 10
 _MOST_TASKS = 4096

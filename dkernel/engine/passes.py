@@ -10,7 +10,7 @@ from dkernel.engine import limits
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, Constant, Node, merged
 from dkernel.engine.readers import Reader, join
-from dkernel.engine.rows import Positions, Rows, task_spans
+from dkernel.engine.rows import Positions, Rows, is_trifle, task_spans
 from dkernel.engine.running import run
 from dkernel.errors import InputError
 
@@ -22,13 +22,14 @@ def add(first: Any, second: Any) -> Any:
     return first + second
 
 
-def pieces(readers: Sequence[Reader], start: int, stop: int, size: int) -> Iterator[list[Any]]:
+def _pieces(readers: Sequence[Reader], start: int, stop: int, size: int) -> Iterator[list[Any]]:
+    """Matching blocks, each of which may be overwritten by the next."""
     for low, high in limits.spans(start, stop, size):
-        yield [reader.read(low, high) for reader in readers]
+        yield [reader.borrow(low, high) for reader in readers]
 
 
 def _fold(function: Callable, *window: Any) -> Any:
-    return function(pieces(*window))
+    return function(_pieces(*window))
 
 
 def fold_rows(
@@ -41,14 +42,13 @@ def fold_rows(
 ) -> Any:
     """Reduce rows with a function that takes an iterator of matching blocks, one from each input.
 
-    Each task calls it once, so it can build up a large result in place. `work` and `scratch` are
-    the multiply-adds and the temporary values that it spends on a row.
+    Each task calls it once, so it can build up a large result in place. It must keep no view of a
+    block. `work` and `scratch` are the multiply-adds and the temporary values spent on a row.
     """
     piece = min(limits.piece_rows(scratch, len(inputs[0])), *(rows.piece for rows in inputs))
     shared, cost = Constant(function), work + sum(rows.work for rows in inputs)
-    at_hand = all(isinstance(rows.array, np.ndarray) for rows in inputs)
-    if at_hand and cost * len(inputs[0]) < limits.INLINE_WORK:
-        with one_blas_thread():  # planning would take longer than the pass
+    if is_trifle(inputs, cost):
+        with one_blas_thread():
             spans = limits.spans(0, len(inputs[0]), piece)
             return function([rows.array[slice(*span)] for rows in inputs] for span in spans)
     parts: list[Node] = []

@@ -25,6 +25,13 @@ class Reader:
     def read(self, start: int, stop: int) -> Any:
         raise NotImplementedError
 
+    def borrow(self, start: int, stop: int) -> Any:
+        """`read`, into memory that the next call may use again.
+
+        Dask's workers return freed memory at once, and each new page costs the system a fault.
+        """
+        return self.read(start, stop)
+
     def take(self, rows: np.ndarray) -> Any:
         """Some rows, given in increasing order."""
         raise NotImplementedError
@@ -99,6 +106,7 @@ class DerivedReader(Reader):
     ) -> None:
         self.function, self.inputs, self.like = function, inputs, like
         self.piece, self.fills = piece, fills
+        self._lent = like
 
     def _empty(self, rows: int) -> np.ndarray:
         return np.empty((rows, *self.like.shape[1:]), self.like.dtype)
@@ -113,17 +121,28 @@ class DerivedReader(Reader):
             out[...] = self.function(*blocks)
         return out
 
+    def _is_one_piece(self, start: int, stop: int) -> bool:
+        return not self.piece or start // self.piece == (stop - 1) // self.piece
+
     def read(self, start: int, stop: int) -> Any:
-        if not self.piece or start // self.piece == (stop - 1) // self.piece:
+        if self._is_one_piece(start, stop):
             return self._apply([reader.read(start, stop) for reader in self.inputs])
         out = self._empty(stop - start)
         self.fill(start, stop, out)
         return out
 
+    def borrow(self, start: int, stop: int) -> Any:
+        if not self.fills and self._is_one_piece(start, stop):
+            return self._apply([reader.borrow(start, stop) for reader in self.inputs])
+        if len(self._lent) < stop - start:
+            self._lent = self._empty(stop - start)
+        self.fill(start, stop, out := self._lent[: stop - start])
+        return out
+
     def fill(self, start: int, stop: int, out: np.ndarray) -> None:
         piece = self.piece or limits.block_rows(int(np.prod(out.shape[1:])))
         for low, high in limits.spans(start, stop, piece):
-            blocks = [reader.read(low, high) for reader in self.inputs]
+            blocks = [reader.borrow(low, high) for reader in self.inputs]
             self._apply(blocks, out[low - start : high - start])
 
     def take(self, rows: np.ndarray) -> Any:

@@ -2,15 +2,16 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.nodes import Call, Constant, Node, ancestors
+from dkernel.engine.nodes import Call, Constant, Node
 from dkernel.engine.readers import Reader
 from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows, like, task_spans
-from dkernel.engine.running import active_client, run, runs_inline, shares_memory
+from dkernel.engine.running import active_client, needs_cluster, placed, run, shares_memory
 
 
 def _read(reader: Reader, start: int, stop: int) -> Any:
@@ -48,8 +49,8 @@ def require_room(name: str, count: int, row_bytes: int) -> None:
     limits.require_memory(
         count * row_bytes,
         f"The {name.replace('-', ' ')} of {count:,} rows",
-        "Pass the points as a zarr, .npy or dask array: the result is then lazy, and "
-        "dkernel.to_zarr writes it without holding it.",
+        "dkernel.to_zarr writes a lazy result without holding it, and the result is lazy if the "
+        "points are a zarr, .npy or dask array.",
     )
 
 
@@ -64,54 +65,34 @@ def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list
     outs = [np.empty(rows.shape, rows.dtype) for rows in results]
     spans, work = result_spans(results), sum(rows.work for rows in results)
     targets = [slice(*span) if places is None else places[slice(*span)] for span in spans]
-    in_place, calls = shares_memory(), []
-    for (start, stop), target in zip(spans, targets, strict=True):
-        window = [rows.window(start, stop) for rows in results], start, stop
-        task = (_fill_all, *window, tuple(outs), target) if in_place else (_read_all, *window)
-        calls.append(Call(name, *task, work=work * (stop - start)))
+    windows = [[rows.window(*span) for rows in results] for span in spans]
 
     def place(at: int, blocks: list[np.ndarray]) -> None:
         for out, block in zip(outs, blocks, strict=True):
             out[targets[at]] = block
 
-    run(calls, None if in_place else place)
+    with placed(list(chain.from_iterable(windows)), work * len(results[0])):
+        in_place, calls = shares_memory(), []
+        for (start, stop), readers, target in zip(spans, windows, targets, strict=True):
+            window = readers, start, stop
+            task = (_fill_all, *window, tuple(outs), target) if in_place else (_read_all, *window)
+            calls.append(Call(name, *task, work=work * (stop - start)))
+        run(calls, None if in_place else place)
     return outs
 
 
-def to_dask(name: str, *results: Rows) -> list[Any]:
-    """Results for the same rows as dask arrays, which share their work if computed together."""
-    import dask.array as da
-
-    from dkernel.engine.graphs import Graph
-
-    graph, spans = Graph(active_client(), lasting=True), result_spans(results)
-    names = [f"{name}-{'abcdefgh'[at]}{graph.token}" for at in range(len(results))]
-    for array_name, rows in zip(names, results, strict=True):
-        for index, span in enumerate(spans):
-            key = (array_name, index, *[0] * (len(rows.shape) - 1))
-            graph.key(block_call(name, rows, *span), key)
-    arrays = []
-    for array_name, rows in zip(names, results, strict=True):
-        chunks = (tuple(stop - start for start, stop in spans), *zip(rows.shape[1:]))
-        meta = np.empty((0,) * len(rows.shape), rows.dtype)
-        array = da.Array(graph.layered(array_name), array_name, chunks, meta=meta)
-        array.dkernel_rows = {array_name: rows}  # any change to the array changes its name
-        arrays.append(array)
-    return arrays
-
-
 def rows_behind(array: Any) -> Rows | None:
-    """The rows that `to_dask` made an array from, unless it has been changed since."""
+    """The rows that `lazy.to_dask` made an array from, unless it has been changed since."""
     return getattr(array, "dkernel_rows", {}).get(getattr(array, "name", None))
 
 
 def deliver(name: str, *results: Rows, lazy: bool | None = None) -> list[Any]:
     """Dask arrays if the results come from stored or dask input, and otherwise NumPy arrays."""
-    return (to_dask if (results[0].lazy if lazy is None else lazy) else collect)(name, *results)
+    if not (results[0].lazy if lazy is None else lazy):
+        return collect(name, *results)
+    from dkernel.engine.lazy import to_dask
 
-
-def _is_small(calls: list[Node]) -> bool:
-    return runs_inline(list(ancestors(calls, client=active_client())), active_client())
+    return to_dask(name, *results)
 
 
 def keep(rows: Rows, name: str = "keep-input") -> Rows:
@@ -128,7 +109,7 @@ def keep(rows: Rows, name: str = "keep-input") -> Rows:
         return rows if rows.place == place else keep(rows.original, name)
     cache = vars(rows).setdefault("_kept", {})
     if place not in cache:
-        there = client and (rows.lazy or not _is_small([block_call(name, rows, 0, len(rows))]))
+        there = client and (rows.lazy or needs_cluster([block_call(name, rows, 0, len(rows))]))
         kept = _keep_there(client, name, rows) if there else _keep_here(name, rows)
         kept.inherit([rows])
         kept.checked = rows.checked
@@ -170,9 +151,9 @@ def _keep_here(name: str, rows: Rows) -> Rows:
 
 def keep_values(calls: list[Node]) -> list[Node]:
     """Nodes with the same values as the calls, which are made only once."""
-    if (client := active_client()) and not _is_small(calls):
+    if needs_cluster(calls):
         from dkernel.engine.cluster import keep_on_cluster
 
-        keep_on_cluster(client, calls)
+        keep_on_cluster(active_client(), calls)
         return calls
     return [Constant(value) for value in run(calls)]

@@ -253,6 +253,12 @@ def view_rows(function: Callable, *inputs: Rows, like: np.ndarray) -> Rows:
     return rows
 
 
+def is_trifle(inputs: Sequence[Rows], work: float) -> bool:
+    """Whether rows are in memory, and planning would take longer than spending `work` on each."""
+    at_hand = all(rows.array is not None for rows in inputs)
+    return at_hand and work * len(inputs[0]) < limits.INLINE_WORK
+
+
 def task_spans(inputs: Sequence[Rows], work: float = 0, made: float = 0) -> list[limits.Span]:
     """The rows of each task in a pass that spends `work` on a row, and holds `made` bytes of it."""
     count, piece = len(inputs[0]), min(rows.piece for rows in inputs)

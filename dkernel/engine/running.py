@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,8 @@ _BATCH = 20_000
 
 Consumer = Callable[[int, Any], None]
 
+_staying: ContextVar[bool] = ContextVar("staying", default=False)
+
 
 def _scheduler() -> Callable:
     import dask.threaded
@@ -27,6 +30,8 @@ def _scheduler() -> Callable:
 
         if hasattr(thread_state, "execution_state"):  # in a task, where waiting could deadlock
             return dask.get
+        if _staying.get():
+            return dask.threaded.get
         with suppress(ValueError):
             if not dask.config.get("scheduler", None):
                 return default_client().get
@@ -44,6 +49,32 @@ def active_client() -> Any:
     return owner if isinstance(owner, Client) else None
 
 
+@contextmanager
+def here() -> Iterator[None]:
+    """Give work to this process's threads, if it would otherwise go to a cluster."""
+    token = _staying.set(_staying.get() or active_client() is not None)
+    try:
+        yield
+    finally:
+        _staying.reset(token)
+
+
+def needs_cluster(nodes: Sequence[Node], work: float = 0) -> bool:
+    """Whether there is a cluster, and the nodes and so much further work are worth the trip."""
+    if not (client := active_client()):
+        return False
+    for node in ancestors(nodes, client=client):
+        if isinstance(node, External) or node.kept or _reads_store(node):
+            return True
+        work += node.work if isinstance(node, Call) else 0
+    return work >= limits.CLUSTER_WORK
+
+
+def placed(nodes: Sequence[Node], work: float = 0) -> AbstractContextManager:
+    """`here`, unless the work `needs_cluster`."""
+    return nullcontext() if needs_cluster(nodes, work) else here()
+
+
 def shares_memory() -> bool:
     """Whether tasks run in this process, and so can write into its arrays."""
     if "dask" not in sys.modules:
@@ -58,15 +89,15 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     order and from any thread, so that they need not all be in memory at once."""
     results: list[Any] = [None] * len(nodes)
     streaming, consume = consume is not None, consume or results.__setitem__
-    client = active_client()
-    needed = list(ancestors(nodes, client=client))
-    calls = [node for node in needed if isinstance(node, Call) and not _is_done(node, client)]
-    with one_blas_thread():
-        if runs_inline(needed, client):
+    with placed(nodes), one_blas_thread():
+        client = active_client()
+        needed = list(ancestors(nodes, client=client))
+        if not client and _runs_inline(needed):
             known: dict[Node, Any] = {}
             for position, node in enumerate(nodes):
                 consume(position, evaluate(node, known))
             return results
+        calls = [node for node in needed if isinstance(node, Call) and not _is_done(node, client)]
         name = max(calls, key=lambda call: call.work).name if calls else "read"
         with bar(name, len(calls)) as tick:
             for batch in _batches(nodes, client):
@@ -79,15 +110,12 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     return results
 
 
-def runs_inline(needed: list[Node], client: Any) -> bool:
+def _runs_inline(needed: list[Node]) -> bool:
     """Whether some nodes, with all their ancestors, are too little work to be worth a graph."""
     if any(isinstance(node, External) for node in needed):
         return False
     work = [node.work for node in needed if isinstance(node, Call)]
-    if not client:
-        return len(work) == 1 or sum(work) < limits.INLINE_WORK
-    elsewhere = any(node.kept or _reads_store(node) for node in needed)
-    return not elsewhere and sum(work) < limits.CLUSTER_WORK
+    return len(work) == 1 or sum(work) < limits.INLINE_WORK
 
 
 def _is_done(node: Node, client: Any) -> bool:

@@ -72,6 +72,8 @@ def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = N
     rows = as_rows(_numeric_columns(data, name), name, storage_options)
     natural = working_dtype(rows.dtype, name)
     result = like(dtype or natural, *rows.shape[1:])
+    if isinstance(rows, StoredRows) and rows.nbytes <= limits.KEPT_BYTES // 8:
+        rows.stored.remember()
     if rows.array is None:
         numbers = view_rows(
             partial(checked_block, name, result.dtype), rows, Positions(len(rows)), like=result

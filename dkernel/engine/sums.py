@@ -9,7 +9,7 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.nodes import Call, Constant, Node, merged
-from dkernel.engine.passes import add, pieces
+from dkernel.engine.passes import add
 from dkernel.engine.readers import Reader
 from dkernel.engine.results import keep
 from dkernel.engine.rows import ComputedRows, Rows, bytes_per_row
@@ -78,10 +78,8 @@ def _band(
     for low, high in limits.spans(start, stop, block):
         strip = [reader.read(low, high) for reader in readers]
         meet(strip, low, strip, low, Place.DIAGONAL)
-        later = zip(
-            limits.spans(high, count, block), pieces(readers, high, count, block), strict=True
-        )
-        for (first, _), others in later:
+        for first, last in limits.spans(high, count, block):
+            others = [reader.read(first, last) for reader in readers]
             meet(strip, low, others, first, Place.MIRRORED)
     return sums
 

@@ -14,7 +14,7 @@ from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, Constant, Inline, Node, evaluate, merged
 from dkernel.engine.readers import Reader
 from dkernel.engine.results import keep, keep_values
-from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, bytes_per_row
+from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, bytes_per_row, is_trifle
 from dkernel.engine.running import active_client
 
 #: Pairs of a strip and a group of blocks, beyond which groups grow to this many times the usual.
@@ -69,7 +69,7 @@ class References:
         self.block = block or limits.block_rows(sum(rows.width for rows in inputs))
         self.count = len(inputs[0])
         self.work = work + sum(rows.work for rows in inputs)
-        size = sum(rows.nbytes for rows in inputs)
+        self.nbytes = size = sum(rows.nbytes for rows in inputs)
         # An index takes up to twice its rows again, and an array "in memory" may be a memmap.
         fits = size <= limits.KEPT_BYTES or (not inputs[0].lazy and 3 * size < limits.free_memory())
         #: Whether blocks are prepared once and kept, rather than by each task that streams them.
@@ -106,7 +106,8 @@ class References:
         """For each of at least `groups` groups of blocks, if there are as many: their iterator."""
         inputs = self.inputs if self.kept else [keep(rows) for rows in self.inputs]
         per_group = -(-self.count // (self.block * groups))
-        if active_client() and (self.kept or not all(rows.streams for rows in inputs)):
+        streamed = not self.kept and all(rows.streams for rows in inputs)
+        if active_client() and not streamed and self.nbytes > limits.KEPT_BYTES:
             # The worker has to hold all of a task's blocks before the task starts.
             block_bytes = self.block * sum(rows.row_bytes for rows in inputs)
             # It holds more of them where that spares the scheduler a great many tasks.
@@ -162,7 +163,7 @@ def strips(
     wanted = max(wanted, -(-count // max(most, 1)))
     size = -(-count // (wanted * grain)) * grain if most >= grain else max(most, 1)
     spans = limits.spans(0, count, size)
-    feeds, shared = references.feeds(-(-tasks // len(spans)), len(spans)), Constant(job)
+    feeds, shared = references.feeds(max(1, round(tasks / len(spans))), len(spans)), Constant(job)
     nodes: list[Node] = []
     for start, stop in spans:
         strip = shared, [rows.window(start, stop) for rows in queries], start, stop
@@ -187,11 +188,10 @@ def all_pairs(
     grain: int = 48,
 ) -> list[Rows]:
     """The job's results, one for each of `likes`, with a row for each query. See `strips`."""
-    at_hand = all(rows.array is not None and not rows.lazy for rows in queries) and references.kept
-    if at_hand and work * len(queries[0]) < limits.INLINE_WORK:
+    if references.kept and not queries[0].lazy and is_trifle(queries, work):
         blocks = references.prepared()
         if all(isinstance(block, Constant) for block in blocks):
-            with one_blas_thread():  # planning would take longer than the sweep
+            with one_blas_thread():
                 partial = job.sweep(0, [rows.array for rows in queries], evaluate(blocks, {}))
                 made = zip(job.finish(partial), likes, strict=True)
             return [ArrayRows(np.ascontiguousarray(block, like.dtype)) for block, like in made]

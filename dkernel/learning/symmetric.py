@@ -4,26 +4,15 @@ To BLAS and LAPACK, which see every array transposed, that is the upper one.
 """
 
 import ctypes
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 from dkernel.engine import limits
+from dkernel.engine.blas import routine
 from dkernel.lowrank import triangular
 
 #: The rows that one triangular product takes.
 _BAND = 256
-
-
-@cache
-def _rank_update(itemsize: int) -> Any:
-    """NumPy cannot add a product in place, and SciPy's wrapper holds the GIL."""
-    from numba.extending import get_cython_function_address
-
-    name = "ssyrk" if itemsize == 4 else "dsyrk"
-    address = get_cython_function_address("scipy.linalg.cython_blas", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 10)(address)
 
 
 def add_gram(total: np.ndarray | None, block: np.ndarray) -> np.ndarray:
@@ -35,7 +24,7 @@ def add_gram(total: np.ndarray | None, block: np.ndarray) -> np.ndarray:
     rows, size = (ctypes.byref(ctypes.c_int(number)) for number in block.shape)
     one = np.ones(1, block.dtype)
     factor, target = ((one.ctypes.data, array.ctypes.data, size) for array in (block, total))
-    _rank_update(block.itemsize)(b"U", b"N", size, rows, *factor, *target)
+    routine("syrk", block.itemsize, 10)(b"U", b"N", size, rows, *factor, *target)
     return total
 
 

@@ -21,7 +21,6 @@ from dkernel.lowrank import measuring, saving
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.estimating import Estimate, estimate, is_far
 from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
-from dkernel.lowrank.normalised import Normalised, normalise
 from dkernel.lowrank.selection import Selection
 from dkernel.matrices.matrix import Matrix, as_vectors
 from dkernel.parameters import one_of
@@ -86,11 +85,6 @@ class LowRank:
         if matrix is None:
             return self._source
         return measuring.combination((self._source, matrix.astype(dtype or self.dtype)))
-
-    def normalised(self, count: int | None = None) -> Normalised:
-        """The leading eigenpairs of the degree-normalised matrix."""
-        assert isinstance(self._source, Matrix)
-        return normalise(self.features, self._inputs(), self._source.diagonal_rows(), count)
 
     def _deliver(self, name: str, rows: Rows) -> Any:
         return deliver(name, rows, lazy=self._source.lazy)[0]

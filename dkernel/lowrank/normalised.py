@@ -19,21 +19,14 @@ from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_
 _ROWS_EACH, _NOISE = 50, 1e-6
 
 
-def _by_degree(block: np.ndarray, degrees: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    return block * inverse_roots(np.maximum(degrees, diagonal)).astype(block.dtype)[:, None]
-
-
 def _normalised_factor(totals: np.ndarray, factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    return _by_degree(factor, factor @ totals.astype(factor.dtype), diagonal)
+    degrees = np.maximum(factor @ totals.astype(factor.dtype), diagonal)
+    return factor * inverse_roots(degrees).astype(factor.dtype)[:, None]
 
 
 def _normalised_gram(rows: Rows, totals: np.ndarray, diagonal: Rows) -> np.ndarray:
     scaled = partial(_normalised_factor, totals)
     return gram(map_rows(scaled, rows, diagonal, like=like(rows.dtype, rows.width)), rows.dtype)
-
-
-def _eigenvectors(block: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    return _by_degree(block[:, 1:], block[:, 0], diagonal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +39,6 @@ class Normalised:
     axes: np.ndarray
     #: Gives a point's degree, and then its row of F U Λ^(−1/2).
     features: FeatureMap
-
-    def rows(self, points: Rows, diagonal: Rows | None = None) -> Rows:
-        """V for any points. Without a kernel, give their similarities and their own `diagonal`."""
-        if diagonal is None:
-            assert self.features.kernel
-            diagonal = map_rows(self.features.kernel.diagonal, points, like=like(np.float64))
-        result = like(points.dtype, len(self.values))
-        return map_rows(_eigenvectors, self.features.rows(points), diagonal, like=result)
 
 
 def normalise(features: FeatureMap, points: Rows, diagonal: Rows, count: int | None) -> Normalised:

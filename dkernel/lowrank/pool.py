@@ -4,12 +4,14 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.engine.bands import in_bands
 from dkernel.engine.results import keep
 from dkernel.engine.rows import like, map_rows, view_rows
 from dkernel.lowrank import triangular
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.pivoting import CONTEST, Pivots
+from dkernel.lowrank.products import column_products
 
 #: The share of the draws that go by the matrix's own diagonal.
 _PLAIN = 0.3
@@ -68,11 +70,15 @@ class Pool:
         """Add the factor's columns for the pivots from `start` on."""
         pivots = self.pivots
         columns = pivots.entries.block(self.rows, pivots.sample[start:])
-        if start:
-            columns -= self._factor[:, :start] @ pivots.upper[:start, start:]
-        triangular.solve(columns, pivots.upper[start:, start:])
-        self._factor[:, start : len(pivots)] = columns
-        self._residuals -= squares(columns)
+        above, corner = pivots.upper[:start, start:], pivots.upper[start:, start:]
+
+        def follow(band: slice) -> None:
+            if start:
+                columns[band] -= self._factor[band, :start] @ above
+            self._factor[band, start : len(pivots)] = triangular.solve(columns[band], corner)
+            self._residuals[band] -= squares(columns[band])
+
+        in_bands("follow-pivots", follow, len(columns), columns.size * (start + len(corner) / 2))
 
     def _masses(self) -> np.ndarray:
         """The part of the residual's trace that each row stands for."""
@@ -106,6 +112,12 @@ class Pool:
         rows = self._factor[:, :count]
         # A pivot interpolates itself perfectly, but not the other rows that it was drawn for.
         weights = np.where(np.isin(self.rows.indices, self.pivots.sample.indices), 0, self.weights)
-        rows *= np.sqrt(weights)[:, None]
-        triangular.multiply(rows, root, transposed=True)
-        return rows.T @ rows + np.eye(count)
+
+        def interpolate(band: slice) -> None:
+            rows[band] *= np.sqrt(weights[band])[:, None]
+            triangular.multiply(rows[band], root, transposed=True)
+
+        in_bands("interpolate", interpolate, len(rows), rows.size * count / 2)
+        gram = column_products(rows)
+        gram.flat[:: count + 1] += 1
+        return gram

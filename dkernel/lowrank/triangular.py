@@ -1,21 +1,10 @@
-"""Triangular products and solves in place, at half the cost of a general product.
-
-SciPy's Python wrappers of BLAS hold the GIL, so its function pointers are called through ctypes.
-"""
+"""Triangular products and solves in place, at half the cost of a general product."""
 
 import ctypes
-from functools import cache
-from typing import Any
 
 import numpy as np
 
-
-@cache
-def _routine(name: str) -> Any:
-    from numba.extending import get_cython_function_address
-
-    address = get_cython_function_address("scipy.linalg.cython_blas", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 11)(address)
+from dkernel.engine.blas import routine
 
 
 def _apply(name: str, rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -34,9 +23,8 @@ def _apply(name: str, rows: np.ndarray, upper: np.ndarray, transposed: bool = Fa
     )
     # BLAS sees both arrays transposed: a lower triangle, applied from the left.
     triangle, target = (upper.ctypes.data, upper_step), (rows.ctypes.data, step)
-    routine = _routine(("s" if size == 4 else "d") + name)
     flags = b"L", b"L", b"T" if transposed else b"N", b"N"
-    routine(*flags, width, height, ctypes.byref(one), *triangle, *target)
+    routine(name, size, 11)(*flags, width, height, ctypes.byref(one), *triangle, *target)
     return rows
 
 

@@ -23,8 +23,8 @@ ALL = slice(None)
 class StoredArray(ABC):
     """An array in a zarr store or a ``.npy`` file; `open_array` makes one.
 
-    It holds no data, so it is cheap to pickle, and any thread may read from it. Every read gives
-    a new array in C order and the machine's byte order.
+    Its pickle holds no data, and any thread may read from it. Every read gives a new array in
+    C order and the machine's byte order.
 
     Attributes
     ----------
@@ -92,6 +92,9 @@ class StoredArray(ABC):
     def _reconnect(self, location: Location) -> None:
         """Drop all that was opened with other options."""
         self._files: Source = Files.at(location)
+
+    def remember(self) -> None:  # noqa: B027
+        """If each read has a cost of its own, let the first in this process keep all the values."""
 
     def read(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
         """A block of the array."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,16 +28,23 @@ def is_zarr(obj: Any) -> bool:
     return isinstance(obj, getattr(sys.modules.get("zarr"), "Array", ()))
 
 
-def open_node(location: Location, member: str | None = None) -> Any:
-    """The zarr array or group at a location, read-only; None if there is none."""
+def open_node(location: Location, member: str | None = None, metadata: Any = None) -> Any:
+    """The zarr array or group at a location, read-only; None if there is none.
+
+    `metadata` is its zarr.json, if that has been read.
+    """
     import zarr
 
     with reporting("read", location):
-        store: Any = location.address
-        if not location.is_local:
+        store: Any
+        if location.is_local:
+            store = zarr.storage.LocalStore(location.address, read_only=True)
+        else:
             options = filesystem_options(location) or None
-            store = zarr.storage.FsspecStore.from_url(store, options, read_only=True)
+            store = zarr.storage.FsspecStore.from_url(location.address, options, read_only=True)
             prepare(store.fs, location)
+        if metadata and metadata.get("node_type") == "array":
+            return zarr.Array.from_dict(zarr.storage.StorePath(store), metadata)
         try:
             return zarr.open(store, mode="r", path=member)
         except (FileNotFoundError, NotADirectoryError):
@@ -100,6 +108,20 @@ class ZarrSource(Source):
                 yield from map(bytes_of, sync(get_all(group)), group)
 
 
+class _Memory:
+    """An array's values, from the first read on."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._values: np.ndarray | None = None
+
+    def of(self, array: Any) -> np.ndarray:
+        with self._lock:
+            if self._values is None:
+                self._values = array[...]
+        return self._values
+
+
 class ForeignArray(StoredArray):
     """A zarr array in any layout. As zarr defines, an absent chunk holds the fill value.
 
@@ -112,6 +134,7 @@ class ForeignArray(StoredArray):
         super().__init__(location)
         self._array, self._member, self._reopen = array, member, reopen
         self._stored, self._seen = array.dtype, True
+        self._memory: _Memory | None = None
         self.shape = tuple(array.shape)
         self.dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         self.chunks, self.inner_chunks = tuple(array.shards or array.chunks), tuple(array.chunks)
@@ -121,7 +144,11 @@ class ForeignArray(StoredArray):
         return dict(self._opened().attrs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_array": None if self._reopen else self._array, "_seen": False}
+        array = None if self._reopen else self._array
+        return {**self.__dict__, "_array": array, "_seen": False, "_memory": None}
+
+    def remember(self) -> None:
+        self._memory = self._memory or _Memory()
 
     def _reconnect(self, location: Location) -> None:
         self._array, self._reopen = None, True
@@ -143,9 +170,9 @@ class ForeignArray(StoredArray):
         return array
 
     def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
-        array = self._opened()
+        array, where = self._opened(), (indexer(rows), indexer(columns))[: self.ndim]
         with reporting("read", self.location):
-            block = array.oindex[(indexer(rows), indexer(columns))[: self.ndim]]
+            block = self._memory.of(array)[where].copy() if self._memory else array.oindex[where]
         return block.reshape(len(rows), len(columns))
 
     def can_decode(self, index: tuple[int, ...]) -> bool:

@@ -101,10 +101,11 @@ def find(files: Files, member: str | None = None) -> StoredArray | dict[str, Sto
     is_npy = str(location).lower().endswith(".npy")
     if is_npy and (start := NpyArray.start_of(files)):
         return _sole(NpyArray(files, start), member)
-    if (manifest := Manifest.read(files)) is not None:
+    root = files.document(ROOT) or {}
+    if (manifest := Manifest.parse(root, str(location))) is not None:
         arrays = _arrays(files, manifest)
         return _sole(arrays[SOLE], member) if SOLE in arrays else arrays
-    node = foreign.open_node(location)
+    node = foreign.open_node(location, metadata=root)
     if node is None:
         _refuse_partial(files)
         if start := NpyArray.start_of(files):

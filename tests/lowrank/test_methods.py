@@ -9,6 +9,7 @@ import dkernel as dk
 from dkernel.engine.results import collect
 from dkernel.engine.sources import as_points
 from dkernel.lowrank import thinning
+from dkernel.lowrank.normalised import normalise
 from tests import reference
 from tests.lowrank import dense
 
@@ -111,8 +112,9 @@ def test_normalised_eigenvectors_serve_new_points_too(rng):
     W = dk.KernelMatrix(x, gamma=0.5)
     A = dk.approximate(W, 40)
     values, vectors, _ = dense.normalised(reference.kernel(x, gamma=0.5), A.indices, 4)
-    found = A.normalised(4)
-    (rows,) = collect("eigenvectors", found.rows(as_points(x[:9])))
+    found = normalise(A.features, as_points(x), W.diagonal_rows(), 4)
+    (rows,) = collect("eigenvectors", found.features.rows(as_points(x[:9])))
+    rows = rows[:, 1:] / np.sqrt(rows[:, :1].clip(1))
     np.testing.assert_allclose(found.values, values)
     np.testing.assert_allclose(abs(rows), abs(vectors[:9]), atol=1e-10)
 

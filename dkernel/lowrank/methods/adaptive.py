@@ -6,6 +6,7 @@ from dkernel.lowrank import triangular
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.pivoting import Pivots
 from dkernel.lowrank.pool import Pool, by_bound, by_stake
+from dkernel.lowrank.products import column_products
 from dkernel.lowrank.selection import Method, Selection, best_of_whole, unweighted
 from dkernel.lowrank.thinning import exchange, thin
 
@@ -54,9 +55,9 @@ def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
     root = triangular.inverse(pivots.upper)
     gram = pool.gram(root)
     del pool
-    kept = thin(root @ root.T, gram, count)
+    kept = thin(column_products(root.T, "lower"), gram, count)
     if most >= 2 * count:
-        kept = exchange(pivots.upper.T @ pivots.upper, gram, kept, entries.rounding)
+        kept = exchange(column_products(pivots.upper, "upper"), gram, kept, entries.rounding)
     return unweighted(pivots.sample[kept])
 
 
