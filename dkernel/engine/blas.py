@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 _lock = threading.Lock()
 _holders = 0
 _previous: list[int] = []
@@ -21,13 +23,29 @@ def _libraries() -> list[Any]:
 
 
 @cache
-def routine(name: str, itemsize: int, arity: int) -> Any:
-    """A function such as "trmm", of pointers. SciPy's Python wrappers would hold the GIL."""
+def _routine(name: str, arity: int) -> Any:
     from numba.extending import get_cython_function_address
 
-    name = ("s" if itemsize == 4 else "d") + name
     address = get_cython_function_address("scipy.linalg.cython_blas", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)
+
+
+def call_blas(name: str, *arguments: Any) -> None:
+    """Run a routine such as "trmm" in place. SciPy's Python wrappers would hold the GIL.
+
+    A matrix stands for its address and its step. It must have contiguous rows, which BLAS takes
+    for columns: it sees each matrix transposed. The last argument is the result.
+    """
+    dtype, pointers = arguments[-1].dtype, list[Any]()
+    prefix, number = ("s", ctypes.c_float) if dtype == np.float32 else ("d", ctypes.c_double)
+    for each in arguments:
+        if isinstance(each, np.ndarray):
+            assert each.dtype == dtype and (each.shape[1] == 1 or each.strides[1] == each.itemsize)
+            pointers.append(each.ctypes.data)
+            each = max(each.strides[0] // each.itemsize, each.shape[1])
+        kind = number if isinstance(each, float) else ctypes.c_int
+        pointers.append(each if isinstance(each, bytes) else ctypes.byref(kind(each)))
+    _routine(prefix + name, len(pointers))(*pointers)
 
 
 @contextmanager

@@ -97,6 +97,10 @@ class Positions(Rows):
         super().__init__([count], np.int64)
         self.recipe, self.streams, self.work, self.held = ("positions", count), True, 0, 0
 
+    @property
+    def array(self) -> Any:
+        return np.arange(len(self)) if len(self) <= limits.PIECE_VALUES // 128 else None
+
     def window(self, start: int, stop: int, shared: bool = True) -> Node:
         return Inline(PositionReader)
 

@@ -72,7 +72,7 @@ def needs_cluster(nodes: Sequence[Node], work: float = 0) -> bool:
 
 def placed(nodes: Sequence[Node], work: float = 0) -> AbstractContextManager:
     """`here`, unless the work `needs_cluster`."""
-    return nullcontext() if needs_cluster(nodes, work) else here()
+    return here() if active_client() and not needs_cluster(nodes, work) else nullcontext()
 
 
 def shares_memory() -> bool:

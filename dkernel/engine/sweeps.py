@@ -94,9 +94,13 @@ class References:
         place = getattr(active_client(), "id", None)
         if place not in self._prepared:
             prepare = Constant(self.prepare)
+            # A dask input may be the queries too, and is computed only once.
+            inputs = [
+                keep(rows) if rows.lazy and not rows.streams else rows for rows in self.inputs
+            ]
             calls: list[Node] = []
             for start, stop in limits.spans(0, self.count, self.block):
-                readers = [rows.window(start, stop) for rows in self.inputs]
+                readers = [rows.window(start, stop) for rows in inputs]
                 work = self.work * (stop - start)
                 calls.append(Call("index", _prepare, prepare, readers, start, stop, work=work))
             self._prepared = {place: keep_values(calls)}

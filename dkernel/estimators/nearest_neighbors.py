@@ -63,7 +63,10 @@ class NeighborsEstimator(Estimator):
     ) -> Any:
         """`kneighbors` as a CSR matrix of queries × training rows, of ones or of distances."""
         one_of("mode", mode, graphs.MODES)
-        lists = graphs.even_lists(*collect("neighbors", *self._nearest(X, n_neighbors)))
+        return self._graph(self._nearest(X, n_neighbors), mode)
+
+    def _graph(self, found: list[Rows], mode: str) -> Any:
+        lists = graphs.even_lists(*collect("neighbors", *found))
         return graphs.graph(lists, self.n_samples_fit_, mode)
 
 
@@ -184,4 +187,12 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
 
     def transform(self, X: Any) -> Any:
         """A CSR matrix of queries × training rows."""
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        return self._transform(self._query_points(X))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and give the graph of the same points, which are read only once."""
+        return self._transform(self.fit(X)._searcher.queries(None))
+
+    def _transform(self, queries: Rows) -> Any:
+        k = self.n_neighbors + (one_of("mode", self.mode, graphs.MODES) == "distance")
+        return self._graph(self._searcher.nearest(queries, k), self.mode)

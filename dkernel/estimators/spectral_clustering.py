@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import ClusterMixin
 
 from dkernel.engine.results import collect, deliver, keep
@@ -19,21 +17,6 @@ from dkernel.parameters import integer, number, one_of, seed
 
 #: The kernels that fall with distance, and the power of it in their exponents.
 _POWERS = {"rbf": 2, "laplacian": 1, "matern": 2}
-
-
-@cache
-def _openmp() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="openmp")
-
-
-def _k_means(count: int, starts: int, seed: int, rows: np.ndarray) -> np.ndarray:
-    from sklearn.cluster import KMeans
-
-    # On a sample, threads cost more than they save, and their number would change the rounding.
-    with _openmp().limit(limits=1):
-        return KMeans(count, n_init=starts, random_state=seed % 2**32).fit(rows).cluster_centers_
 
 
 class SpectralClustering(ClusterMixin, Estimator):
@@ -115,8 +98,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             gamma = number("gamma", gamma, alternative='"neighbors" or "median"')
         matrix = KernelMatrix(points, kernel=self.kernel, gamma=gamma, nu=self.nu)
         approximation = approximate(matrix, columns, method=self.method, random_state=key)
-        k_means = partial(_k_means, count, starts, key)
-        self.eigenvalues_, self._clusters = cluster(approximation, points, count, k_means, key)
+        self.eigenvalues_, self._clusters = cluster(approximation, points, count, starts, key)
         self.gamma_, self.landmark_indices_ = matrix.gamma, approximation.indices
         rows = self._clusters.rows(points)
         # Unlike a dask array's tasks, rows are pickled without temporary files or credentials.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.passes import sample, sample_positions, take
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
@@ -17,6 +17,7 @@ from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.lowrank import LowRank
 from dkernel.lowrank.normalised import normalise
 from dkernel.matrices.settling import powered_distances
+from dkernel.tiles import means
 
 #: The kernel reaches this many neighbours in a sample with a row for each column, within bounds.
 _NEIGHBORS, _FEWEST_ROWS, _MOST_ROWS = 10, 100, 1000
@@ -54,6 +55,14 @@ def _directions(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sound = (block[:, 0] > _REACH) & (lengths > _TRACE * block[:, 0])
     vectors /= np.where(sound, lengths, 1)[:, None]
     return vectors, sound
+
+
+def k_means(directions: np.ndarray, count: int, starts: int, seed: int) -> np.ndarray:
+    """The centres of the best start."""
+    draws = np.random.default_rng(seed).random((starts, count, 2 + int(np.log(count))))
+    with one_blas_thread():
+        trials = [directions[means.seeds(directions, each)] for each in draws]
+        return min(trials, key=lambda centres: means.settle(directions, centres))
 
 
 def _nearest_centre(centres: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -108,11 +117,11 @@ def _eigenvectors(features: FeatureMap, points: Rows, count: int) -> tuple[np.nd
 
 
 def cluster(
-    approximation: LowRank, points: Rows, count: int, k_means: Callable, seed: int
+    approximation: LowRank, points: Rows, count: int, starts: int, seed: int
 ) -> tuple[np.ndarray, Clusters]:
     """The normalised matrix's leading eigenvalues, and the clusters of their eigenvectors' rows.
 
-    `k_means` takes a sample of those rows, at unit length, and gives the centres.
+    k-means sees a sample of those rows, at unit length, and is begun anew `starts` times.
     """
     values, features = _eigenvectors(approximation.features, points, count)
     # The landmarks join the sample, so that it misses no cluster, however small.
@@ -125,7 +134,7 @@ def cluster(
             f"Fewer than n_clusters={count} points are similar to any other. Lower gamma, or "
             "leave it at its default."
         )
-    centres = k_means(directions[sound])
+    centres = k_means(directions[sound], count, starts, seed)
     labels = _nearest_centre(centres, directions[sound])
     # Clusters are numbered as they first appear, whatever order k-means found them in.
     found, firsts = np.unique(labels, return_index=True)

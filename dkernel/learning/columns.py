@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.rows import Rows
 from dkernel.lowrank.approximating import approximate, method_name, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.lowrank.features import FeatureMap
 from dkernel.matrices.matrix import Matrix
+
+_SMALL_CORE = 1024
 
 
 class Columns:
@@ -37,6 +41,10 @@ class Columns:
     def inputs(self) -> Rows:
         """What `features` and an `expansion` take for the matrix's own rows."""
         return self._entries.inputs(self.landmarks)
+
+    def algebra(self) -> AbstractContextManager:
+        """Where the core is small, BLAS's threads save less than their spinning costs a pass."""
+        return one_blas_thread() if len(self.landmarks) <= _SMALL_CORE else nullcontext()
 
     def core(self) -> np.ndarray:
         """A new array of the entries where the landmarks meet."""

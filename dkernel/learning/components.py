@@ -91,7 +91,9 @@ def _of_landmarks(columns: Columns, count: int | None) -> tuple[np.ndarray, np.n
 
 def principal_components(columns: Columns, count: int | None) -> Components:
     """`count` components, of which those past the rank are zero, or else all that are not."""
-    values, coefficients, means = (_of_all if columns.complete else _of_landmarks)(columns, count)
+    find = _of_all if columns.complete else _of_landmarks
+    with columns.algebra():
+        values, coefficients, means = find(columns, count)
     if missing := (count or max(len(values), 1)) - len(values):
         values, means = (np.pad(each, (0, missing)) for each in (values, means))
         coefficients = np.pad(coefficients, ((0, 0), (0, missing)))

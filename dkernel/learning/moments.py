@@ -21,6 +21,7 @@ from dkernel.errors import InputError
 from dkernel.learning import symmetric
 from dkernel.lowrank import triangular
 from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.products import subtract_product
 from dkernel.matrices.computed import similarity_rows
 
 #: The share of a result that the shorter way's rounding may reach, by the size of the input's type.
@@ -67,7 +68,7 @@ class Moments:
 
 def _deflated(leading: np.ndarray, shared: np.ndarray, block: np.ndarray) -> np.ndarray:
     first = triangular.multiply(block[:, : len(leading)], leading)
-    block[:, len(leading) :] -= first @ shared
+    subtract_product(block[:, len(leading) :], first, shared)
     return block
 
 

@@ -143,7 +143,8 @@ def ridge(columns: Columns, targets: Rows, unit: float, weights: Rows | None, al
     Without `alphas`, α is the candidate with the least leave-one-out error.
     """
     targets = view_rows(partial(_in_unit, unit), targets, like=like(np.float64, targets.width))
-    fit = (_on_all if columns.complete else _on_landmarks)(columns, targets, weights, alphas)
+    with columns.algebra():
+        fit = (_on_all if columns.complete else _on_landmarks)(columns, targets, weights, alphas)
     features = replace(fit.features, coefficients=fit.features.coefficients * unit)
     with np.errstate(over="ignore"):
         trials = fit.trials and (fit.trials[0], fit.trials[1] * unit * unit)

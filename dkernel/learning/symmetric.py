@@ -3,12 +3,10 @@
 To BLAS and LAPACK, which see every array transposed, that is the upper one.
 """
 
-import ctypes
-
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.blas import routine
+from dkernel.engine.blas import call_blas
 from dkernel.lowrank import triangular
 
 #: The rows that one triangular product takes.
@@ -20,11 +18,8 @@ def add_gram(total: np.ndarray | None, block: np.ndarray) -> np.ndarray:
     block = np.ascontiguousarray(block)
     if total is None:
         total = np.zeros((block.shape[1],) * 2, block.dtype)
-    assert total.dtype == block.dtype and len(total) == block.shape[1]
-    rows, size = (ctypes.byref(ctypes.c_int(number)) for number in block.shape)
-    one = np.ones(1, block.dtype)
-    factor, target = ((one.ctypes.data, array.ctypes.data, size) for array in (block, total))
-    routine("syrk", block.itemsize, 10)(b"U", b"N", size, rows, *factor, *target)
+    assert len(total) == block.shape[1]
+    call_blas("syrk", b"U", b"N", len(total), len(block), 1.0, block, 1.0, total)
     return total
 
 

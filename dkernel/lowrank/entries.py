@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -115,20 +114,16 @@ class Entries:
             require_symmetric(block, rows.indices)
         return block
 
-    def on_demand(self, rows: Sample) -> Callable[[int], np.ndarray]:
-        """Gives any row of `diagonal_block`. Of a store, it reads only the chunks that it must."""
+    def rows_with(self, rows: Sample, at: int) -> tuple[Any, np.ndarray]:
+        """Which rows of `diagonal_block` come at no further cost with that one, and their entries.
+
+        Of a store, they are those in the same chunk.
+        """
         if not isinstance(self.matrix, StoredMatrix):
-            return self.diagonal_block(rows).__getitem__
+            return slice(None), self.diagonal_block(rows)
         chunks = self.matrix.column_chunks(rows.indices)
-        held: dict[int, np.ndarray] = {}
-
-        def row(at: int) -> np.ndarray:
-            if at not in held:
-                together = np.flatnonzero(chunks == chunks[at])
-                held.update(zip(together.tolist(), self.block(rows, rows[together]).T, strict=True))
-            return held[at]
-
-        return row
+        together = np.flatnonzero(chunks == chunks[at])
+        return together, self.block(rows, rows[together]).T
 
     def column_rows(self, columns: Sample, dtype: Any = np.float64) -> Rows:
         if self.kernel and self._points:

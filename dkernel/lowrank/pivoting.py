@@ -15,6 +15,7 @@ from dkernel.lowrank import triangular
 from dkernel.lowrank.core import CLEARLY, eigenpairs
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import Entries, Sample, squares
+from dkernel.tiles.pivots import accept_in_turn, draw_in_turn
 
 #: The most proposals that are settled against each other, one by one.
 CONTEST = 256
@@ -22,6 +23,8 @@ CONTEST = 256
 _PROPOSALS, _PROPOSED_VALUES = 1 << 16, 1 << 23
 #: The most values in the factor of those that are tried at once.
 _FACTOR_VALUES = 1 << 22
+#: Up to so many rows, an eighth of the columns cost as much to propose as all do to compute.
+_SMALL = 768
 
 
 def _residual(upper: np.ndarray, noise: float, block: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -59,6 +62,8 @@ class Pivots:
 
     def extend(self, count: int) -> None:
         """Draw until there are `count` pivots, or the residual is gone."""
+        if not len(self) and self.entries.n <= min(_SMALL, 8 * count):
+            return self._draw_from_whole(count)
         n = max(self.entries.n, 4 * CONTEST)
         most = max(CONTEST, min(n, _PROPOSALS, _PROPOSED_VALUES // self.entries.width))
         refreshed = -1
@@ -104,33 +109,48 @@ class Pivots:
 
         `known` holds their rows of the factor. Returns the share accepted toward the end.
         """
-        row, own = self.entries.on_demand(rivals), self.entries.diagonal_of(rivals)
-        hurdles = np.maximum(hurdles, self.noise * own)
-        explained = known @ known.T
-        residuals, size = own - explained.diagonal(), len(self)
-        columns = np.empty((min(count - size, len(rivals)), len(rivals)))
-        accepted: list[int] = []
-        for at in range(len(rivals)):
-            if residuals[at] > hurdles[at]:
-                earlier, root = columns[: len(accepted)], math.sqrt(residuals[at])
-                column = columns[len(accepted)]
-                np.divide(row(at) - explained[at] - earlier[:, at] @ earlier, root, column)
-                column[at] = root
-                residuals -= column * column
-                accepted.append(at)
-                if len(accepted) == len(columns):
-                    break
-        new, chosen = slice(size, size + len(accepted)), np.array(accepted, np.int64)
-        self._upper[:size, new] = known[chosen].T
-        self._upper[new, new] = np.triu(columns[: len(chosen), chosen])
-        self.sample += rivals[chosen]
-        self._check(rivals, residuals, own)
+        own, explained = self.entries.diagonal_of(rivals), known @ known.T
+        hurdles, residuals = np.maximum(hurdles, self.noise * own), own - explained.diagonal()
+        block, filled = np.empty(explained.shape), np.zeros(len(own), bool)
+        chosen = np.empty(min(count - len(self), len(own)), np.int64)
+        columns, at, made = np.empty((len(chosen), len(own))), 0, 0
+        while True:
+            at, made = accept_in_turn(block, filled, residuals, hurdles, columns, chosen, at, made)
+            if made == len(chosen) or at == len(own):
+                break
+            which, rows = self.entries.rows_with(rivals, at)
+            block[which], filled[which] = rows - explained[which], True
+        chosen, at = chosen[:made], at - 1
+        self._upper[: len(self), len(self) : len(self) + made] = known[chosen].T
+        self._append(rivals, chosen, columns, residuals, own)
         late = at - at // 3
         return (1 + np.count_nonzero(chosen >= late)) / (2 + at - late)
 
+    def _draw_from_whole(self, count: int) -> None:
+        """The first pivots, from all of a small matrix, whose residual is then always known."""
+        rows = self.entries.sample(np.arange(self.entries.n))
+        block, own = self.entries.diagonal_block(rows), self.entries.diagonal_of(rows)
+        columns, chosen = np.empty((count, len(own))), np.empty(count, np.int64)
+        residuals, draws = own.astype(np.float64), self.rng.random(count)
+        made = draw_in_turn(block, residuals, self.noise, CLEARLY, draws, columns, chosen)
+        self._append(rows, chosen[:made], columns, residuals, own)
+
+    def _append(
+        self,
+        rows: Sample,
+        chosen: np.ndarray,
+        columns: np.ndarray,
+        residuals: np.ndarray,
+        own: np.ndarray,
+    ) -> None:
+        new = slice(len(self), len(self) + len(chosen))
+        self._upper[new, new] = np.triu(columns[: len(chosen), chosen])
+        self.sample += rows[chosen]
+        self._check(rows, residuals, own)
+
     def _check(self, rows: Sample, residuals: np.ndarray, own: np.ndarray) -> None:
         """A negative residual shows that the entries are noisy, or the matrix not semidefinite."""
-        shares = residuals / own
+        shares = residuals / np.where(own > 0, own, 1)
         if shares[at := int(shares.argmin())] < -CLEARLY:
             eigenpairs(self.entries.diagonal_block(self.sample + rows[at : at + 1]))
         self.noise = max(self.noise, min(-shares[at], CLEARLY))

@@ -11,7 +11,7 @@ from dkernel.lowrank import triangular
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.pivoting import CONTEST, Pivots
-from dkernel.lowrank.products import column_products
+from dkernel.lowrank.products import column_products, subtract_product
 
 #: The share of the draws that go by the matrix's own diagonal.
 _PLAIN = 0.3
@@ -73,8 +73,7 @@ class Pool:
         above, corner = pivots.upper[:start, start:], pivots.upper[start:, start:]
 
         def follow(band: slice) -> None:
-            if start:
-                columns[band] -= self._factor[band, :start] @ above
+            subtract_product(columns[band], self._factor[band, :start], above)
             self._factor[band, start : len(pivots)] = triangular.solve(columns[band], corner)
             self._residuals[band] -= squares(columns[band])
 

@@ -1,8 +1,17 @@
-"""Products of the client's own large matrices, on all its threads."""
+"""General matrix products: in place, or on all the client's threads."""
 
 import numpy as np
 
 from dkernel.engine.bands import in_bands
+from dkernel.engine.blas import call_blas
+
+
+def subtract_product(target: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """target −= left @ right, on one thread and with no array in between."""
+    assert target.shape == (len(left), right.shape[1]) and left.shape[1] == len(right)
+    if target.size and len(right):
+        sizes = *target.shape[::-1], len(right)
+        call_blas("gemm", b"N", b"N", *sizes, -1.0, right, left, 1.0, target)
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

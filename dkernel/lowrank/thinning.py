@@ -8,7 +8,11 @@ residuals, and M is their Gram matrix. Sweeping candidate j in or out lowers the
 
 import numpy as np
 
+from dkernel.engine import limits
+from dkernel.engine.bands import in_bands
 from dkernel.lowrank.core import inverse_cholesky
+from dkernel.lowrank.products import column_products, product
+from dkernel.tiles import exchanges
 
 #: Drops that are applied to the whole matrices at once.
 _BATCH = 64
@@ -16,52 +20,38 @@ _BATCH = 64
 _SHORTLIST = 96
 
 
+def _apply_drops(matrix: np.ndarray, left: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """matrix − aᵀ b, on the rows and columns that are `left`."""
+    out, a, b = np.empty((len(left),) * 2), a[:, left], b[:, left]
+
+    def fill(band: slice) -> None:
+        for start, stop in limits.spans(band.start, band.stop, _BATCH):  # within the cache
+            part = matrix[left[start:stop]].take(left, axis=1)
+            np.subtract(part, a[:, start:stop].T @ b, out[start:stop])
+
+    in_bands("drop-candidates", fill, len(left), out.size * (len(a) + 4 * limits.READ_WORK))
+    return out
+
+
 def thin(inverse: np.ndarray, gram: np.ndarray, count: int) -> np.ndarray:
     """Drop the least useful candidate until `count` remain. At first, S = −`inverse`."""
     kept = np.arange(len(inverse))
     while True:
-        steps = min(_BATCH, len(kept) - count)
-        # A drop takes the outer product of its share and its row from the inverse, and those of
-        # its share and its pull, both ways round, from M.
-        shares, rows, pulls = np.empty((3, steps, len(kept)))
-        own, used = inverse.diagonal().copy(), gram.diagonal().copy()
-        for step in range(steps):
-            at = np.argmin(used / np.maximum(own, 1e-300))
-            along = shares[:step, at]
-            rows[step] = row = inverse[at] - along @ rows[:step]
-            shares[step] = share = row / row[at]
-            pull = gram[at] - along @ pulls[:step] - pulls[:step, at] @ shares[:step]
-            pulls[step] = pull = pull - pull[at] / 2 * share
-            own -= share * row
-            used -= 2 * share * pull
-            own[at], used[at] = 1, np.inf
+        changes = np.empty((3, min(_BATCH, len(kept) - count), len(kept)))
+        used = gram.diagonal().copy()
+        exchanges.drop(inverse, gram, inverse.diagonal().copy(), used, changes)
         left = np.flatnonzero(used < np.inf)
         if len(kept := kept[left]) == count:
             return kept
-        shares, rows, pulls = shares[:, left], rows[:, left], pulls[:, left]
-        inverse, gram = inverse[left].take(left, axis=1), gram[left].take(left, axis=1)
-        inverse -= shares.T @ rows
-        gram -= np.vstack([shares, pulls]).T @ np.vstack([pulls, shares])
-
-
-def _sweep(swept: np.ndarray, gram: np.ndarray, at: int) -> None:
-    pivot, row, own = swept[at, at], swept[at].copy(), gram[at].copy()
-    share = row / pivot
-    swept -= np.outer(share, row)
-    swept[at] = swept[:, at] = row / abs(pivot)
-    swept[at, at] = -1 / pivot
-    half = np.outer(share, own - own[at] / 2 * share)
-    gram -= half + half.T
-    gram[at] = gram[:, at] = (own - own[at] * share) / abs(pivot)
-    gram[at, at] = own[at] / pivot**2
+        rows, shares, pulls = changes
+        inverse = _apply_drops(inverse, left, shares, rows)
+        gram = _apply_drops(gram, left, np.vstack([shares, pulls]), np.vstack([pulls, shares]))
 
 
 def _gains(swept: np.ndarray, gram: np.ndarray, kept: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """What exchanging each kept candidate for each other one takes off the trace."""
-    s, m = swept.diagonal(), gram.diagonal()
-    between, shared = (each[kept].take(others, axis=1) for each in (swept, gram))
-    gains = np.outer(m[kept], s[others]) + np.outer(s[kept], m[others]) - 2 * between * shared
-    return gains / np.minimum(np.outer(s[kept], s[others]) - between**2, -1e-300)
+    gains = np.empty((len(kept), len(others)))
+    exchanges.gains(swept, gram, kept, others, gains)
+    return gains
 
 
 def exchange(core: np.ndarray, gram: np.ndarray, kept: np.ndarray, rounding: float) -> np.ndarray:
@@ -75,12 +65,13 @@ def exchange(core: np.ndarray, gram: np.ndarray, kept: np.ndarray, rounding: flo
     if (root := inverse_cholesky(core[:count, :count], rounding)) is None:
         return kept
     factor = core[count:, :count] @ root
-    weights, residual = factor @ root.T, core[count:, count:] - factor @ factor.T
+    weights, residual = factor @ root.T, core[count:, count:] - column_products(factor.T)
     swept = np.block([[-root @ root.T, weights.T], [weights, residual]])
-    for side in (gram, gram.T):  # a swept column is interpolated from its values at the candidates
-        dropped = side[:, count:] @ swept[count:]
-        side[:, count:] = 0
-        side += dropped
+    for _ in range(2):  # on both sides, a swept column is interpolated from the candidates
+        turned = product(swept[count:].T, gram[count:])
+        turned[:count] += gram[:count]
+        gram = turned.T
+    gram = gram.T
     inside = np.arange(count)
     outside = count + np.flatnonzero(residual.diagonal() > 1e3 * rounding * core.diagonal()[count:])
     if not len(outside):
@@ -98,8 +89,8 @@ def exchange(core: np.ndarray, gram: np.ndarray, kept: np.ndarray, rounding: flo
         i, j = np.unravel_index(gains.argmax(), gains.shape)
         if gains[i, j] <= least or swept[outs[j], outs[j]] <= 0:
             break
-        _sweep(swept, gram, outs[j])
-        _sweep(swept, gram, ins[i])
+        for at in (outs[j], ins[i]):
+            exchanges.sweep(swept, gram, at, np.empty((2, len(short))))
         ins[i], outs[j] = outs[j], ins[i]
     kept = order[:count].copy()
     kept[inside] = order[short[ins]]
