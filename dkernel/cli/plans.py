@@ -146,7 +146,7 @@ def plan_clustering(report: Report, job: Job, table: Table, count: int, target: 
 def plan_conversion(report: Report, job: Job, table: Table, target: Location) -> None:
     arrays = [rows for rows in (table.X, table.y, table.ids, table.rows) if rows is not None]
     chunk = min(len(table.X), chunk_rows(table.X.width)) * table.X.row_bytes
-    # A chunk is gathered, joined and encoded, while the next few blocks are text and then Arrow's.
-    held = 3 * chunk + 24 * min(BLOCK_SIZE, table.X.nbytes)
+    # A chunk is gathered, while the next few blocks are text and then Arrow's.
+    held = chunk + 24 * min(BLOCK_SIZE, table.X.nbytes)
     steps = [Step("fingerprint the input", 1, 1 << 20), Step("parse and write", 1, held)]
     describe_plan(report, job, steps, 0, output_bytes(len(table.X), arrays, target))

@@ -63,10 +63,17 @@ def encode(layout: Layout, index: Index, block: np.ndarray) -> Iterator[Any]:
     """The bytes of a chunk, in buffers that are each valid until the next."""
     table = block.reshape(len(block), -1)
     if layout.dtype == TEXT:
-        padded = np.full((layout.strip, layout.width), "", object)
-        padded[: len(table), : table.shape[1]] = table
-        data = _with_checksum(bytes(_text_codec().encode(padded)))
+        padded = table.astype(object, copy=False)
+        if table.shape != (layout.strip, layout.width):
+            padded = np.full((layout.strip, layout.width), "", object)
+            padded[: len(table), : table.shape[1]] = table
+        data = _with_checksum(bytes(_text_codec().encode(np.ascontiguousarray(padded))))
         yield data + tail(layout, index, block.shape, len(data))
+        return
+    if table.shape == (layout.strip, layout.width):  # One whole strip need not be copied.
+        values = np.ascontiguousarray(table, layout.dtype.newbyteorder("<")).ravel().view(np.uint8)
+        yield from (values, google_crc32c.value(values).to_bytes(4, "little"))
+        yield tail(layout, index, block.shape, len(values) + 4)
         return
     size, strip, columns = strip_bytes(layout), layout.strip, table.shape[1]
     count = min(max(1, _ENCODE_BYTES // size), -(-len(table) // strip))

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dkernel.engine import limits
+from dkernel.engine.readers import join
 from dkernel.errors import InputError
 from dkernel.storage import Location
 from dkernel.tables.cells import tidy
@@ -20,7 +21,7 @@ def features_of(table: pa.Table, dtype: Any) -> np.ndarray:
     """Columns of numbers as a matrix in C order, with NaN for null."""
     schema = pa.schema([(name, pa.from_numpy_dtype(dtype)) for name in table.column_names])
     batches = (table if table.schema == schema else table.cast(schema, safe=False)).to_batches()
-    return np.concatenate([each.to_tensor(null_to_nan=True).to_numpy() for each in batches])
+    return join([each.to_tensor(null_to_nan=True).to_numpy() for each in batches])
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -40,21 +40,23 @@ def require_dense(sheet: Sheet) -> None:
 
 
 def _chunks(blocks: Iterable[Block], names: list[str], size: int) -> Iterator[Chunk]:
-    held: list[Block] = []
+    """Chunks of `size` rows and then the rest, each of which is overwritten by the next."""
+    chunk: Chunk = {}
     count = 0
-    for block in chain(blocks, [None]):
-        if block is not None:
-            held.append(block)
-            count += len(block.rows)
-        if count >= size or (block is None and count):
-            joined = {
-                name: np.concatenate([getattr(each, name) for each in held]) for name in names
-            }
-            stop = count if block is None else count - count % size
-            for start in range(0, stop, size):
-                yield {name: values[start : start + size] for name, values in joined.items()}
-            held = [Block(**{name: values[stop:].copy() for name, values in joined.items()})]
-            count -= stop
+    for block in blocks:
+        arrays = {name: getattr(block, name) for name in names}
+        chunk = chunk or {
+            name: np.empty((size, *each.shape[1:]), each.dtype) for name, each in arrays.items()
+        }
+        first = count
+        for start, stop in limits.spans(first, first + len(block.rows), size):
+            count = start % size + stop - start
+            for name, values in arrays.items():
+                chunk[name][start % size : count] = values[start - first : stop - first]
+            if not (count := count % size):
+                yield chunk
+    if count:
+        yield {name: values[:count] for name, values in chunk.items()}
 
 
 def _contents(sheet: Sheet, roles: Roles) -> Any:

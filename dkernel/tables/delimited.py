@@ -70,6 +70,7 @@ class DelimitedSheet(Sheet):
         self._decimal = request.decimal or find_decimal(heading.rows, dialect.separator, self.place)
         self._start, self._cells = heading.rows[0].line, max(heading.width, usual_width(rows))
         self._label_type: type = int
+        self._has_gaps = False
         self._first_cells = {row[0] for row in rows[:-1]}
 
     def blocks(self, roles: Roles) -> Iterator[Block]:
@@ -144,41 +145,55 @@ class DelimitedSheet(Sheet):
             return None
         if dialect.separator == " " and ("\t" in text or "  " in text):
             return None
+        from dkernel.tables.arrow import features_of
+
+        data, several_lines = text.encode(), quoted or bool(dialect.escape)
+        table = self._read_with_arrow(data, features, extras, quoted, gaps := self._has_gaps)
+        if table is None and not gaps:
+            self._has_gaps = True
+            table = self._read_with_arrow(data, features, extras, quoted, True)
+        if table is None:
+            return None
+        X = features_of(table.select(range(len(features))), np.float64)
+        if several_lines and len(X) != _count_lines(data):
+            return None
+        if np.isnan(X[np.isnan(X[:, 0])]).all(axis=1).any():
+            return None  # a blank line, or a row of bare separators
+        coded = [table[str(at)].combine_chunks() for at in extras]
+        columns = [(each.dictionary.to_pylist(), np.from_dlpack(each.indices)) for each in coded]
+        return X, columns, np.arange(len(X))
+
+    def _read_with_arrow(
+        self, data: bytes, features: Sequence[int], extras: list[int], quoted: bool, gaps: bool
+    ) -> Any:
+        """Looking for quotes and for missing values would take a tenth of the time."""
         import pyarrow as pa
         from pyarrow import csv
 
-        from dkernel.tables.arrow import features_of
-
-        names, data = positions(self._cells), text.encode()
+        dialect, names = self._dialect, positions(self._cells)
         types = {names[at]: pa.float64() for at in features}
-        types |= {names[at]: pa.string() for at in extras}
+        types |= {names[at]: pa.dictionary(pa.int32(), pa.string()) for at in extras}
         types |= dict.fromkeys(names[len(self.names) :], pa.null())
         try:
-            table = csv.read_csv(
+            return csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(column_names=names, use_threads=False),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data)),
                 csv.ParseOptions(
                     delimiter=dialect.separator,
-                    quote_char=dialect.quote,
+                    quote_char=quoted and dialect.quote,
                     escape_char=dialect.escape or False,
                     newlines_in_values=quoted,
+                    ignore_empty_lines=False,
                 ),
                 csv.ConvertOptions(
                     column_types=types,
                     include_columns=list(types),
-                    null_values=sorted(MISSING),
+                    null_values=sorted(MISSING) if gaps else [],
                     decimal_point=self._decimal or ".",
                 ),
             )
         except pa.ArrowInvalid:
             return None
-        X = features_of(table.select(range(len(features))), np.float64)
-        lines = np.count_nonzero(np.frombuffer(data, np.uint8) == 10) + (text[-1] != "\n")
-        if len(X) != lines or np.isnan(X[np.isnan(X[:, 0])]).all(axis=1).any():
-            return None  # a blank line, a cell of several lines, or a row of bare separators
-        coded = [table[names[at]].combine_chunks().dictionary_encode() for at in extras]
-        columns = [(each.dictionary.to_pylist(), np.from_dlpack(each.indices)) for each in coded]
-        return X, columns, np.arange(lines)
 
     def _labels(self, cells: list[str], order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distinct = list(map(tidy, cells))
@@ -192,6 +207,10 @@ class DelimitedSheet(Sheet):
             numbers = np.array([number(cell, self._decimal) for cell in distinct])
             values = np.nan_to_num(numbers).astype(self._label_type)
         return values[order], np.array([cell in MISSING for cell in distinct])[order]
+
+
+def _count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) + (data[-1] != 10)
 
 
 def _coded(cells: Sequence[str]) -> tuple[list[str], np.ndarray]:
