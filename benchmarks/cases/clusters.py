@@ -1,6 +1,7 @@
 """What a cluster costs and gains: speed, planning, memory, and data through the client."""
 
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks.harness import Figure, case, duration, normal, normal_store, tim
 #: Rows, features and queries at which each job takes two threads 10 s or more.
 SIZES = {
     "approximation": (1_500_000, 32, 1000),
+    "ikbla": (140_000, 32, 1000),
     "neighbors": (1_000_000, 32, 45_000),
     "density": (600_000, 8, 80_000),
 }
@@ -24,32 +26,39 @@ def _eigenvalues(points, queries):
     return low_rank.indices, low_rank.eigh()[0]
 
 
+def _largest_norms(points, queries):
+    """A sweep of the whole matrix."""
+    low_rank = dk.approximate(dk.KernelMatrix(points), n_columns=500, method="ikbla")
+    return low_rank.indices, low_rank.weights
+
+
 def scaling(name):
     import dask
 
     from tests.clusters import trials
     from tests.clusters.processes import Deployment
 
-    job = _eigenvalues if name == "approximation" else trials.JOBS[name]
+    job = (trials.JOBS | {"approximation": _eigenvalues, "ikbla": _largest_norms})[name]
     rows, features, count = SIZES[name]
-    with tempfile.TemporaryDirectory() as folder, Deployment(folder) as deployment:
+    with tempfile.TemporaryDirectory() as folder:
         points, few = (normal_store(f"{folder}/{n}.zarr", n, features) for n in (rows, 30_000))
-        queries = normal(count, features, seed=1)
-
-        def measure():
-            job(few, queries[:20_000])  # so that every process has imported and compiled
-            return timed(lambda: job(points, queries))
-
-        with dask.config.set(scheduler="threads", num_workers=2):
-            threads, expected = measure()
-        seconds = {}
-        for workers in (1, 2):
-            deployment.add_worker()
-            with deployment.connect(workers):
-                seconds[workers], answer = measure()
-            assert trials.same_answer(answer, expected), f"{name}: the answers differ"
+        queries, best, answers = normal(count, features, seed=1), {}, []
+        for turn, workers in enumerate((0, 1, 2) * 3):
+            with ExitStack() as stack:
+                if workers:
+                    deployment = stack.enter_context(Deployment(f"{folder}/{turn}"))
+                    for _ in range(workers):
+                        deployment.add_worker()
+                    stack.enter_context(deployment.connect(workers))
+                else:
+                    stack.enter_context(dask.config.set(scheduler="threads", num_workers=2))
+                job(few, queries[:20_000])  # so that every process has imported and compiled
+                seconds, answer = timed(lambda: job(points, queries))
+            best[workers] = min(seconds, best.get(workers, np.inf))
+            answers.append(answer)
+            assert trials.same_answer(answer, answers[0]), f"{name}: the answers differ"
     work = f"{name}, {rows:,} × {features} from zarr"
-    one, two = seconds[1], seconds[2]
+    threads, one, two = best.values()
     return [
         Figure(
             f"Two one-thread workers against one: {work}",

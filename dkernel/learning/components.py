@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from dkernel.engine.rows import Positions, Rows, like, map_rows
-from dkernel.learning import symmetric
 from dkernel.learning.columns import Columns
 from dkernel.learning.eigenpairs import leading_eigenpairs
 from dkernel.learning.moments import attempts
+from dkernel.lowrank import symmetric
 from dkernel.lowrank.core import CLEARLY, not_semidefinite
 from dkernel.lowrank.features import FeatureMap, inverse_roots
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Rows, like, map_rows
-from dkernel.lowrank import triangular
+from dkernel.lowrank import symmetric, triangular
 from dkernel.lowrank.core import inverse_root
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.lowrank.measuring import as_type
@@ -123,15 +123,19 @@ class FeatureMap:
 def _gram(dtype: np.dtype, blocks: Iterator[list[np.ndarray]]) -> np.ndarray:
     total: Any = None
     for (block,) in blocks:
-        block = block.astype(dtype, copy=False)
-        part = block.T @ block
-        total = part.astype(np.float64, copy=False) if total is None else np.add(total, part, total)
-    return total
+        if dtype == np.float64:
+            total = symmetric.add_gram(total, block.astype(dtype, copy=False))
+        else:
+            part = symmetric.add_gram(None, block.astype(dtype, copy=False))
+            total = part.astype(np.float64) if total is None else np.add(total, part, total)
+    return symmetric.packed(total)
 
 
 def gram(rows: Rows, dtype: Any = np.float64) -> np.ndarray:
     """Fᵀ F, in float64. Each block's part of it is computed in `dtype`."""
-    return fold_rows("gram", partial(_gram, np.dtype(dtype)), rows, work=rows.width**2 / 2)
+    triangle = fold_rows("gram", partial(_gram, np.dtype(dtype)), rows, work=rows.width**2 / 2)
+    symmetric.mirror(total := symmetric.unpacked(triangle, rows.width))
+    return total
 
 
 def principal_axes(gram: np.ndarray, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:

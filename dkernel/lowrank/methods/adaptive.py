@@ -18,10 +18,12 @@ _POOL_VALUES = 1 << 25
 _EVEN = 0.35
 
 
-def _budget(n: int, count: int, features: int) -> float:
+def _budget(n: int, count: int, features: int, surplus: float) -> float:
     """The operations to spend: a share of what the factor costs, but no less than a tenth of a
     second, or than a full decomposition of a core of moderate size."""
-    return max(0.3 * n * count * (count + 2 * features), np.clip(40.0 * count**3, 7e9, 1e11))
+    # Beyond 2.5, the error falls by about 4% for three times the cost.
+    share = 0.3 if surplus <= 2.5 else 0.05
+    return max(share * n * count * (count + 2 * features), np.clip(40.0 * count**3, 7e9, 1e11))
 
 
 def _plan(n: int, count: int, features: int) -> tuple[int, int]:
@@ -30,7 +32,7 @@ def _plan(n: int, count: int, features: int) -> tuple[int, int]:
         most = min(n, int(surplus * count) + 8)
         size = min(n, max(1000, int(count * (8 * surplus - 6))))
         cost = most * (size * (3 * most + 2 * features) + 4 * most**2)
-        if cost <= _budget(n, count, features) and size * most <= _POOL_VALUES:
+        if cost <= _budget(n, count, features, surplus) and size * most <= _POOL_VALUES:
             return most, size
     return count, 0
 
