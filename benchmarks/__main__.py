@@ -25,11 +25,39 @@ def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def amount(figure, value):
+    return number(value) + (figure.unit if figure.unit in ("×", "%", "") else f" {figure.unit}")
+
+
+def target(figure):
+    return f"{'≤' if figure.at_most else '≥'} {amount(figure, figure.target)}"
+
+
 def line(figure):
-    unit = figure.unit if figure.unit in ("×", "%", "") else f" {figure.unit}"
-    target = f"{'≤' if figure.at_most else '≥'} {number(figure.target)}{unit}"
-    measured = f"{number(figure.value)}{unit}" + (" **missed**" if figure.margin < 1 else "")
-    return f"| {figure.work} | {measured} | {target} | {figure.detail} |"
+    work = ", ".join(filter(None, [figure.work, figure.column]))
+    measured = amount(figure, figure.value) + (" **missed**" if figure.margin < 1 else "")
+    return f"| {work} | {measured} | {target(figure)} | {figure.detail} |"
+
+
+def grid(figures):
+    """A row for each work, with misses in bold."""
+    targets = {figure.column: target(figure) for figure in figures}
+    rows = {"Work": {name: name for name in targets}, "---": dict.fromkeys(targets, "---")}
+    rows["Target"] = targets
+    for figure in sorted(figures, key=lambda figure: figure.margin):
+        text = amount(figure, figure.value)
+        cells = rows.setdefault(figure.work, {})
+        cells[figure.column] = f"**{text}**" if figure.margin < 1 else text
+    for work, cells in rows.items():
+        yield f"| {' | '.join([work, *(cells.get(name, '') for name in targets)])} |"
+
+
+def tables(figures):
+    if single := [figure for figure in figures if not figure.column]:
+        print("| Work | Measured | Target | Detail |\n|---|---|---|---|")
+        print(*map(line, sorted(single, key=lambda figure: figure.margin)), "", sep="\n")
+    if several := [figure for figure in figures if figure.column]:
+        print(*grid(several), "", sep="\n")
 
 
 def main():
@@ -62,8 +90,7 @@ def main():
         if record:
             record.parent.mkdir(parents=True, exist_ok=True)
             record.write_text(json.dumps([asdict(figure) for figure in result], default=float))
-    print("| Work | Measured | Target | Detail |\n|---|---|---|---|")
-    print(*map(line, sorted(figures, key=lambda figure: figure.margin)), sep="\n")
+    tables(figures)
     from threadpoolctl import threadpool_info
 
     for pool in threadpool_info():

@@ -25,6 +25,8 @@ class Figure:
     unit: str = "×"
     at_most: bool = False
     detail: str = ""
+    #: Figures of the same work under several conditions make one row, with a column for each.
+    column: str = ""
 
     @property
     def margin(self):

@@ -43,20 +43,20 @@ def scaling(name):
     with tempfile.TemporaryDirectory() as folder:
         points, few = (normal_store(f"{folder}/{n}.zarr", n, features) for n in (rows, 30_000))
         queries, best, answers = normal(count, features, seed=1), {}, []
-        for turn, workers in enumerate((0, 1, 2) * 3):
+        for workers in (0, 1, 2):
             with ExitStack() as stack:
                 if workers:
-                    deployment = stack.enter_context(Deployment(f"{folder}/{turn}"))
+                    deployment = stack.enter_context(Deployment(f"{folder}/{workers}"))
                     for _ in range(workers):
                         deployment.add_worker()
                     stack.enter_context(deployment.connect(workers))
                 else:
                     stack.enter_context(dask.config.set(scheduler="threads", num_workers=2))
                 job(few, queries[:20_000])  # so that every process has imported and compiled
-                seconds, answer = timed(lambda: job(points, queries))
-            best[workers] = min(seconds, best.get(workers, np.inf))
-            answers.append(answer)
-            assert trials.same_answer(answer, answers[0]), f"{name}: the answers differ"
+                runs = [timed(lambda: job(points, queries)) for _ in range(3)]
+            best[workers] = min(seconds for seconds, _ in runs)
+            answers += [answer for _, answer in runs]
+    assert all(trials.same_answer(each, answers[0]) for each in answers), "the answers differ"
     work = f"{name}, {rows:,} × {features} from zarr"
     threads, one, two = best.values()
     return [
@@ -111,7 +111,7 @@ def planning():
     with tempfile.TemporaryDirectory() as folder, Deployment(folder) as deployment:
         deployment.add_worker()
         with deployment.connect(1) as client:
-            for container, features in [("zarr", 16), ("zarr", 256), ("dask", 16)]:
+            for container, features in [("zarr", 16), ("zarr", 256), ("dask", 16), ("dask", 48)]:
                 points = trials.unwritten(f"{folder}/{features}.zarr", HUGE, features, container)
                 plans = trials.plans(client, points, folder)
                 work = f"Planning for 100 million × {features}, {container}"

@@ -14,15 +14,16 @@ from benchmarks.harness import Figure, case, duration, in_fresh_process, normal,
 FIRST_RUN = "-m", "dkernel", "approximate", "sample:digits"
 
 
-def seconds(arguments, runs=3, **environment):
-    """The least time of a new interpreter, which keeps its bytecode as after an install."""
-    command, environment = [sys.executable, *arguments], os.environ | environment
+def interpreter(arguments, **environment):
+    """Run a new one, which keeps its bytecode as after an install."""
+    environment = os.environ | environment
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    command = [sys.executable, *arguments]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
 
-    def once():
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
 
-    return min(timed(once)[0] for _ in range(runs))
+def seconds(arguments, runs=3, **environment):
+    return min(timed(lambda: interpreter(arguments, **environment))[0] for _ in range(runs))
 
 
 @case("commands/start")

@@ -7,13 +7,14 @@ inputs and 2× from 10,000 rows up.
 import contextlib
 import os
 import tempfile
+from dataclasses import replace
 
 import numpy as np
 
 import dkernel as dk
 from benchmarks.harness import Figure, case, in_fresh_process, normal_store, race, timed
 
-SIZES = {"small": (300, 5), "large": (30_000, 22)}
+SIZES = {"small": (300, 5), "large": (30_000, 22), "wide": (2500, 90), "tall": (250_000, 3)}
 
 
 def blobs(rows, features):
@@ -57,128 +58,29 @@ def held_as(container, points):
         yield held, lambda: held
 
 
-def near(tolerance):
-    return lambda ours, theirs: np.abs(ours - theirs).max() <= tolerance * np.abs(theirs).max()
-
-
-def calls(points, labels, target):
-    """For each name: (ours, the peer, a check). Both sides take the container's points."""
-    from scipy.stats import gaussian_kde
-    from sklearn import cluster, decomposition, kernel_approximation, linear_model, metrics
-    from sklearn import neighbors as peers
-    from sklearn.pipeline import make_pipeline
-
-    count, gamma = len(points), 0.5 / points.shape[1]
-    queries, c = points[:: max(1, count // 2000)] + 0.01, min(count // 3, 400)
-    radius = np.median(dk.NearestNeighbors().fit(points).kneighbors(queries)[0][:, -1])
-
-    def both(name, options, use, check):
-        return (
-            *(lambda x, each=each: use(getattr(each, name)(**options), x) for each in (dk, peers)),
-            check,
-        )
-
-    def nystroem():
-        return kernel_approximation.Nystroem(gamma=gamma, n_components=c, random_state=0)
-
-    def product(x):
-        chunks = range(0, count, 2000)
-        return np.concatenate(
-            [metrics.pairwise.rbf_kernel(x[at : at + 2000], x, gamma) @ target for at in chunks]
-        )
-
-    def fits_as_well(ours, theirs):
-        return np.mean((ours - target) ** 2) < 1.1 * np.mean((theirs - target) ** 2) + 1e-3
-
-    def clusters_as_well(ours, theirs):
-        return (
-            metrics.adjusted_rand_score(labels, ours)
-            > metrics.adjusted_rand_score(labels, theirs) - 0.05
-        )
-
-    def captures_as_much(ours, theirs):
-        return (ours**2).sum() > 0.98 * (theirs**2).sum()
-
-    return {
-        "kneighbors": both(
-            "NearestNeighbors", {}, lambda m, x: m.fit(x).kneighbors()[0], near(1e-6)
-        ),
-        "radius_neighbors_graph": both(
-            "NearestNeighbors",
-            {"radius": radius * 1.0001},
-            lambda m, x: m.fit(x).radius_neighbors_graph(queries).nnz,
-            near(1e-3),
-        ),
-        "KNeighborsTransformer": both(
-            "KNeighborsTransformer", {}, lambda m, x: m.fit_transform(x).sum(), near(1e-6)
-        ),
-        "KNeighborsClassifier": both(
-            "KNeighborsClassifier",
-            {},
-            lambda m, x: m.fit(x, labels).predict_proba(queries),
-            near(1e-9),
-        ),
-        "KNeighborsRegressor": both(
-            "KNeighborsRegressor", {}, lambda m, x: m.fit(x, target).predict(queries), near(1e-9)
-        ),
-        "KernelMatrix.columns": (
-            lambda x: dk.KernelMatrix(x, gamma=gamma).columns(np.arange(c)),
-            lambda x: metrics.pairwise.rbf_kernel(x, x[:c], gamma),
-            near(1e-9),
-        ),
-        "KernelMatrix @": (lambda x: dk.KernelMatrix(x, gamma=gamma) @ target, product, near(1e-9)),
-        "Nystroem": (
-            lambda x: dk.Nystroem(gamma=gamma, n_components=c, method="uniform").fit_transform(x),
-            lambda x: nystroem().fit_transform(x),
-            captures_as_much,
-        ),
-        "KernelRidge": (
-            lambda x: dk.KernelRidge(1e-2, gamma=gamma, n_columns=c).fit(x, target).predict(x),
-            lambda x: make_pipeline(nystroem(), linear_model.Ridge(1e-2)).fit(x, target).predict(x),
-            fits_as_well,
-        ),
-        "KernelPCA": (
-            lambda x: dk.KernelPCA(3, gamma=gamma, n_columns=c).fit_transform(x),
-            lambda x: make_pipeline(nystroem(), decomposition.PCA(3)).fit_transform(x),
-            captures_as_much,
-        ),
-        "SpectralClustering": (
-            lambda x: dk.SpectralClustering(4, gamma=4 * gamma, n_columns=c).fit_predict(x),
-            lambda x: make_pipeline(nystroem(), cluster.KMeans(4, random_state=0)).fit_predict(x),
-            clusters_as_well,
-        ),
-        "KernelDensity": (
-            lambda x: dk.KernelDensity(bandwidth="scott").fit(x).score_samples(queries[:500]),
-            lambda x: gaussian_kde(np.asarray(x).T).logpdf(queries[:500].T),
-            near(1e-8),
-        ),
-    }
-
-
 def survey(container, size):
+    from benchmarks.calls import calls
+
     rows, features = SIZES[size]
-    points, labels, target = blobs(rows, features)
-    figures = []
-    with held_as(container, points) as (held, load):
-        for name, (ours, peer, check) in calls(points, labels, target).items():
-            figures.append(
-                race(
-                    f"`{name}`, {rows:,} × {features}, {container}",
-                    lambda ours=ours: np.asarray(ours(held)),
-                    {
-                        "SciPy" if name == "KernelDensity" else "scikit-learn": lambda peer=peer: (
-                            peer(load())
-                        )
-                    },
-                    2 if rows >= 10_000 else 1,
-                    check,
-                )
+    data, figures = blobs(rows, features), []
+    with held_as(container, data[0]) as (held, load):
+        for name, (ours, peer, check) in calls(*data).items():
+            call, _, case = name.partition(", ")
+            figure = race(
+                f"`{call}`" + f", {case}" * bool(case),
+                lambda ours=ours: np.asarray(ours(held)),
+                {"the peer": lambda peer=peer: peer(load())},
+                2 if rows >= 10_000 else 1,
+                check,
             )
+            shape = f"{rows:,} × {features}"
+            figures.append(replace(figure, column=f"{shape}, {container}"))
     return figures
 
 
-for container in ("numpy", "pandas", "zarr", "dask", "cluster"):
-    for size in SIZES:
+for size in SIZES:
+    every = ("numpy", "pandas", "zarr", "dask", "cluster")
+    for container in every if size in ("small", "large") else every[:1]:
         case(f"corners/{size}-{container}", container, size)(survey)
 
 
@@ -187,6 +89,8 @@ def sparse_text():
     from scipy import sparse
     from sklearn import kernel_approximation, neighbors
     from sklearn.feature_extraction.text import TfidfTransformer
+
+    from benchmarks.calls import near
 
     rng, rows, words = np.random.default_rng(0), 20_000, 120
     terms = (50_000 ** rng.random(rows * words)).astype(np.int32)  # Zipf's law

@@ -8,7 +8,7 @@ import numpy as np
 from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.nodes import External, Node
-from dkernel.engine.rows import SlabRows
+from dkernel.engine.rows import Rows, SlabRows, StoredRows
 
 
 def known_chunks(collection: Any) -> Any:
@@ -27,13 +27,27 @@ def chunk_nodes(array: Any) -> np.ndarray:
     return nodes
 
 
-def stores_read(array: Any) -> frozenset:
-    """The places of the zarr arrays that a dask array reads."""
+def _arrays_read(array: Any) -> list[storage.StoredArray]:
     layers = array.__dask_graph__().layers.values()
     values = (value for layer in layers if len(layer) == 1 for value in layer.values())
     found = (getattr(value, "value", value) for value in values)
-    places = (storage.open_array(each).location for each in found if storage.is_zarr(each))
+    return [storage.open_array(each) for each in found if storage.is_zarr(each)]
+
+
+def stores_read(array: Any) -> frozenset:
+    """The places of the zarr arrays that a dask array reads."""
+    places = (each.location for each in _arrays_read(array))
     return frozenset(place.without_credentials() for place in places if place)
+
+
+def dask_rows(collection: Any) -> Rows:
+    """What `from_zarr` gave is read from its store, and so need not be kept anywhere."""
+    array = known_chunks(collection)
+    if array.name.startswith("from-zarr-") and len(array.dask.layers) == 2 and array.ndim:
+        for stored in _arrays_read(array):
+            if stored.is_shared and stored.shape == array.shape:
+                return StoredRows(stored)
+    return DaskRows(array)
 
 
 class DaskRows(SlabRows):

@@ -54,6 +54,15 @@ def require_room(name: str, count: int, row_bytes: int) -> None:
     )
 
 
+def _as_made(results: Sequence[Any], spans: list) -> tuple[list[Node], list[int]] | None:
+    """If a task for each span makes all the results: those tasks, and the results' places."""
+    if not all(isinstance(rows, ComputedRows) and rows.member is not None for rows in results):
+        return None
+    nodes = results[0].nodes
+    shared = all(rows.nodes is nodes and rows.unit == spans[0][1] for rows in results)
+    return (nodes, [rows.member for rows in results]) if shared else None
+
+
 def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list[np.ndarray]:
     """Results for the same rows as NumPy arrays, from one computation.
 
@@ -77,7 +86,11 @@ def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list
             window = readers, start, stop
             task = (_fill_all, *window, tuple(outs), target) if in_place else (_read_all, *window)
             calls.append(Call(name, *task, work=work * (stop - start)))
-        run(calls, None if in_place else place)
+        if not in_place and (made := _as_made(results, spans)):
+            nodes, members = made
+            run(nodes, lambda at, blocks: place(at, [blocks[member] for member in members]))
+        else:
+            run(calls, None if in_place else place)
     return outs
 
 

@@ -46,9 +46,9 @@ def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
             raise InputError(f"{name} at {stored.place} is a single number, not an array of rows.")
         return StoredRows(stored)
     if is_dask(data):
-        from dkernel.engine.dask_input import DaskRows, known_chunks
+        from dkernel.engine.dask_input import dask_rows
 
-        return DaskRows(known_chunks(data))
+        return dask_rows(data)
     if is_sparse(data):
         return ArrayRows(sys.modules["scipy.sparse"].csr_array(data))
     if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "fiub":

@@ -16,8 +16,9 @@ from dkernel.engine.readers import Reader
 from dkernel.engine.results import keep, keep_values
 from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, bytes_per_row, is_trifle
 from dkernel.engine.running import active_client
+from dkernel.errors import InputError
 
-#: Pairs of a strip and a group of blocks, beyond which groups grow to this many times the usual.
+#: Pairs of a strip and a group of blocks, beyond which both grow to this many times the usual.
 _MOST_PARTS, _LARGEST_GROUP = 1 << 15, 4
 
 
@@ -142,6 +143,15 @@ def _finish(job: PairJob, partial: Any) -> Any:
     return job.finish(partial)
 
 
+def _require_plannable(parts: int, references: References) -> None:
+    if parts > 2 * _MOST_PARTS and references.fewest_groups > 1:
+        raise InputError(
+            f"Comparing so many rows with {limits.readable_size(references.nbytes)} that the "
+            f"workers hold would take over {parts:,} tasks. Write those points with "
+            "dkernel.to_zarr and pass the path, so that each task can read them for itself."
+        )
+
+
 def strips(
     name: str,
     job: PairJob,
@@ -164,6 +174,9 @@ def strips(
     wanted = max(-(-tasks // blocks), min(tasks, int(count * work / (32 * reading + 1))))
     wanted = min(wanted, max(1, _MOST_PARTS // references.fewest_groups))
     most = limits.TASK_BYTES // (state + sum(rows.held for rows in queries))
+    if count * references.fewest_groups > most * _MOST_PARTS and active_client():
+        most *= _LARGEST_GROUP
+        _require_plannable(-(-count // max(most, 1)) * references.fewest_groups, references)
     wanted = max(wanted, -(-count // max(most, 1)))
     size = -(-count // (wanted * grain)) * grain if most >= grain else max(most, 1)
     spans = limits.spans(0, count, size)

@@ -33,6 +33,17 @@ def test_plans_for_a_hundred_million_rows_stay_small(connect, tmp_path):
     assert all(0 < tasks <= 100_000 for _, tasks in plans.values())
 
 
+def test_a_sweep_of_too_many_tasks_is_refused_unless_they_can_read_a_store(connect, tmp_path):
+    lazy, path = (
+        trials.unwritten(tmp_path / "X.zarr", 30_000_000, 1024, kind) for kind in ("dask", "zarr")
+    )
+    with connect() as client:
+        with pytest.raises(dk.InputError, match=r"over [\d,]+ tasks. Write those points"):
+            trials.plans(client, lazy, tmp_path, ["lazy neighbours"])
+        ((_, tasks),) = trials.plans(client, da.from_zarr(path), tmp_path, ["a pass"]).values()
+    assert 0 < tasks < 10_000
+
+
 def test_a_matrix_too_large_to_plan_is_refused(tmp_path):
     matrix = dk.KernelMatrix(trials.unwritten(tmp_path / "X.zarr", 10**8, 2, "zarr"), gamma=1)
     for whole in (matrix.to_dask, lambda: matrix.to_zarr(tmp_path / "W.zarr")):

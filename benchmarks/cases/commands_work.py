@@ -1,0 +1,153 @@
+"""Each command against the script that a user would write instead, both in a new interpreter."""
+
+import json
+import shutil
+import tempfile
+from contextlib import redirect_stdout, suppress
+from dataclasses import replace
+from io import StringIO
+
+from benchmarks.cases.commands import interpreter
+from benchmarks.cases.corners import blobs
+from benchmarks.harness import Figure, case, in_fresh_process, normal_store, race
+
+FROM_CSV = """
+import sys, numpy as np, pandas as pd
+frame = pd.read_csv(sys.argv[1]); y = frame.pop("label").to_numpy(); X = frame.to_numpy()
+"""
+FROM_ZARR = """
+import sys, numpy as np, pandas as pd, zarr
+group = zarr.open_group(sys.argv[1], mode="r"); X, y = group["X"][:], group["y"][:]
+"""
+NYSTROEM = """
+from sklearn.kernel_approximation import Nystroem
+F = Nystroem(gamma=0.05, n_components=200, random_state=0).fit_transform(X)
+"""
+SAVE = "\npd.DataFrame(result).to_csv(sys.argv[2])"
+
+#: For each command: its options, and the peer's script.
+COMMANDS = {
+    "neighbors": (
+        "",
+        "from sklearn.neighbors import NearestNeighbors\n"
+        "result = np.hstack(NearestNeighbors(n_jobs=-1).fit(X).kneighbors())" + SAVE,
+    ),
+    "classify": (
+        "",
+        "from sklearn.neighbors import KNeighborsClassifier\n"
+        "result = KNeighborsClassifier(n_jobs=-1).fit(X, y).predict(None)" + SAVE,
+    ),
+    "density": (
+        "--bandwidth scott",
+        "from scipy.stats import gaussian_kde\nresult = gaussian_kde(X.T)(X.T)" + SAVE,
+    ),
+    "cluster": (
+        "--clusters 4 --columns 200 --gamma 0.05",
+        NYSTROEM + "from sklearn.cluster import KMeans\nresult = KMeans(4).fit_predict(F)" + SAVE,
+    ),
+    "approximate": (
+        "--columns 200 --gamma 0.05",
+        NYSTROEM
+        + """
+import zarr
+from sklearn.metrics.pairwise import rbf_kernel
+sums = 0
+for at in range(0, len(X), 2000):
+    block = rbf_kernel(X[at : at + 2000], X, 0.05)
+    sums += np.square([np.linalg.norm(block - F[at : at + 2000] @ F.T), np.linalg.norm(block)])
+print(np.sqrt(sums[0] / sums[1])); zarr.create_array(sys.argv[2], data=F)
+""",
+    ),
+    "similarity": (
+        "--gamma 0.05",
+        """
+import zarr
+from sklearn.metrics.pairwise import rbf_kernel
+W = zarr.create_array(sys.argv[2], shape=[len(X)] * 2, chunks=[2048] * 2, dtype=float,
+                      compressors=None)
+for at in range(0, len(X), 2048):
+    W[at : at + 2048] = rbf_kernel(X[at : at + 2048], X, 0.05)
+""",
+    ),
+}
+
+
+def rows_at(path):
+    import zarr
+
+    if path.endswith(".csv"):
+        with open(path) as file:
+            return sum(1 for _ in file) - 1
+    store = zarr.open(path, mode="r")
+    return (store["factor"] if isinstance(store, zarr.Group) else store).shape[0]
+
+
+@case("commands/small-csv", 500, "CSV")
+@case("commands/large-csv", 20_000, "CSV")
+@case("commands/large-zarr", 20_000, "zarr")
+@case("commands/large-workers", 20_000, "zarr, `--workers 2`")
+def commands(rows, source):
+    import pandas as pd
+
+    points, labels, _ = blobs(rows, 12)
+    figures, workers = [], ["--workers", "2"] * ("workers" in source)
+    with tempfile.TemporaryDirectory() as folder:
+        frame = pd.DataFrame(points).add_prefix("x").assign(label=labels)
+        frame.to_csv(data := f"{folder}/table.csv", index=False)
+        if source != "CSV":
+            interpreter(["-m", "dkernel", "convert", data, "--out", data := f"{folder}/X.zarr"])
+
+        def side(arguments, out):
+            def run():
+                shutil.rmtree(out, ignore_errors=True)
+                interpreter([*arguments, out])
+                return out
+
+            return run
+
+        for name, (options, script) in COMMANDS.items():
+            suffix = "csv" if script.endswith(SAVE) else "zarr"
+            ours = ["-m", "dkernel", name, data, *options.split(), *workers, "--overwrite", "--out"]
+            theirs = ["-c", (FROM_CSV if source == "CSV" else FROM_ZARR) + script, data]
+            figure = race(
+                f"`dkernel {name}`",
+                side(ours, f"{folder}/ours.{suffix}"),
+                {"a script": side(theirs, f"{folder}/theirs.{suffix}")},
+                2 if rows >= 10_000 else 1,
+                lambda *paths: set(map(rows_at, paths)) == {rows},
+            )
+            figures.append(replace(figure, column=f"{rows:,} × 12, {source}"))
+    return figures
+
+
+def command(arguments):
+    from dkernel.cli import main
+
+    with redirect_stdout(StringIO()) as printed, suppress(SystemExit):
+        main([*arguments, "--json"])
+    return json.loads(printed.getvalue())
+
+
+@case("commands/dry-run")
+def dry_runs():
+    figures = []
+    with tempfile.TemporaryDirectory() as folder:
+        large, small = (normal_store(f"{folder}/{n}.zarr", n, 24) for n in (2_000_000, 12_000))
+        middling, out = normal_store(f"{folder}/middling.zarr", 100_000, 24), f"{folder}/out.zarr"
+        for name, *arguments in [
+            ("approximate", large, "--columns", "300", "--rank", "20"),
+            ("similarity", small),
+            ("neighbors", large, "--queries", small),
+            ("neighbors", middling),
+            ("density", large, "--queries", small, "--bandwidth", "scott"),
+            ("cluster", large, "--clusters", "4", "--columns", "300"),
+            ("convert", large),
+        ]:
+            shutil.rmtree(out, ignore_errors=True)
+            planned = command([name, *arguments, "--out", out, "--dry-run"])
+            peak, _, _ = in_fresh_process(command, [name, *arguments, "--out", out])
+            expected = planned["worker_bytes"] / 1e9
+            work = f"Peak memory over its dry run's: `{name}`, {planned['n']:,} × 24 from zarr"
+            detail = f"{peak:.2f} GB; planned {expected:.2f} GB"
+            figures.append(Figure(work, peak / expected, 1.25, at_most=True, detail=detail))
+    return figures
