@@ -40,8 +40,7 @@ def searches(points, labels, target):
         return side(dk), side(neighbors), near(tolerance)
 
     def once_fitted(library):
-        model = library.KNeighborsClassifier().fit(points, labels)
-        return lambda x: model.predict(x) == labels
+        return library.KNeighborsClassifier().fit(points, labels).predict
 
     def within(model, x):
         return sum(map(len, model.fit(x).radius_neighbors(queries)[1]))

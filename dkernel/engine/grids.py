@@ -13,7 +13,7 @@ from dkernel.engine.passes import add
 from dkernel.engine.readers import Reader
 from dkernel.engine.results import keep
 from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows
-from dkernel.engine.running import active_client
+from dkernel.engine.running import run
 from dkernel.engine.sources import checked_block, working_dtype
 from dkernel.engine.sums import Place
 
@@ -63,22 +63,36 @@ class Grid:
             name, function, *arguments, self.cell(rows, columns), work=(self.work + work) * size
         )
 
-    def to_dask(self, name: str) -> Any:
-        import dask.array as da
-
-        from dkernel.engine.graphs import Graph
-
+    def cells(self, name: str) -> dict[tuple[int, int], Call]:
+        """A task for each cell, by its place in the grid."""
         self.require_plannable()
-        graph = Graph(active_client(), lasting=True)
-        array_name = f"{name}-a{graph.token}"
-        for i, rows in enumerate(self.spans(0)):
-            for j, columns in enumerate(self.spans(1)):
-                graph.key(self.call(name, np.asarray, rows, columns), (array_name, i, j))
-        chunks = [tuple(stop - start for start, stop in self.spans(axis)) for axis in (0, 1)]
-        meta = np.empty((0, 0), self.dtype)
-        array = da.Array(graph.layered(array_name), array_name, tuple(chunks), meta=meta)
-        array.dkernel_rows = {array_name: self}
-        return array
+        return {
+            (i, j): self.call(name, np.asarray, rows, columns)
+            for i, rows in enumerate(self.spans(0))
+            for j, columns in enumerate(self.spans(1))
+        }
+
+    def collect(self, name: str) -> np.ndarray:
+        """The whole matrix, in memory."""
+        limits.require_memory(
+            self.shape[0] * self.shape[1] * self.dtype.itemsize,
+            f"The whole {self.shape[0]:,} × {self.shape[1]:,} matrix",
+            "Compute a part of it, or write it with dkernel.to_zarr.",
+        )
+        out, cells = np.empty(self.shape, self.dtype), self.cells(name)
+        corners = np.array(list(cells)) * self.cell_shape
+
+        def place(at: int, cell: np.ndarray) -> None:
+            top, left = corners[at]
+            out[top : top + cell.shape[0], left : left + cell.shape[1]] = cell
+
+        run(list(cells.values()), place)
+        return out
+
+    def to_dask(self, name: str) -> Any:
+        from dkernel.engine.lazy import grid_to_dask
+
+        return grid_to_dask(name, self)
 
 
 def _outer_cell(

@@ -1,4 +1,4 @@
-"""Rows as the dask arrays that the user gets."""
+"""Rows and grids as the dask arrays that the user gets."""
 
 from typing import Any
 
@@ -6,37 +6,53 @@ import dask.array as da
 import numpy as np
 
 from dkernel.engine.graphs import Graph
+from dkernel.engine.grids import Grid
+from dkernel.engine.limits import Span
 from dkernel.engine.results import block_call, collect, result_spans, rows_behind
 from dkernel.engine.rows import Rows
 from dkernel.engine.running import active_client
 
 
-class LazyRows(da.Array):
+class LazyResult(da.Array):
     """A dask array that, computed alone and unchanged, is run as an eager result is.
 
-    Its blocks are then made in place rather than joined, and it is refused if it cannot fit.
+    Its blocks are then put in place as they are made, and it is refused if it cannot fit.
     """
 
     def compute(self, **options: Any) -> Any:
-        if options or (rows := rows_behind(self)) is None:
+        if options or (source := rows_behind(self)) is None:
             return super().compute(**options)
-        (values,) = collect(self.name.rpartition("-")[0], rows)
-        return values.copy() if values is rows.array else values
+        name = self.name.rpartition("-")[0]
+        if isinstance(source, Grid):
+            return source.collect(name)
+        (values,) = collect(name, source)
+        return values.copy() if values is source.array else values
+
+
+def _array(graph: Graph, name: str, source: Rows | Grid, *spans: list[Span]) -> LazyResult:
+    """`spans` cut its leading axes into chunks."""
+    cut = (tuple(stop - start for start, stop in axis) for axis in spans)
+    chunks = (*cut, *zip(source.shape[len(spans) :]))
+    meta = np.empty((0,) * len(chunks), source.dtype)
+    array = LazyResult(graph.layered(name), name, chunks, meta=meta)
+    array.dkernel_rows = {name: source}  # any change to the array changes its name
+    return array
 
 
 def to_dask(name: str, *results: Rows) -> list[Any]:
     """Results for the same rows as dask arrays, which share their work if computed together."""
     graph, spans = Graph(active_client(), lasting=True), result_spans(results)
-    names = [f"{name}-{'abcdefgh'[at]}{graph.token}" for at in range(len(results))]
-    for array_name, rows in zip(names, results, strict=True):
+    named = {f"{name}-{'abcdefgh'[at]}{graph.token}": rows for at, rows in enumerate(results)}
+    for array_name, rows in named.items():
         for index, span in enumerate(spans):
             key = (array_name, index, *[0] * (len(rows.shape) - 1))
             graph.key(block_call(name, rows, *span), key)
-    arrays = []
-    for array_name, rows in zip(names, results, strict=True):
-        chunks = (tuple(stop - start for start, stop in spans), *zip(rows.shape[1:]))
-        meta = np.empty((0,) * len(rows.shape), rows.dtype)
-        array = LazyRows(graph.layered(array_name), array_name, chunks, meta=meta)
-        array.dkernel_rows = {array_name: rows}  # any change to the array changes its name
-        arrays.append(array)
-    return arrays
+    return [_array(graph, array_name, rows, spans) for array_name, rows in named.items()]
+
+
+def grid_to_dask(name: str, grid: Grid) -> Any:
+    graph = Graph(active_client(), lasting=True)
+    array_name = f"{name}-a{graph.token}"
+    for place, call in grid.cells(name).items():
+        graph.key(call, (array_name, *place))
+    return _array(graph, array_name, grid, grid.spans(0), grid.spans(1))

@@ -40,7 +40,10 @@ class _Product:
         else:
             columns[...] = block
         if not self.upper:
-            return np.matmul(columns, matrix, out=out, casting="same_kind")
+            used = 1 + np.flatnonzero(matrix.any(axis=0)).max(initial=0)  # the rest is padding
+            np.matmul(columns, matrix[:, :used], out=out[:, :used], casting="same_kind")
+            out[:, used:] = 0
+            return out
         triangular.multiply(columns, matrix)
         if not direct:
             out[...] = columns

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from dkernel import storage
+from dkernel.engine import limits
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.grids import outer
-from dkernel.engine.results import deliver
+from dkernel.engine.results import deliver, keep
 from dkernel.engine.rows import Rows, StoredRows, like, map_rows
 from dkernel.engine.sources import as_points, require_features
 from dkernel.engine.writing import Target, write
@@ -118,6 +119,7 @@ class LowRank:
     def eigh(self) -> tuple[np.ndarray, Any]:
         """The `rank` eigenvalues of F Fᵀ, largest first, and its orthonormal eigenvectors."""
         factor = self.factor_rows(dtype=np.float64)
+        factor = keep(factor, "factor") if factor.nbytes <= limits.KEPT_BYTES else factor
         with one_blas_thread():
             values, axes = principal_axes(gram(factor))
         # From F itself: one fused product would round differently, and lose orthogonality.

@@ -16,6 +16,8 @@ _SURPLUSES = 4, 3.5, 3, 2.5, 2, 1.75, 1.5, 1.35, 1.2
 _POOL_VALUES = 1 << 25
 #: A pool that is less even than this was drawn by too stale a diagonal.
 _EVEN = 0.35
+#: With a smaller share of the trace left, better pivots would not be worth another pass.
+_SPENT = 1e-9
 
 
 def _budget(n: int, count: int, features: int, surplus: float) -> float:
@@ -41,7 +43,8 @@ def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
     most, size = _plan(entries.n, count, entries.width)
     pivots = Pivots(entries, rng, most)
     pivots.extend(count)
-    if len(pivots) < count or most == count:
+    spent = pivots.bounds.total < _SPENT * entries.by_diagonal.total
+    if len(pivots) < count or most == count or spent:
         return unweighted(pivots.sample)
     pool = Pool(pivots, by_bound(pivots), size, most)
     if size < entries.n and pool.evenness < _EVEN:
