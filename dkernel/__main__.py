@@ -1,4 +1,4 @@
-from dkernel.cli import main
+from dkernel.cli import program
 
 if __name__ == "__main__":  # The processes of --workers import this module too.
-    main()
+    program()

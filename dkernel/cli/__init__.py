@@ -3,6 +3,7 @@
 They import the library only once they run, so that `--help` is quick.
 """
 
+import gc
 import io
 import os
 import sys
@@ -82,3 +83,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, OSError, MemoryError) as error:
         print(f"Error: {inert(str(error) or 'There is not enough memory.')}", file=sys.stderr)
         sys.exit(2)
+
+
+def program() -> None:
+    """`main` for a process of its own, a fifth of whose short life would go to the collector."""
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()  # Nothing is worth collecting on the way out.

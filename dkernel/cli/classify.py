@@ -19,9 +19,6 @@ from dkernel.cli.options import (
 from dkernel.errors import InputError
 from dkernel.parameters import integer
 
-#: The most neighbours that "cv" tries.
-_MOST_TRIED = 50
-
 
 def classify(
     data: Data,
@@ -48,12 +45,16 @@ def classify(
       dkernel classify sample:wine --scale standard -k cv
       dkernel classify train.csv --label species --queries new.csv --out predictions.csv
     """
-    import dkernel as dk
     from dkernel.cli.crosstab import Crosstab
     from dkernel.cli.inputs import metric_keywords, open_data, open_queries
-    from dkernel.cli.results import Output, identity, result_rows
+    from dkernel.cli.results import Output, identity
     from dkernel.cli.targets import table_target
     from dkernel.cli.working import working
+    from dkernel.engine.labels import encode
+    from dkernel.engine.results import keep
+    from dkernel.engine.rows import like
+    from dkernel.neighbors.search import Searcher
+    from dkernel.neighbors.voting import LARGEST_K, Vote, checked_weighting
 
     count = None if k == "cv" else integer("-k", number_or_word(k), alternative="cv")
     target, measure = table_target(out, [data, queries], job), metric_keywords(metric, p)
@@ -68,10 +69,15 @@ def classify(
         if job.dry_run:
             from dkernel.cli.plans import plan_search
 
-            most = count or max(1, min(_MOST_TRIED, len(table.X) - 1))
+            most = count or max(1, min(LARGEST_K, len(table.X) - 1))
             return plan_search(report, job, table, others, most, measure, target, votes=k)
-        model = dk.KNeighborsClassifier(count or "cv", weights=weights, **measure)
-        predictions = result_rows(model.fit(table.X, table.y).predict(others and others.X))
+        classes, codes = encode(keep(table.y))
+        vote = Vote(checked_weighting(weights, metric), classes)
+        searcher = Searcher(table.X, carried=[codes], **measure)
+        voters = count or vote.choose_k(searcher)[0]
+        (predictions,) = searcher.nearest(
+            others.X if others else None, voters, vote.predictions, [like(classes.dtype)], "predict"
+        )
         asked, output, crosstab = others or table, Output(target, job), Crosstab()
         results = identity(asked) | {"prediction": predictions}
         if asked.y is None:
@@ -84,10 +90,10 @@ def classify(
             )
         chosen = "" if count else ", chosen by leave-one-out error"
         report.say(
-            f"Vote: {len(model.classes_):,} classes, k = {model.n_neighbors_}{chosen} ({metric})",
-            k=model.n_neighbors_,
+            f"Vote: {len(classes):,} classes, k = {voters}{chosen} ({metric})",
+            k=voters,
             metric=metric,
-            classes=model.classes_,
+            classes=classes,
         )
         if crosstab.total:
             right, total = crosstab.agreeing, crosstab.total

@@ -43,13 +43,13 @@ def cluster(
     """
     import numpy as np
 
-    import dkernel as dk
     from dkernel.cli.crosstab import Crosstab
     from dkernel.cli.inputs import open_data
-    from dkernel.cli.results import Output, identity, result_rows
+    from dkernel.cli.results import Output, identity
     from dkernel.cli.targets import plot_target, table_target
     from dkernel.cli.working import working
     from dkernel.engine.passes import sample_positions, take
+    from dkernel.learning.spectral import spectral_clusters
     from dkernel.tables.writing import Columns
 
     target, picture = table_target(out, [data], job), plot_target(plot, [data], job)
@@ -60,10 +60,8 @@ def cluster(
             from dkernel.cli.plans import plan_clustering
 
             return plan_clustering(report, job, table, columns, target)
-        model = dk.SpectralClustering(
-            clusters, kernel=kernel, n_columns=columns, random_state=job.seed, **width
-        )
-        results = identity(table) | {"cluster": result_rows(model.fit(table.X).labels_)}
+        model = spectral_clusters(table.X, clusters, kernel, columns, job.seed, **width)
+        results = identity(table) | {"cluster": model.labels}
         if table.y is not None:
             results["label"] = table.y
         output, crosstab, sizes = Output(target, job), Crosstab(), np.zeros(clusters, np.int64)
@@ -77,7 +75,7 @@ def cluster(
                 crosstab.add(block["label"], found)
 
         output.deliver("cluster", results, tally)
-        report.say(f"Kernel: {kernel}, gamma {model.gamma_:.4g}", kernel=kernel, gamma=model.gamma_)
+        report.say(f"Kernel: {kernel}, gamma {model.gamma:.4g}", kernel=kernel, gamma=model.gamma)
         counts = ", ".join(map(str, sizes[:30])) + ", ..." * (clusters > 30)
         report.say(f"Clusters: {clusters}, of {counts} rows", n_clusters=clusters, sizes=sizes)
         if crosstab.total:

@@ -1,5 +1,6 @@
 """dkernel density"""
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from typer import Option
@@ -61,10 +62,11 @@ def density(
     import numpy as np
 
     from dkernel.cli.inputs import open_data, open_queries
-    from dkernel.cli.results import Output, identity, result_rows
+    from dkernel.cli.results import Output, identity
     from dkernel.cli.scores import Scores
     from dkernel.cli.targets import plot_target, table_target
     from dkernel.cli.working import working
+    from dkernel.density.sample import Sample
     from dkernel.engine.rows import like, view_rows
 
     given: dict[str, Any] = {
@@ -88,8 +90,8 @@ def density(
             from dkernel.cli.plans import plan_density
 
             return plan_density(report, job, table, others, model, target)
-        logs = result_rows(model.fit(table.X).score_samples(others and others.X))
-        title = _describe(report, method, model)
+        fit = model(Sample(table.X))
+        logs, title = fit.score(others.X if others else None), _describe(report, method, fit.chosen)
         densities = view_rows(Scores.densities, logs, like=like(np.float64))
         results = identity(others or table) | {"log_density": logs, "density": densities}
         output, scores = Output(target, job), Scores()
@@ -99,11 +101,12 @@ def density(
         if picture:
             from dkernel.cli import plots
 
-            plots.save(report, plots.density(table, model, title), picture, job)
+            plots.save(report, plots.density(table, fit.score, title), picture, job)
 
 
-def _model(method: str, options: dict[str, Any], seed: int) -> Any:
-    import dkernel as dk
+def _model(method: str, options: dict[str, Any], seed: int) -> partial:
+    """What fits a sample."""
+    from dkernel.density import fitting
 
     one_of("--method", method, (*_WINDOWS, "histogram", "knn"))
     own = {"histogram": ["bins"], "knn": ["k"]}.get(method, ["bandwidth", "covariance", "rtol"])
@@ -116,21 +119,24 @@ def _model(method: str, options: dict[str, Any], seed: int) -> Any:
         flag = "-k" if name == "k" else f"--{name}"
         raise InputError(f"{flag} does not apply to --method {method}. Leave it out.")
     if method == "knn":
-        return dk.KNeighborsDensity(given.get("k"))
+        return partial(fitting.fit_balls, n_neighbors=given.get("k"))
     if method == "histogram":
-        return dk.HistogramDensity(**given, random_state=seed)
-    return dk.KernelDensity(kernel=method, **given, random_state=seed)
+        return partial(fitting.fit_histogram, bins=given.get("bins", "cv"), random_state=seed)
+    given = {"bandwidth": "cv"} | given
+    return partial(fitting.fit_windows, kernel=method, **given, random_state=seed)
 
 
-def _describe(report: Report, method: str, model: Any) -> str:
+def _describe(report: Report, method: str, chosen: dict[str, Any]) -> str:
     if method == "knn":
-        title, facts = f"the {model.n_neighbors_} nearest neighbours", {"k": model.n_neighbors_}
+        facts = {"k": chosen["n_neighbors_"]}
+        title = f"the {facts['k']} nearest neighbours"
     elif method == "histogram":
-        title, facts = f"a histogram of {model.bins_} bins a feature", {"bins": model.bins_}
+        facts = {"bins": chosen["bins_"]}
+        title = f"a histogram of {facts['bins']} bins a feature"
     else:
-        title = f"{method} windows of bandwidth {model.bandwidth_:.4g}"
-        facts = {"bandwidth": model.bandwidth_, "covariance": model.covariance_}
-        if (model.covariance_.diagonal() != 1).any():
+        facts = {"bandwidth": chosen["bandwidth_"], "covariance": chosen["covariance_"]}
+        title = f"{method} windows of bandwidth {facts['bandwidth']:.4g}"
+        if (facts["covariance"].diagonal() != 1).any():
             title += " × the data's spread"
     report.say(f"Density: {title}", method=method, **facts)
     return title

@@ -28,11 +28,11 @@ def neighbors(
     """
     import numpy as np
 
-    import dkernel as dk
     from dkernel.cli.inputs import metric_keywords, open_data, open_queries
-    from dkernel.cli.results import Output, identity, looked_up, result_rows
+    from dkernel.cli.results import Output, identity, looked_up
     from dkernel.cli.targets import table_target
     from dkernel.cli.working import working
+    from dkernel.neighbors.search import Searcher
 
     target, measure = table_target(out, [data, queries], job), metric_keywords(metric, p)
     with working(job, out) as report:
@@ -42,8 +42,7 @@ def neighbors(
             from dkernel.cli.plans import plan_search
 
             return plan_search(report, job, table, others, k, measure, target)
-        search = dk.NearestNeighbors(k, **measure).fit(table.X)
-        distances, indices = map(result_rows, search.kneighbors(others and others.X))
+        distances, indices = Searcher(table.X, **measure).nearest(others.X if others else None, k)
         results = identity(others or table) | {"indices": looked_up(table.rows, indices)}
         if table.ids is not None:
             results["neighbor_ids"] = looked_up(table.ids, indices)

@@ -16,6 +16,7 @@ from dkernel.cli.planning import (
 )
 from dkernel.cli.report import Report
 from dkernel.cli.results import identity, result_rows
+from dkernel.density.sample import Sample
 from dkernel.engine import limits
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
 from dkernel.lowrank.approximating import CORES, most_columns
@@ -122,9 +123,8 @@ def plan_density(
 ) -> None:
     """The scores are planned with a rule of thumb, in place of the search that "cv" would make."""
     rules = {"bandwidth": "scott", "bins": 10}
-    searched = {name: rules[name] for name in rules if model.get_params().get(name) == "cv"}
-    model.set_params(**searched).fit(table.X)
-    scores = result_rows(model.score_samples(unread((others or table).X)))
+    searched = {name: rules[name] for name in rules if model.keywords.get(name) == "cv"}
+    scores = model(Sample(table.X), **searched).score(unread((others or table).X))
     steps = [reading_step("measure the points", table.X)]
     steps += [reading_step(f"try the {name}", table.X, repeated=True) for name in searched]
     steps.append(rows_step("score", [scores], table.X))

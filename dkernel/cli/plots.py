@@ -1,6 +1,7 @@
 """The commands' pictures. They need no screen, and users' names are never read as formulas."""
 
 import math
+from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,6 +13,8 @@ from matplotlib.ticker import NullLocator
 from dkernel.cli.options import Job
 from dkernel.cli.report import Report, inert
 from dkernel.engine.passes import sample
+from dkernel.engine.results import collect
+from dkernel.engine.sources import as_points
 from dkernel.storage import Location
 from dkernel.tables.files import suffixes
 from dkernel.tables.table import Table
@@ -91,12 +94,13 @@ def _nodes(values: np.ndarray, count: int) -> np.ndarray:
     return np.linspace(low - 0.15 * reach, high + 0.15 * reach, count)
 
 
-def density(table: Table, model: Any, title: str) -> Figure:
+def density(table: Table, score: Callable, title: str) -> Figure:
     figure, axes, names = _single(table, f"density from {title}")
     points, marked = (_dense(sample(table.X, count)) for count in (_MEASURED, _MARKED))
     nodes = [_nodes(values, _NODES[len(names)]) for values in points.T]
     mesh = np.stack(np.meshgrid(*nodes), axis=-1)
-    heights = np.exp(model.score_samples(mesh.reshape(-1, len(names)))).reshape(mesh.shape[:-1])
+    (logs,) = collect("density", score(as_points(mesh.reshape(-1, len(names)))))
+    heights = np.exp(logs).reshape(mesh.shape[:-1])
     if len(names) == 1:
         axes.plot(nodes[0], heights)
         axes.fill_between(nodes[0], heights, alpha=0.2)

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import DensityMixin
 
+from dkernel.density.fitting import Fit
 from dkernel.density.sample import Sample
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.results import deliver
@@ -13,16 +14,20 @@ from dkernel.estimators.base import Estimator
 
 
 class DensityEstimator(DensityMixin, Estimator):
+    def _estimate(self, sample: Sample, lent: Any) -> Fit:
+        raise NotImplementedError
+
     def _fit(self, sample: Sample, lent: Any = None) -> None:
         """`lent` is what `_lend` gave, if the sample is one class among several."""
-        raise NotImplementedError
+        self._fitted = self._estimate(sample, lent)
+        self.__dict__.update(self._fitted.chosen)
 
     def _lend(self, classes: list[Sample]) -> Any:
         """What each class may borrow from all of them."""
         return None
 
     def _log_densities(self, queries: Rows | None) -> Rows:
-        raise NotImplementedError
+        return self._fitted.score(queries)
 
     def _fit_on(self, X: Any, sample_weight: Any = None) -> Self:
         points = self._fit_points(X)

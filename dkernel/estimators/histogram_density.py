@@ -4,13 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from dkernel.density import bins
-from dkernel.density.cells import Cells, checked_range, completed
-from dkernel.density.histogram import Histogram
+from dkernel.density.fitting import Fit, fit_histogram
 from dkernel.density.sample import Sample
-from dkernel.engine.rows import Rows
 from dkernel.estimators.density_base import DensityEstimator
-from dkernel.parameters import integers, seed
 
 
 class HistogramDensity(DensityEstimator):
@@ -45,6 +41,9 @@ class HistogramDensity(DensityEstimator):
     [0.75, 0.25, 0.0]
     """
 
+    bins_: int | tuple[int, ...]
+    edges_: list[np.ndarray]
+
     def __init__(
         self,
         bins: Any = "cv",
@@ -64,24 +63,5 @@ class HistogramDensity(DensityEstimator):
         lows, highs = zip(*(each.extent for each in classes), strict=True)
         return (np.min(lows, axis=0), np.max(highs, axis=0)), sum(each.count for each in classes)
 
-    def _fit(self, sample: Sample, lent: Any = None) -> None:
-        features, choose = sample.features, isinstance(self.bins, str) and self.bins == "cv"
-        counts = [] if choose else integers("bins", self.bins, features, alternative="'cv'")
-        extent = checked_range([None] * features if self.range is None else self.range, features)
-        if np.isnan(extent).any():
-            extent = completed(extent, lent[0] if lent else sample.extent)
-        if choose:
-            size = lent[1] if lent else sample.effective_count
-            chosen, counts, scores = bins.search(sample, extent, size, seed(self.random_state))
-            self.cv_results_ = {"value": np.array([*scores]), "score": np.array([*scores.values()])}
-        self._histogram, self._sample = Histogram.of(sample, Cells.over(extent, counts)), sample
-        self.bins_ = chosen if choose else tuple(counts) if np.ndim(self.bins) else counts[0]
-        self.edges_ = self._histogram.cells.edge_lists()
-
-    def _log_densities(self, queries: Rows | None) -> Rows:
-        if queries is not None:
-            return self._histogram.score([queries], leave_out=False)
-        self._sample.require_others()
-        scores = self._histogram.score(self._sample.inputs, leave_out=True)
-        scores.lazy = self._sample.points.lazy
-        return scores
+    def _estimate(self, sample: Sample, lent: Any) -> Fit:
+        return fit_histogram(sample, lent, self.bins, self.range, self.random_state)

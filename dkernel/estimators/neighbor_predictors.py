@@ -5,14 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from dkernel.engine.passes import total_weight
 from dkernel.engine.results import deliver
 from dkernel.engine.rows import Rows, like
-from dkernel.errors import InputError
 from dkernel.estimators.nearest_neighbors import NeighborsEstimator
 from dkernel.estimators.scoring import Classifier, Regressor
-from dkernel.neighbors.voting import Average, Ballot, Vote
-from dkernel.parameters import integer, one_of
+from dkernel.neighbors.voting import Average, Ballot, Vote, checked_weighting
+from dkernel.parameters import integer
 
 
 class _Predictor(NeighborsEstimator):
@@ -30,11 +28,7 @@ class _Predictor(NeighborsEstimator):
 
     @property
     def _weighting(self) -> Any:
-        if callable(self.weights):
-            return self.weights
-        if self.weights == "distance" and self.metric == "dot":
-            raise InputError('weights="distance" needs distances, which the "dot" metric is not.')
-        return one_of("weights", self.weights or "uniform", ("uniform", "distance"), "a function")
+        return checked_weighting(self.weights, self.metric)
 
     @property
     def _k(self) -> Any:
@@ -44,12 +38,10 @@ class _Predictor(NeighborsEstimator):
         weights = self._weights(sample_weight, len(points))
         k = 0 if self.n_neighbors == "cv" else integer("n_neighbors", self.n_neighbors, 1, '"cv"')
         self._index(points, values, *([] if weights is None else [weights]))
-        if not k and len(points) > 1:
-            total = len(points) if weights is None else total_weight(weights)
-            losses = ballot.leave_one_out(self._searcher, total)
+        if not k:
+            k, losses = ballot.choose_k(self._searcher)
             self.cv_results_ = {"value": np.arange(1, len(losses) + 1), "score": -losses}
-            k = int(np.argmin(losses)) + 1
-        self.n_neighbors_ = k or 1
+        self.n_neighbors_ = k
 
     def _ask(self, queries: Rows | None, summary: Callable, result: np.ndarray) -> Any:
         rows = self._searcher.nearest(queries, self._k, summary, [result], "predict")

@@ -1,18 +1,10 @@
 """Nearest-neighbour densities."""
 
-import math
 from typing import Any, Self
 
-from dkernel.density import balls
+from dkernel.density.fitting import Fit, fit_balls
 from dkernel.density.sample import Sample
-from dkernel.engine.passes import check
-from dkernel.engine.rows import Rows
-from dkernel.errors import InputError
 from dkernel.estimators.density_base import DensityEstimator
-from dkernel.neighbors.search import Searcher
-from dkernel.parameters import integer
-
-_MOST_BY_DEFAULT = 1000
 
 
 class KNeighborsDensity(DensityEstimator):
@@ -40,6 +32,8 @@ class KNeighborsDensity(DensityEstimator):
     0.25
     """
 
+    n_neighbors_: int
+
     def __init__(self, n_neighbors: int | None = None, *, storage_options: Any = None) -> None:
         self.n_neighbors, self.storage_options = n_neighbors, storage_options
 
@@ -50,14 +44,5 @@ class KNeighborsDensity(DensityEstimator):
     def _lend(self, classes: list[Sample]) -> Any:
         return sum(each.count for each in classes)
 
-    def _fit(self, sample: Sample, lent: Any = None) -> None:
-        k, available = min(round(math.sqrt(sample.count)), _MOST_BY_DEFAULT), lent or sample.count
-        if self.n_neighbors is not None:
-            k = integer("n_neighbors", self.n_neighbors, alternative="None")
-        if k > available:
-            raise InputError(f"n_neighbors is {k}, but n_samples = {available}. Ask for fewer.")
-        check(sample.inputs[0])
-        self._searcher, self.n_neighbors_ = Searcher(sample.points), min(k, sample.count)
-
-    def _log_densities(self, queries: Rows | None) -> Rows:
-        return balls.log_densities(self._searcher, queries, self.n_neighbors_)
+    def _estimate(self, sample: Sample, lent: Any) -> Fit:
+        return fit_balls(sample, lent, self.n_neighbors)

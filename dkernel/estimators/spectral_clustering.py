@@ -6,17 +6,10 @@ from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
-from dkernel.engine.results import collect, deliver, keep
+from dkernel.engine.results import collect, deliver
 from dkernel.engine.rows import ArrayRows
-from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
-from dkernel.learning.clustering import cluster, neighbor_gamma
-from dkernel.lowrank.approximating import approximate
-from dkernel.matrices.computed import KernelMatrix
-from dkernel.parameters import integer, number, one_of, seed
-
-#: The kernels that fall with distance, and the power of it in their exponents.
-_POWERS = {"rbf": 2, "laplacian": 1, "matern": 2}
+from dkernel.learning.spectral import spectral_clusters
 
 
 class SpectralClustering(ClusterMixin, Estimator):
@@ -81,26 +74,16 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the clusters of the rows of X."""
-        count, columns = (
-            integer("n_clusters", self.n_clusters),
-            integer("n_columns", self.n_columns),
+        options = {name: getattr(self, name) for name in ("gamma", "nu", "method", "n_init")}
+        found = spectral_clusters(
+            self._fit_points(X),
+            self.n_clusters,
+            self.kernel,
+            self.n_columns,
+            self.random_state,
+            **options,
         )
-        power = _POWERS[one_of("kernel", self.kernel, _POWERS)]
-        key, starts = seed(self.random_state), integer("n_init", self.n_init)
-        points = keep(self._fit_points(X))
-        for name, most in {"n_samples": len(points), "n_columns": columns}.items():
-            if count > most:
-                raise InputError(f"n_clusters={count} exceeds {name}={most}. Ask for fewer.")
-        gamma = self.gamma
-        if gamma == "neighbors":
-            gamma = neighbor_gamma(points, power, count, columns)
-        elif gamma != "median":
-            gamma = number("gamma", gamma, alternative='"neighbors" or "median"')
-        matrix = KernelMatrix(points, kernel=self.kernel, gamma=gamma, nu=self.nu)
-        approximation = approximate(matrix, columns, method=self.method, random_state=key)
-        self.eigenvalues_, self._clusters = cluster(approximation, points, count, starts, key)
-        self.gamma_, self.landmark_indices_ = matrix.gamma, approximation.indices
-        rows = self._clusters.rows(points)
+        self._clusters, rows, self.eigenvalues_, self.gamma_, self.landmark_indices_ = found
         # Unlike a dask array's tasks, rows are pickled without temporary files or credentials.
         self._label_rows = rows if rows.lazy else ArrayRows(collect("labels", rows)[0])
         return self

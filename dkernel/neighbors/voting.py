@@ -6,16 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.engine.passes import reduce_rows
+from dkernel.engine.passes import reduce_rows, total_weight
 from dkernel.engine.rows import like
 from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
+from dkernel.parameters import one_of
 from dkernel.tiles.compiling import frozen
 from dkernel.tiles.votes import leaders
 
 #: "cv" tries every k up to this.
 LARGEST_K = 50
+
+
+def checked_weighting(weights: Any, metric: Any) -> Any:
+    if callable(weights):
+        return weights
+    if weights == "distance" and metric == "dot":
+        raise InputError('weights="distance" needs distances, which the "dot" metric is not.')
+    return one_of("weights", weights or "uniform", ("uniform", "distance"), "a function")
 
 
 @dataclass(frozen=True)
@@ -47,12 +56,15 @@ class Ballot:
         own = neighbors.own[1][:, None] if neighbors.own[1:] else 1.0
         return (self.errors(neighbors) * own,)
 
-    def leave_one_out(self, searcher: Searcher, total_weight: float) -> np.ndarray:
-        """The mean loss for k = 1, 2, ..., all from one search."""
-        most = min(LARGEST_K, len(searcher.points) - 1)
-        likes = [like(np.float64, most)]
+    def choose_k(self, searcher: Searcher) -> tuple[int, np.ndarray]:
+        """The best k, and the mean leave-one-out loss for k = 1, 2, ..., all from one search."""
+        if not (most := min(LARGEST_K, len(searcher.points) - 1)):
+            return 1, np.empty(0)
+        likes, weights = [like(np.float64, most)], searcher.carried[1:]
         (losses,) = searcher.nearest(None, most, self._weighted_errors, likes, "choose-k")
-        return reduce_rows("choose-k", partial(np.sum, axis=0), losses) / total_weight
+        sums = reduce_rows("choose-k", partial(np.sum, axis=0), losses)
+        total = total_weight(*weights) if weights else len(searcher.points)
+        return int(np.argmin(sums)) + 1, sums / total
 
 
 @dataclass(frozen=True)
