@@ -38,6 +38,12 @@ class Step:
     repeated: bool = False
 
 
+def _reading_bytes(*inputs: Rows) -> float:
+    """Chunks as stored, decoded and joined, and what the allocator keeps of earlier ones."""
+    stored = sum(len(rows) * rows.held for rows in inputs if rows.streams)
+    return min(stored, 2 * limits.TASK_BYTES)
+
+
 def rows_step(name: str, results: Iterable[Rows], *streamed: Rows, repeated: bool = False) -> Step:
     """The pass that computes some results. Its tasks also go through blocks of `streamed`."""
     results = list(results)
@@ -47,7 +53,7 @@ def rows_step(name: str, results: Iterable[Rows], *streamed: Rows, repeated: boo
     held = spans[0][1] * sum(rows.row_bytes + rows.held for rows in results)
     block = sum(min(rows.nbytes, limits.block_rows(rows.width) * rows.held) for rows in streamed)
     tasks = names.total() - names[""] or len(spans)
-    return Step(name, tasks, held + _COPIES * block, repeated)
+    return Step(name, tasks, held + _COPIES * block + _reading_bytes(*streamed), repeated)
 
 
 def grid_step(name: str, grid: Grid) -> Step:
@@ -59,7 +65,7 @@ def grid_step(name: str, grid: Grid) -> Step:
 def reading_step(name: str, rows: Rows, repeated: bool = False) -> Step:
     """A pass that reduces rows as they are read or computed, a piece at a time."""
     piece = min(rows.piece, len(rows)) * (rows.held + 8 * rows.width)
-    return Step(name, len(task_spans([rows])), _COPIES * piece, repeated)
+    return Step(name, len(task_spans([rows])), _COPIES * piece + _reading_bytes(rows), repeated)
 
 
 def unread(rows: Rows) -> Rows:

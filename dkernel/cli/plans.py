@@ -31,7 +31,8 @@ Where = Location | str | None
 def _column_steps(matrix: Any, count: int) -> tuple[Rows, Step, float]:
     """`count` of the matrix's columns, the passes that select them, and the memory throughout."""
     columns = matrix.column_rows(np.arange(count), np.float64)
-    resident = resident_bytes(getattr(matrix, "points", None)) + 8 * CORES * count**2
+    residuals = 2 * min(8 * len(columns), limits.KEPT_BYTES)
+    resident = resident_bytes(getattr(matrix, "points", None)) + 8 * CORES * count**2 + residuals
     return columns, reading_step("select columns", columns, repeated=True), resident
 
 
@@ -45,12 +46,15 @@ def plan_approximation(
     saved: bool = False,
 ) -> None:
     from dkernel.lowrank.comparing import EXACT_ROWS
-    from dkernel.lowrank.methods import METHODS
+    from dkernel.lowrank.entries import Entries
+    from dkernel.lowrank.methods import METHODS, adaptive
 
     n = matrix.shape[0]
     count = min(most_columns(columns, rank), n)
     factor, selecting, resident = _column_steps(matrix, count)
     steps = [selecting]
+    if "adaptive" in methods:
+        resident += adaptive.working_bytes(n, count, Entries(matrix).width)
     if any(METHODS[name].scans for name in methods):
         norms = result_rows(matrix.column_norms())
         steps.insert(

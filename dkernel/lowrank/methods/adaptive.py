@@ -39,6 +39,12 @@ def _plan(n: int, count: int, features: int) -> tuple[int, int]:
     return count, 0
 
 
+def working_bytes(n: int, count: int, features: int) -> int:
+    """The pool's factor, and the matrices of the candidates."""
+    most, size = _plan(n, count, features)
+    return 8 * most * (size + 6 * most)
+
+
 def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
     most, size = _plan(entries.n, count, entries.width)
     pivots = Pivots(entries, rng, most)
