@@ -2,7 +2,7 @@
 #     docker build -f deploy/Dockerfile -t dkernel:0.1.0 .
 FROM python:3.13-slim
 
-COPY pyproject.toml README.md /opt/dkernel/
+COPY pyproject.toml README.md LICENSE /opt/dkernel/
 COPY dkernel /opt/dkernel/dkernel
 RUN pip install --no-cache-dir "/opt/dkernel[s3,dashboard]"
 

@@ -7,12 +7,13 @@ inputs and 2× from 10,000 rows up.
 import contextlib
 import os
 import tempfile
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 
 import dkernel as dk
-from benchmarks.harness import Figure, case, in_fresh_process, normal_store, race, timed
+from benchmarks.harness import Figure, case, in_fresh_process, normal, normal_store, race, timed
 
 SIZES = {"small": (300, 5), "large": (30_000, 22), "wide": (2500, 90), "tall": (250_000, 3)}
 
@@ -133,39 +134,26 @@ LINEAR_JOBS = {
 
 
 def linear_job(name, path):
-    queries = np.random.default_rng(1).standard_normal((1000, 40), np.float32)
-    LINEAR_JOBS[name](
-        queries.repeat(9, axis=0) + np.random.default_rng(0).random((9000, 1), np.float32), queries
-    )
-    return timed(lambda: LINEAR_JOBS[name](path, queries))[0]
+    """The seconds, and then in a second run the most memory that Python and NumPy hold at once."""
+    queries, job = normal(1000, 40, seed=1), LINEAR_JOBS[name]
+    job(normal(9000, 40), queries)
+    seconds = timed(lambda: job(path, queries))[0]
+    tracemalloc.start()
+    job(path, queries)
+    return seconds, tracemalloc.get_traced_memory()[1] / 1e9
 
 
 @case("corners/growth")
 def growth():
     figures = []
     with tempfile.TemporaryDirectory() as folder:
-        paths = [
-            normal_store(f"{folder}/{rows}.zarr", rows, 40) for rows in (1_000_000, 10_000_000)
-        ]
+        paths = [normal_store(f"{folder}/{n}.zarr", n, 40) for n in (1_000_000, 10_000_000)]
         for name in LINEAR_JOBS:
-            (low, _, short), (high, _, long) = (
-                in_fresh_process(linear_job, name, path) for path in paths
-            )
-            work = f"`{name}` from zarr, 10 million rows over 1 million"
-            figures += [
-                Figure(
-                    f"{work}: time",
-                    long / short,
-                    12,
-                    at_most=True,
-                    detail=f"{long:.3g} s; {short:.3g} s",
-                ),
-                Figure(
-                    f"{work}: peak memory",
-                    high / low,
-                    1.1,
-                    at_most=True,
-                    detail=f"{high:.2f} GB; {low:.2f} GB",
-                ),
-            ]
+            runs = (in_fresh_process(linear_job, name, path) for path in paths)
+            small, large = ((*result, peak) for peak, _, result in runs)
+            measures = ("time", 12, "s"), ("arrays held", 1.1, "GB"), ("peak memory", 1.1, "GB")
+            for (what, target, unit), low, high in zip(measures, small, large, strict=True):
+                work = f"`{name}` from zarr, 10 million rows over 1 million: {what}"
+                detail = f"{high:.3g} {unit}; {low:.3g} {unit}"
+                figures.append(Figure(work, high / low, target, at_most=True, detail=detail))
     return figures

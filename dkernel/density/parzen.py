@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ class _LogDensities(PairJob):
     def sweep(self, start: int, queries: list[Any], blocks: Iterable[Block]) -> Any:
         points, *own = queries
         positions = own[0] if self.omit is Omit.ITSELF else None
-        logs = reduce(np.logaddexp, (block.log_sums(points, positions) for block in blocks))
+        # Unlike a loop, `map` lets go of each block before the next one is made.
+        logs = reduce(np.logaddexp, map(methodcaller("log_sums", points, positions), blocks))
         others = self.mass.without(own[1] if own[1:] else 1) if own else self.mass.total
         return logs - np.log(others)
 

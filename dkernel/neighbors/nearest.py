@@ -59,6 +59,7 @@ class Nearest(PairJob):
             block.search(points, Tally(found))
             if self.carrying:
                 seen = _carry(seen, found.indices, block)
+            del block  # before the next one is made
         finish_lists(found.keys, found.indices)
         lists = [found.keys, found.indices]
         if self.carrying:

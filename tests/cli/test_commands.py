@@ -180,3 +180,16 @@ def test_quick_commands_load_no_more_than_they_need(arguments, unwanted):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "dkernel.cli" in done.stderr
     assert not re.search(rf"\| +({unwanted})$", done.stderr, re.MULTILINE)
+
+
+def test_commands_do_not_wait_for_scikit_learn_to_load():
+    script = """
+import contextlib, sys
+from dkernel.cli import main
+for command in "neighbors", "classify", "density --method knn", "cluster --clusters 2 --columns 20":
+    with contextlib.suppress(SystemExit):
+        main([*command.split(), "sample:digits"])
+sys.exit("sklearn" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert not done.returncode and done.stdout.count("Data: sample:digits") == 4 and not done.stderr

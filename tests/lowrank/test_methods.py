@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 import dkernel as dk
 from dkernel.engine.results import collect
 from dkernel.engine.sources import as_points
-from dkernel.lowrank import thinning
+from dkernel.lowrank import pivoting, thinning
 from dkernel.lowrank.normalised import normalise
 from tests import reference
 from tests.lowrank import dense
@@ -65,7 +65,9 @@ def test_draws_follow_their_probabilities(rng, method):
     assert chisquare(counts, weights / weights.sum() * counts.sum()).pvalue > 0.01
 
 
-def test_pivots_are_drawn_by_the_residual_diagonal(rng):
+@pytest.mark.parametrize("small", [0, 4], ids=["by rejection", "from the whole matrix"])
+def test_pivots_are_drawn_by_the_residual_diagonal(rng, monkeypatch, small):
+    monkeypatch.setattr(pivoting, "_SMALL", small)
     x = rng.standard_normal((4, 3))
     matrix, chances = x @ x.T, {}
     for first, second in itertools.permutations(range(4), 2):
