@@ -27,6 +27,7 @@ class KNeighborsDensity(DensityEstimator):
 
     Examples
     --------
+    >>> import math
     >>> model = KNeighborsDensity(2).fit([[0.0], [1.0], [3.0], [7.0]])
     >>> round(math.exp(model.score([[0.0]])), 3)
     0.25

@@ -83,7 +83,7 @@ class Searcher:
         if not sides[0].lazy:  # before the planning, which would take long for such a result
             require_room(name, len(sides[0]), bytes_per_row(*likes))
         first = self.references.prepared()[0] if self.references.kept else None
-        index, points = getattr(first, "value", None), sides[0].array
+        index, points = getattr(first, "value", None), None if sides[0].lazy else sides[0].array
         if not isinstance(index, Index) or points is None or len(points) < 2048:
             return all_pairs(name, job, sides, self.references, likes, self.work(k), state)
         order = index.regions(points)  # both sides are at hand, so strips can be made compact

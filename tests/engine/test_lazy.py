@@ -81,3 +81,20 @@ def test_a_small_store_is_read_once_and_not_before_it_is_needed(points, put):
     dk.approximate(matrix, 20).error()
     chunks = [key for key in keys if key.startswith("c/")]
     assert len(chunks) == len(set(chunks)) == array.nchunks
+
+
+@pytest.mark.parametrize("container", ["zarr", "dask", "npy"])
+@pytest.mark.parametrize("count", [100, 3000])
+def test_results_are_lazy_even_if_the_input_is_small_enough_to_keep(points, put, container, count):
+    x, y = put(points[:count], container), points[:count, 0].round()
+    matrix, columns = dk.KernelMatrix(x), {"n_columns": 20}
+    A = dk.approximate(matrix, **columns)
+    results = [matrix.diagonal(), matrix.column_probabilities(), matrix @ y, A.factor, A @ y]
+    results += [A.eigh()[1], *dk.NearestNeighbors().fit(x).kneighbors()]
+    results += [each.fit_transform(x) for each in (dk.Nystroem(), dk.KernelPCA(2, **columns))]
+    results += [dk.SpectralClustering(2, **columns).fit_predict(x)]
+    results += [dk.KNeighborsClassifier().fit(x, y).predict(each) for each in (None, x)]
+    results += [dk.KNeighborsRegressor().fit(x, y).predict()]
+    for model in dk.KernelDensity(bandwidth=1), dk.HistogramDensity(3), dk.KNeighborsDensity(3):
+        results += [model.fit(x).score_samples(), model.score_samples(x)]
+    assert [isinstance(each, da.Array) for each in results] == [True] * len(results)
