@@ -145,7 +145,8 @@ def approximations(points, labels, target):
     def features(method):
         return dk.Nystroem(gamma=gamma, n_components=c, method=method)
 
-    ridge, their_ridge = dk.KernelRidge(1e-2, gamma=gamma, n_columns=c), linear_model.Ridge(1e-2)
+    ridge = dk.KernelRidge(1e-2, gamma=gamma, n_columns=c)
+    their_ridge = linear_model.Ridge(1e-2, fit_intercept=False)  # Kernel ridge has none.
     return {
         **{
             f"Nystroem, {method}": (

@@ -126,7 +126,8 @@ class Kernel:
         if not self.of_distance:
             return self._profile(pairs.products(rows))
         require_euclidean(self.name)
-        return self._profile(pairs.squared_distances(rows) * self.form(float).scale)
+        values = pairs.squared_distances(rows)
+        return self._profile(np.multiply(values, self.form(float).scale, values))
 
     def _profile(self, values: np.ndarray) -> np.ndarray:
         form = self.form(float)
