@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
+from functools import partial
 from io import StringIO
 
 from benchmarks.cases.commands import interpreter
@@ -22,6 +23,14 @@ group = zarr.open_group(sys.argv[1], mode="r"); X, y = group["X"][:], group["y"]
 NYSTROEM = """
 from sklearn.kernel_approximation import Nystroem
 F = Nystroem(gamma=0.05, n_components=200, random_state=0).fit_transform(X)
+"""
+MEASURE = f"""{NYSTROEM}
+from sklearn.metrics.pairwise import rbf_kernel
+sums = 0
+for at in range(0, len(X), 2000):
+    block = rbf_kernel(X[at : at + 2000], X, 0.05)
+    sums += np.square([np.linalg.norm(block - F[at : at + 2000] @ F.T), np.linalg.norm(block)])
+print(np.sqrt(sums[0] / sums[1]))
 """
 SAVE = "\npd.DataFrame(result).to_csv(sys.argv[2])"
 
@@ -47,16 +56,7 @@ COMMANDS = {
     ),
     "approximate": (
         "--columns 200 --gamma 0.05",
-        NYSTROEM
-        + """
-import zarr
-from sklearn.metrics.pairwise import rbf_kernel
-sums = 0
-for at in range(0, len(X), 2000):
-    block = rbf_kernel(X[at : at + 2000], X, 0.05)
-    sums += np.square([np.linalg.norm(block - F[at : at + 2000] @ F.T), np.linalg.norm(block)])
-print(np.sqrt(sums[0] / sums[1])); zarr.create_array(sys.argv[2], data=F)
-""",
+        MEASURE + "import zarr; zarr.create_array(sys.argv[2], data=F)",
     ),
     "similarity": (
         "--gamma 0.05",
@@ -118,6 +118,42 @@ def commands(rows, source):
             )
             figures.append(replace(figure, column=f"{rows:,} × 12, {source}"))
     return figures
+
+
+@case("commands/checks")
+def checks():
+    """`compare` and `info`, which write nothing. Their exit status is all that is checked."""
+    import zarr
+
+    reading = "import sys, zarr\nW = zarr.open_array(sys.argv[1], mode='r')\n"
+    reading += "for at in range(0, W.shape[0], 2048): W[at : at + 2048]"
+    options = ["--gamma", "0.05", "--methods", "uniform", "--columns", "200", "--repeats", "1"]
+    with tempfile.TemporaryDirectory() as folder:
+        data, matrix = f"{folder}/X.zarr", f"{folder}/W.zarr"
+        group = zarr.create_group(data)
+        for name, values in zip("Xy", blobs(10_000, 12), strict=False):
+            group.create_array(name, data=values)
+        interpreter(["-m", "dkernel", "similarity", data, "--out", matrix])
+        work = {
+            "`dkernel compare`, one method, 10,000 × 12": (
+                ["compare", data, *options],
+                [FROM_ZARR + MEASURE, data],
+            ),
+            "`dkernel info --verify`, an 800 MB matrix": (
+                ["info", matrix, "--verify"],
+                [reading, matrix],
+            ),
+        }
+        return [
+            race(
+                name,
+                partial(interpreter, ["-m", "dkernel", *ours]),
+                {"a script": partial(interpreter, ["-c", *theirs])},
+                2,
+                lambda *results: True,
+            )
+            for name, (ours, theirs) in work.items()
+        ]
 
 
 def command(arguments):

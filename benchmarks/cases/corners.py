@@ -5,10 +5,12 @@ inputs and 2× from 10,000 rows up.
 """
 
 import contextlib
+import itertools
 import os
 import tempfile
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -121,6 +123,25 @@ def sparse_text():
             near(0.02),
         ),
     ]
+
+
+@case("corners/files")
+def files():
+    import pandas as pd
+
+    def same(table, frame):
+        return np.allclose(table.X, frame.iloc[:, :-1], 1e-9) and (table.y == frame["label"]).all()
+
+    figures = []
+    with tempfile.TemporaryDirectory() as folder:
+        for rows, kind in itertools.product((300, 300_000), ("csv", "parquet")):
+            points, labels, _ = blobs(rows, 12)
+            frame, path = pd.DataFrame(points).add_prefix("x"), f"{folder}/table.{kind}"
+            getattr(frame.assign(label=labels), f"to_{kind}")(path, index=False)
+            ours, theirs = partial(dk.read_table, path), partial(getattr(pd, f"read_{kind}"), path)
+            work = f"`read_table`, {rows:,} × 12, {kind}"
+            figures.append(race(work, ours, {"pandas": theirs}, 1, same))
+    return figures
 
 
 LINEAR_JOBS = {
