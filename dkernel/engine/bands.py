@@ -1,7 +1,6 @@
 """Algebra on arrays that the client holds, shared among its own threads."""
 
 from collections.abc import Callable
-from typing import Any
 
 from dkernel.engine import limits
 from dkernel.engine.nodes import Call
@@ -11,15 +10,16 @@ from dkernel.engine.running import here, run, shares_memory
 _GRAIN = 96
 
 
-def in_bands(name: str, function: Callable[[slice], Any], count: int, work: float) -> list[Any]:
-    """The function's value for each band of `count` rows, which cost `work` multiply-adds in all.
+def in_bands(name: str, fill: Callable[[slice], None], count: int, work: float) -> None:
+    """Call `fill` on each band of `count` rows, which cost `work` multiply-adds in all.
 
-    It may write into arrays. The bands follow from the sizes alone, and so does the rounding.
+    It writes into arrays. The bands follow from the sizes alone, and so does the rounding.
     """
     size = _GRAIN * -(-count // (_GRAIN * limits.task_count(work)))
     bands = [slice(*span) for span in limits.spans(0, count, size)]
-    if len(bands) > 1:
-        with here():
-            if shares_memory():
-                return run([Call(name, function, band, work=work / len(bands)) for band in bands])
-    return list(map(function, bands))
+    with here():
+        if len(bands) > 1 and shares_memory():
+            run([Call(name, fill, band, work=work / len(bands)) for band in bands])
+        else:
+            for band in bands:
+                fill(band)

@@ -81,16 +81,17 @@ def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list
             out[targets[at]] = block
 
     with placed(list(chain.from_iterable(windows)), work * len(results[0])):
-        in_place, calls = shares_memory(), []
+        in_place = shares_memory()
+        if not in_place and (made := _as_made(results, spans)):
+            nodes, members = made
+            run(nodes, lambda at, blocks: place(at, [blocks[member] for member in members]))
+            return outs
+        calls = []
         for (start, stop), readers, target in zip(spans, windows, targets, strict=True):
             window = readers, start, stop
             task = (_fill_all, *window, tuple(outs), target) if in_place else (_read_all, *window)
             calls.append(Call(name, *task, work=work * (stop - start)))
-        if not in_place and (made := _as_made(results, spans)):
-            nodes, members = made
-            run(nodes, lambda at, blocks: place(at, [blocks[member] for member in members]))
-        else:
-            run(calls, None if in_place else place)
+        run(calls, None if in_place else place)
     return outs
 
 

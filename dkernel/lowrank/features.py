@@ -30,6 +30,11 @@ class _Product:
     coefficients: np.ndarray
     upper: bool
 
+    @cached_property
+    def _used(self) -> int:
+        """The coefficients' columns, short of the zeros that pad them."""
+        return 1 + np.flatnonzero(self.coefficients.any(axis=0)).max(initial=0)
+
     def __call__(self, block: Any, out: np.ndarray | None = None) -> np.ndarray:
         matrix = self.coefficients
         out = np.empty((block.shape[0], matrix.shape[1]), matrix.dtype) if out is None else out
@@ -40,7 +45,7 @@ class _Product:
         else:
             columns[...] = block
         if not self.upper:
-            used = 1 + np.flatnonzero(matrix.any(axis=0)).max(initial=0)  # the rest is padding
+            used = self._used
             np.matmul(columns, matrix[:, :used], out=out[:, :used], casting="same_kind")
             out[:, used:] = 0
             return out

@@ -69,6 +69,7 @@ class _Within(PairJob):
         found = _room(256 * count + 4096, self.metric.key(self.radius))
         for block in blocks:
             block.search(queries[0], tally := Tally(found, _doubled))
+            del block  # before the next one is made
             found, total = tally.found, tally.total
             owners, indices = found.counts[:total], found.indices[0, :total]
             distances = self.metric.distances(found.keys[0, :total])

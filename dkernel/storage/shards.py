@@ -72,7 +72,7 @@ def encode(layout: Layout, index: Index, block: np.ndarray) -> Iterator[Any]:
         return
     if table.shape == (layout.strip, layout.width):  # One whole strip need not be copied.
         values = np.ascontiguousarray(table, layout.dtype.newbyteorder("<")).ravel().view(np.uint8)
-        yield from (values, google_crc32c.value(values).to_bytes(4, "little"))
+        yield from (values, _checksum(values))
         yield tail(layout, index, block.shape, len(values) + 4)
         return
     size, strip, columns = strip_bytes(layout), layout.strip, table.shape[1]
@@ -133,8 +133,12 @@ def _checksums_hold(files: Source, layout: Layout, index: Index, body: int) -> b
     )
 
 
+def _checksum(data: Any) -> bytes:
+    return google_crc32c.value(data).to_bytes(4, "little")
+
+
 def _with_checksum(data: bytes) -> bytes:
-    return data + google_crc32c.value(data).to_bytes(4, "little")
+    return data + _checksum(data)
 
 
 @lru_cache(maxsize=1024)
