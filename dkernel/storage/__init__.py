@@ -3,14 +3,17 @@
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.beginning import begin
 from dkernel.storage.describing import describe
-from dkernel.storage.foreign import is_zarr
+from dkernel.storage.files import Files, reporting
+from dkernel.storage.foreign import is_zarr, location_of
 from dkernel.storage.layout import ArraySpec
 from dkernel.storage.location import Location
-from dkernel.storage.opening import Store, open_array, open_store
+from dkernel.storage.opening import Store, find, open_array, open_store
+from dkernel.storage.remote import filesystem
 from dkernel.storage.writer import Sink, Writer
 
 __all__ = [
     "ArraySpec",
+    "Files",
     "Location",
     "Sink",
     "Store",
@@ -18,7 +21,11 @@ __all__ = [
     "Writer",
     "begin",
     "describe",
+    "filesystem",
+    "find",
     "is_zarr",
+    "location_of",
     "open_array",
     "open_store",
+    "reporting",
 ]

@@ -48,6 +48,15 @@ def prepare(filesystem: Any, location: Location) -> None:
     filesystem.invalidate_cache()  # Other processes change these files.
 
 
+def filesystem(location: Location) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path in it."""
+    from fsspec.core import url_to_fs
+
+    system, path = url_to_fs(location.address, **filesystem_options(location))
+    prepare(system, location)
+    return system, path
+
+
 class RemoteFiles(Files):
     """The files under a URL."""
 
