@@ -26,7 +26,7 @@ _MODULES = {
     "HistogramDensity": "estimators.histogram_density",
     "KNeighborsDensity": "estimators.neighbors_density",
     "DensityClassifier": "estimators.density_classifier",
-    "read_table": "tables.reading",
+    "read_table": "tables.read",
     "progress": "engine.progress",
     "to_zarr": "engine.writing",
 }
@@ -53,7 +53,7 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from dkernel.lowrank.lowrank import LowRank as LowRank
     from dkernel.matrices.computed import KernelMatrix as KernelMatrix
     from dkernel.matrices.stored import StoredMatrix as StoredMatrix
-    from dkernel.tables.reading import read_table as read_table
+    from dkernel.tables.read import read_table as read_table
 
 
 def __getattr__(name: str) -> Any:

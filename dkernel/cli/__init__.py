@@ -3,13 +3,14 @@
 They import the library only once they run, so that `--help` is quick.
 """
 
-import gc
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from types import FrameType
 from typing import Annotated, Any
 
 import typer
@@ -85,10 +86,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2)
 
 
+def _terminate(number: int, _: FrameType | None) -> None:
+    """Unwind as Ctrl-C does, so that drafts, temporary folders and workers are cleared up."""
+    # `timeout` and batch systems signal both a process and its group.
+    if not isinstance(sys.exception(), SystemExit):
+        sys.exit(128 + number)
+
+
 def program() -> None:
-    """`main` for a process of its own, a fifth of whose short life would go to the collector."""
-    gc.set_threshold(200_000)
+    """`main` for a process of its own."""
+    names = [name for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [getattr(signal, name) for name in names]
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, _terminate)
     try:
         main()
     finally:
-        gc.freeze()  # Nothing is worth collecting on the way out.
+        for number in numbers:  # Only the clearing up at exit is left.
+            signal.signal(number, signal.SIG_IGN)

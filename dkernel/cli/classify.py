@@ -46,7 +46,7 @@ def classify(
       dkernel classify train.csv --label species --queries new.csv --out predictions.csv
     """
     from dkernel.cli.crosstab import Crosstab
-    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
+    from dkernel.cli.inputs import metric_keywords, open_data, open_queries, require_latitude_first
     from dkernel.cli.results import Output, identity
     from dkernel.cli.targets import table_target
     from dkernel.cli.working import working
@@ -57,9 +57,11 @@ def classify(
     from dkernel.neighbors.voting import LARGEST_K, Vote, checked_weighting
 
     count = None if k == "cv" else integer("-k", number_or_word(k), alternative="cv")
-    target, measure = table_target(out, [data, queries], job), metric_keywords(metric, p)
+    target = table_target(out, [data, queries], job)
+    measure = metric_keywords(metric, p, scale)
     with working(job, out) as report:
         table = open_data(report, data, reading, scale, job)
+        require_latitude_first(table, metric)
         if table.y is None:
             raise InputError(
                 f"{table.place} has no label column. Choose one with --label, by its name or its "

@@ -50,7 +50,7 @@ def cluster(
     from dkernel.cli.working import working
     from dkernel.engine.passes import sample_positions, take
     from dkernel.learning.spectral import spectral_clusters
-    from dkernel.tables.writing import Columns
+    from dkernel.tables.write import Columns
 
     target, picture = table_target(out, [data], job), plot_target(plot, [data], job)
     width = gamma_from(gamma, t)

@@ -21,23 +21,23 @@ def convert(
     Example:
       dkernel convert points.csv.gz --label species --missing drop --out X.zarr
     """
-    from dkernel.cli.inputs import describe_table, request_of
+    from dkernel.cli.inputs import describe_table, read_options
     from dkernel.cli.targets import store_target
     from dkernel.cli.working import working
     from dkernel.engine.writing import Target
-    from dkernel.tables import converting
-    from dkernel.tables.formats import open_sheet
-    from dkernel.tables.roles import choose_roles
+    from dkernel.tables.columns import choose_roles
+    from dkernel.tables.convert import convert_table, survey_table
+    from dkernel.tables.formats import open_source
 
-    target, request = store_target(out, [data], job, known_early=True), request_of(reading, job)
+    target, options = store_target(out, [data], job, known_early=True), read_options(reading, job)
     with working(job) as report:
-        sheet = open_sheet(data, request)
-        roles = choose_roles(sheet, request)
+        source = open_source(data, options)
+        roles = choose_roles(source, options)
         if job.dry_run:
             from dkernel.cli.plans import plan_conversion
 
-            describe_table(report, table := converting.survey(sheet, roles, request))
+            describe_table(report, table := survey_table(source, roles, options))
             return plan_conversion(report, job, table, target)
-        table = converting.convert(sheet, roles, request, Target(target, job.overwrite))
+        table = convert_table(source, roles, options, Target(target, job.overwrite))
         describe_table(report, table)
         report.say(f"Wrote {target}", out=str(target))

@@ -38,7 +38,7 @@ def info(
     from dkernel import storage
     from dkernel.engine.limits import readable_size
     from dkernel.tables.formats import is_sample, is_store
-    from dkernel.tables.sheet import counted, listed
+    from dkernel.tables.messages import counted, listed
 
     location = storage.Location.of(store, storage_options)
     if is_sample(store) or not is_store(location):

@@ -1,5 +1,6 @@
 """A command's DATA as a table or a matrix, and the report of how it was read."""
 
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -8,14 +9,17 @@ from dkernel.cli.options import Job, KernelChoice, Reading
 from dkernel.cli.report import Report
 from dkernel.errors import InputError
 from dkernel.tables.formats import is_sample, is_store
-from dkernel.tables.reading import open_table
-from dkernel.tables.sheet import Request, counted, listed
+from dkernel.tables.messages import counted, listed
+from dkernel.tables.read import open_table
+from dkernel.tables.source import ReadOptions
 from dkernel.tables.table import Table
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_LATITUDE = re.compile(r"(?<![a-z])lat(itude)?(?![a-z])", re.IGNORECASE)
+_LONGITUDE = re.compile(r"(?<![a-z])(lng|lon|long|longitude)(?![a-z])", re.IGNORECASE)
 
 
-def request_of(reading: Reading, job: Job, columns: bool = True) -> Request:
+def read_options(reading: Reading, job: Job, columns: bool = True) -> ReadOptions:
     """Without `columns`, only what concerns the text: queries take their columns from DATA."""
     if reading.no_label and reading.label is not None:
         raise InputError("--label and --no-label contradict each other. Give only one.")
@@ -24,7 +28,7 @@ def request_of(reading: Reading, job: Job, columns: bool = True) -> Request:
         "id": reading.id,
         "drop": reading.drop or (),
     }
-    return Request(
+    return ReadOptions(
         missing=reading.missing,
         header=reading.header,
         separator=_SEPARATORS.get(reading.separator or "", reading.separator),
@@ -62,7 +66,7 @@ def describe_table(report: Report, table: Table, role: str = "Data") -> None:
 
 
 def open_data(report: Report, data: str, reading: Reading, scale: str | None, job: Job) -> Table:
-    table = open_table(data, request_of(reading, job), scale)
+    table = open_table(data, read_options(reading, job), scale)
     describe_table(report, table)
     return table
 
@@ -72,7 +76,7 @@ def open_queries(
 ) -> Table | None:
     if queries is None:
         return None
-    table = open_table(queries, request_of(reading, job, columns=False), like=like)
+    table = open_table(queries, read_options(reading, job, columns=False), like=like)
     describe_table(report, table, "Queries")
     return table
 
@@ -122,7 +126,24 @@ def open_matrix(
     return matrix
 
 
-def metric_keywords(metric: str, p: float) -> dict[str, Any]:
+def require_latitude_first(table: Table, metric: str) -> None:
+    """Longitudes within π/2 of Greenwich pass for latitudes, so only the names can tell."""
+    if metric != "haversine" or len(table.columns) != 2:
+        return
+    first, second = table.columns
+    if _LONGITUDE.search(first) or _LATITUDE.search(second):
+        raise InputError(
+            f"--metric haversine takes the latitude and then the longitude, but {table.place} has "
+            f"{listed(table.columns)}. Swap the two columns."
+        )
+
+
+def metric_keywords(metric: str, p: float, scale: str | None) -> dict[str, Any]:
+    if metric == "haversine" and scale:
+        raise InputError(
+            "--scale would move the points on the globe, and so give wrong distances with "
+            "--metric haversine. Leave it out."
+        )
     if p != 2 and metric != "minkowski":
         raise InputError("--p belongs to another metric. Add --metric minkowski.")
     return {"metric": metric, "p": p}

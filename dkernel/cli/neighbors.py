@@ -28,15 +28,17 @@ def neighbors(
     """
     import numpy as np
 
-    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
+    from dkernel.cli.inputs import metric_keywords, open_data, open_queries, require_latitude_first
     from dkernel.cli.results import Output, identity, looked_up
     from dkernel.cli.targets import table_target
     from dkernel.cli.working import working
     from dkernel.neighbors.search import Searcher
 
-    target, measure = table_target(out, [data, queries], job), metric_keywords(metric, p)
+    target = table_target(out, [data, queries], job)
+    measure = metric_keywords(metric, p, scale)
     with working(job, out) as report:
         table = open_data(report, data, reading, scale, job)
+        require_latitude_first(table, metric)
         others = open_queries(report, queries, table, reading, job)
         if job.dry_run:
             from dkernel.cli.plans import plan_search

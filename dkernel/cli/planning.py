@@ -17,8 +17,8 @@ from dkernel.engine.passes import take
 from dkernel.engine.results import block_call, result_spans
 from dkernel.engine.rows import Rows, like, task_spans, view_rows
 from dkernel.storage import Location
-from dkernel.tables.files import suffixes
-from dkernel.tables.sheet import counted
+from dkernel.tables.input_file import suffixes
+from dkernel.tables.messages import counted
 
 #: A Python process with the libraries loaded.
 _PROCESS_BYTES = 250e6

@@ -21,7 +21,7 @@ from dkernel.engine import limits
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
 from dkernel.lowrank.approximating import CORES, most_columns
 from dkernel.storage import Location
-from dkernel.tables.converting import chunk_rows
+from dkernel.tables.convert import chunk_rows
 from dkernel.tables.delimited import BLOCK_SIZE
 from dkernel.tables.table import Table
 

@@ -16,9 +16,9 @@ from dkernel.engine.passes import sample
 from dkernel.engine.results import collect
 from dkernel.engine.sources import as_points
 from dkernel.storage import Location
-from dkernel.tables.files import suffixes
+from dkernel.tables.input_file import suffixes
 from dkernel.tables.table import Table
-from dkernel.tables.writing import new_file
+from dkernel.tables.write import new_file
 
 #: The rows that set a density plot's range, and those that are drawn on it.
 _MEASURED, _MARKED = 100_000, 1000

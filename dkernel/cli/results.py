@@ -17,10 +17,11 @@ from dkernel.engine.running import run
 from dkernel.engine.sources import as_rows
 from dkernel.engine.writing import Target, write
 from dkernel.storage import Location
-from dkernel.tables.files import suffixes
-from dkernel.tables.sheet import counted, plain
+from dkernel.tables.input_file import suffixes
+from dkernel.tables.messages import counted
+from dkernel.tables.source import plain
 from dkernel.tables.table import Table
-from dkernel.tables.writing import Columns, new_file, write_columns
+from dkernel.tables.write import Columns, new_file, write_columns
 
 #: Without --out, this many rows are shown.
 SHOWN = 20

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dkernel.cli.report import Report
-from dkernel.tables.writing import Columns
+from dkernel.tables.write import Columns
 
 _LOWEST = 5
 

@@ -12,9 +12,9 @@ from dkernel.engine.limits import readable_size
 from dkernel.errors import InputError, StoreError
 from dkernel.storage import Location
 from dkernel.storage.files import Files
-from dkernel.tables.files import is_file, suffixes
 from dkernel.tables.formats import is_sample
-from dkernel.tables.writing import already_exists
+from dkernel.tables.input_file import is_file, suffixes
+from dkernel.tables.write import already_exists
 
 TABLES = (".csv", ".tsv", ".parquet", ".zarr")
 PICTURES = (".png", ".svg", ".pdf")

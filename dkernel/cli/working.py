@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 
 from dkernel.cli.options import Job
 from dkernel.cli.report import Report, inert
@@ -28,13 +29,15 @@ def _local_workers(job: Job) -> Iterator[None]:
 
     watched = sys.stderr.isatty() and find_spec("bokeh") is not None
     with (
+        TemporaryDirectory(prefix="dkernel-", ignore_cleanup_errors=True) as scratch,
         LocalCluster(
+            local_directory=scratch,
             n_workers=job.workers,
             threads_per_worker=threads_a_worker(job),
             host=_LOOPBACK,
             dashboard_address=f"{_LOOPBACK}:0",
             worker_dashboard_address=None,
-            scheduler_kwargs={"dashboard": watched},
+            scheduler_kwargs={"dashboard": watched, "local_directory": scratch},
             silence_logs=logging.CRITICAL,  # A task's error is reported once, by the command.
         ) as cluster,
         Client(cluster),

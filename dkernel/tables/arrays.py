@@ -16,8 +16,9 @@ from dkernel.errors import InputError
 from dkernel.storage import Location
 from dkernel.storage.files import Files
 from dkernel.storage.opening import find
-from dkernel.tables.files import open_bytes
-from dkernel.tables.sheet import Block, Roles, Sheet, listed, plain, positions
+from dkernel.tables.input_file import InputFile
+from dkernel.tables.messages import listed
+from dkernel.tables.source import Block, ColumnRoles, TableSource, plain, positions
 
 #: The most features that a sparse file may have, since each gets a name.
 MOST_FEATURES = 5_000_000
@@ -29,7 +30,7 @@ def _columns(wanted: Any, block: Any) -> Any:
     return block.reshape(block.shape[0], -1)[:, wanted]
 
 
-class ArraySheet(Sheet):
+class ArraySource(TableSource):
     """A matrix or a vector in any container, with the vectors `y`, `ids` and `rows` if given."""
 
     #: Whether it is known that no value is missing.
@@ -62,7 +63,7 @@ class ArraySheet(Sheet):
         self.own_label = "y" if "y" in self.vectors else None
         self.own_id = "ids" if "ids" in self.vectors else None
 
-    def chosen(self, roles: Roles) -> dict[str, Rows]:
+    def chosen(self, roles: ColumnRoles) -> dict[str, Rows]:
         """The fields of `Block`, for all rows and still unread."""
         X, found = self.X, dict(self.vectors)
         if len(X.shape) == 1 or list(roles.features) != list(range(X.shape[1])):
@@ -81,7 +82,7 @@ class ArraySheet(Sheet):
             return ArrayRows(values.toarray() if self.X.sparse and values.ndim == 1 else values)
         return view_rows(function, self.X, like=result)
 
-    def blocks(self, roles: Roles) -> Iterator[Block]:
+    def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
         fields = self.chosen(roles)
         for span in limits.spans(0, len(self.X), limits.block_rows(self.X.width)):
             X, *vectors = run([block_call("read", rows, *span) for rows in fields.values()])
@@ -94,7 +95,7 @@ class ArraySheet(Sheet):
             yield block
 
 
-def open_stored(location: Location) -> Sheet:
+def open_stored(location: Location) -> TableSource:
     """A ``.npy`` file, a zarr array, or a zarr group with the arrays X and perhaps y."""
     found = find(Files.at(location))
     arrays = found if isinstance(found, dict) else {"X": found}
@@ -106,13 +107,13 @@ def open_stored(location: Location) -> Sheet:
         )
     points = arrays["X"] if "X" in arrays else storage.open_array(location)
     if kind != "table" or not isinstance(found, dict):
-        return ArraySheet(location, points, y=arrays.get("y"))
+        return ArraySource(location, points, y=arrays.get("y"))
     vectors = {name: arrays.get(name) for name in ("y", "ids", "rows")}
     attrs = storage.open_store(location).attrs
-    sheet = ArraySheet(location, points, attrs["columns"], **vectors)
-    sheet.complete = True
-    sheet.named, sheet.own_label, sheet.own_id = attrs["named"], attrs["label"], attrs["id"]
-    return sheet
+    source = ArraySource(location, points, attrs["columns"], **vectors)
+    source.complete = True
+    source.named, source.own_label, source.own_id = attrs["named"], attrs["label"], attrs["id"]
+    return source
 
 
 def dense_unless_wide(matrix: Any) -> Any:
@@ -121,8 +122,20 @@ def dense_unless_wide(matrix: Any) -> Any:
     return matrix.toarray() if narrow or 4 * matrix.nnz > rows * features else matrix
 
 
-def open_npz(location: Location) -> Sheet:
-    with open_bytes(location) as file:
+def _checked_csr(matrix: Any, location: Location) -> Any:
+    """SciPy's compiled loops trust the indices, so they are checked before any of those runs."""
+    limits.require_memory(16 * matrix.shape[0], f"Reading {location}", "Save fewer rows.")
+    if matrix.format in ("csr", "csc", "bsr"):
+        try:
+            matrix.check_format(full_check=True)
+        except ValueError as error:
+            raise InputError(f"{location} is a damaged sparse matrix ({error}).") from None
+    return matrix.tocsr()
+
+
+def open_npz(source: InputFile) -> TableSource:
+    location = source.location
+    with source.open_bytes() as file:
         try:
             archive: Any = np.lib.npyio.NpzFile(file)
             size = sum(member.file_size for member in archive.zip.infolist())
@@ -131,7 +144,9 @@ def open_npz(location: Location) -> Sheet:
                 from scipy.sparse import load_npz
 
                 file.seek(0)
-                return ArraySheet(location, dense_unless_wide(load_npz(file)))
+                return ArraySource(
+                    location, dense_unless_wide(_checked_csr(load_npz(file), location))
+                )
             names = list(archive)
             points = next((name for name in ("X", "x", "data") if name in names), None)
             if points is None and len(names) != 1:
@@ -141,7 +156,7 @@ def open_npz(location: Location) -> Sheet:
                 )
             label = next((name for name in ("y", "label", "labels", "target") if name in names), "")
             labels = archive[label] if label and points else None
-            return ArraySheet(location, archive[points or names[0]], y=labels)
+            return ArraySource(location, archive[points or names[0]], y=labels)
         except ValueError as error:
             if "pickle" not in str(error):
                 raise

@@ -16,20 +16,18 @@ from typing import IO, Any
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.storage import Location
 from dkernel.tables.cells import LABEL_TYPES, MISSING, label_type, number, tidy
 from dkernel.tables.dialect import Dialect, Record, find_decimal, find_separator, usual_width
-from dkernel.tables.files import open_text
 from dkernel.tables.heading import Heading, find_heading, text_columns
-from dkernel.tables.sheet import (
+from dkernel.tables.input_file import InputFile
+from dkernel.tables.messages import counted, listed
+from dkernel.tables.source import (
     Block,
-    Request,
-    Roles,
-    Sheet,
+    ColumnRoles,
+    ReadOptions,
     StartOver,
+    TableSource,
     as_text,
-    counted,
-    listed,
     positions,
 )
 
@@ -44,43 +42,50 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 Parsed = tuple[np.ndarray, list[Any], np.ndarray]
 
 
-def first_lines(file: IO[str]) -> list[str]:
-    return [*file.readlines(HEAD_SIZE), *islice(file, 8)]
+def first_lines(file: InputFile, text: IO[str]) -> list[str]:
+    lines = io.StringIO(file.read_lines(text, HEAD_SIZE)).readlines()
+    for _ in range(8):
+        if sum(map(len, lines[2:])) < BLOCK_SIZE and (line := file.read_line(text)):
+            lines.append(line)
+    if any(sum(map(line.count, ",;\t|")) >= 1_000_000 for line in lines):
+        raise InputError(f"{file} has more than 1,000,000 columns. Save the points as .npy.")
+    return lines
 
 
-def open_delimited(location: Location, lines: list[str], request: Request) -> Sheet:
-    place, dialect = str(location), Dialect(request.separator or find_separator(lines))
-    heading = find_heading(list(dialect.records(lines, place)), dialect, request, place)
-    return DelimitedSheet(location, request, dialect, heading)
+def open_delimited(file: InputFile, lines: list[str], options: ReadOptions) -> TableSource:
+    place, dialect = str(file), Dialect(options.separator or find_separator(lines))
+    heading = find_heading(list(dialect.records(lines, place)), dialect, options, place)
+    return DelimitedSource(file, options, dialect, heading)
 
 
-class DelimitedSheet(Sheet):
+class DelimitedSource(TableSource):
     def __init__(
-        self, location: Location, request: Request, dialect: Dialect, heading: Heading
+        self, file: InputFile, options: ReadOptions, dialect: Dialect, heading: Heading
     ) -> None:
-        self.place, self.origins = str(location), frozenset([location])
+        self.place, self.origins = str(file), frozenset([file.location])
         if not heading.rows:
             raise InputError(f"{self.place} has no rows below its header. Give at least one.")
-        self._location, self._encoding, self._dialect = location, request.encoding, dialect
+        self.file: InputFile = file
+        self._dialect = dialect
         given, self.named = heading.names or [""] * heading.width, heading.names is not None
         self.names = [name or str(at) for at, name in enumerate(given)]
         self.index = 0 if self.named and not given[0] else None
         rows = [record.cells for record in heading.rows]
         self.text = text_columns(rows, heading.width)
-        self._decimal = request.decimal or find_decimal(heading.rows, dialect.separator, self.place)
+        self._decimal = options.decimal or find_decimal(heading.rows, dialect.separator, self.place)
         self._start, self._cells = heading.rows[0].line, max(heading.width, usual_width(rows))
         self._label_type: type = int
         self._has_gaps = False
         self._first_cells = {row[0] for row in rows[:-1]}
 
-    def blocks(self, roles: Roles) -> Iterator[Block]:
+    def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
         quote, line, last = self._dialect.quote, self._start, ""
         extras = [at for at in (roles.label, roles.id) if at is not None]
         quickly = partial(self._parse_quickly, roles.features, extras)
-        with open_text(self._location, self._encoding) as file:
+        with self.file.open_text() as file:
             for _ in range(self._start - 1):
                 file.readline()
-            for text, parsed in _ahead(quickly, _texts(file, quote)):
+            for text, parsed in _ahead(quickly, _texts(self.file, file, quote)):
                 X, columns, lines = parsed or self._parse(text, line, roles.features, extras)
                 lines = lines + line if parsed else lines
                 line += len(lines) if parsed else text.count("\n")
@@ -145,7 +150,7 @@ class DelimitedSheet(Sheet):
             return None
         if dialect.separator == " " and ("\t" in text or "  " in text):
             return None
-        from dkernel.tables.arrow import features_of
+        from dkernel.tables.parquet import features_of
 
         data, several_lines = text.encode(), quoted or bool(dialect.escape)
         table = self._read_with_arrow(data, features, extras, quoted, gaps := self._has_gaps)
@@ -218,12 +223,12 @@ def _coded(cells: Sequence[str]) -> tuple[list[str], np.ndarray]:
     return list(codes), np.array([codes[cell] for cell in cells])
 
 
-def _texts(file: IO[str], quote: str) -> Iterator[str]:
+def _texts(source: InputFile, file: IO[str], quote: str) -> Iterator[str]:
     """Blocks of whole lines, which do not end inside a quoted cell."""
-    while text := file.read(BLOCK_SIZE) + file.readline():
+    while text := source.read_lines(file, BLOCK_SIZE):
         lines = [text]
         if quote in text and text.count(quote) % 2:
-            for line in islice(file, _QUOTED_LINES):
+            for line in islice(iter(lambda: source.read_line(file), ""), _QUOTED_LINES):
                 lines.append(line)
                 if line.count(quote) % 2:
                     break

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from dkernel.errors import InputError
 from dkernel.tables.cells import is_number, is_word, number, tidy
 from dkernel.tables.dialect import Dialect, Record, usual_width
-from dkernel.tables.sheet import Request, listed
+from dkernel.tables.messages import listed
+from dkernel.tables.source import ReadOptions
 
 #: Words that mark a header even when all its other names are numbers.
 _HEADER_WORDS = ("label", "class", "target", "id", "name")
@@ -33,7 +34,9 @@ def text_columns(rows: Sequence[list[str]], width: int) -> dict[int, str]:
     return found
 
 
-def find_heading(records: list[Record], dialect: Dialect, request: Request, place: str) -> Heading:
+def find_heading(
+    records: list[Record], dialect: Dialect, options: ReadOptions, place: str
+) -> Heading:
     """Only what cannot be data is passed over: a faulty first row is reported like any other."""
     numeric = [record for record in records if any(map(is_number, record.cells))]
     if not numeric:
@@ -50,7 +53,7 @@ def find_heading(records: list[Record], dialect: Dialect, request: Request, plac
         return [cell for at, cell in enumerate(cells) if at not in text and is_word(cell)]
 
     first = next((record for record in body if not words(record.cells)), body[0])
-    if request.header is False:
+    if options.header is False:
         first = next((record for record in body if not dialect.is_comment(record.cells)), first)
         return Heading(None, width, _from(records, first.line))
     above = [record for record in records if record.line < first.line]
@@ -67,7 +70,7 @@ def find_heading(records: list[Record], dialect: Dialect, request: Request, plac
         default=first,
     )
     rows = _from(records, header.line + 1)
-    if not request.header and not _is_header(header, words(header.cells), rows, request, place):
+    if not options.header and not _is_header(header, words(header.cells), rows, options, place):
         start = min(record.line for record in (header, *candidates))
         return Heading(_commented_names(above, dialect, width), width, _from(records, start))
     names = list(map(tidy, header.cells[: max(width, _filled(header.cells))]))
@@ -108,11 +111,11 @@ def _are_row_numbers(rows: list[Record]) -> bool:
 
 
 def _is_header(
-    record: Record, words: list[str], rows: list[Record], request: Request, place: str
+    record: Record, words: list[str], rows: list[Record], options: ReadOptions, place: str
 ) -> bool:
     """`words` are the record's cells that are words where the rows have numbers."""
     numbers = list(filter(is_number, record.cells))
-    asked = [name for name in (request.label, request.id, *request.drop) if isinstance(name, str)]
+    asked = [name for name in (options.label, options.id, *options.drop) if isinstance(name, str)]
     known = {name.casefold() for name in (*_HEADER_WORDS, *filter(is_word, asked))}
     known -= {cell.strip().casefold() for row in rows[:50] for cell in row.cells}
     if len(words) > len(numbers) or any(cell.strip().casefold() in known for cell in record.cells):

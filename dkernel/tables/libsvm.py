@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dkernel.engine import limits
 from dkernel.errors import InputError
-from dkernel.storage import Location
-from dkernel.tables.arrays import MOST_FEATURES, ArraySheet, dense_unless_wide
-from dkernel.tables.files import open_text
-from dkernel.tables.sheet import Request, Sheet, listed
+from dkernel.tables.arrays import MOST_FEATURES, ArraySource, dense_unless_wide
+from dkernel.tables.input_file import InputFile
+from dkernel.tables.messages import listed
+from dkernel.tables.source import TableSource
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _LINE = re.compile(rf"{_NUMBER}(?:\s+(?:qid|\d+):(?:{_NUMBER}|nan|inf))*", re.IGNORECASE)
@@ -26,14 +27,25 @@ def is_libsvm(lines: list[str]) -> bool:
     return 2 * sum(bool(_LINE.fullmatch(line)) for line in pairs) > len(pairs)
 
 
-def open_libsvm(location: Location, request: Request, columns: list[str] | None) -> Sheet:
+def open_libsvm(source: InputFile, columns: list[str] | None) -> TableSource:
     """Features are named by their index. Those of `columns` that the file never gives are zero."""
     from sklearn.datasets import load_svmlight_file
 
-    with open_text(location, request.encoding) as file:
+    location = source.location
+    with source.open_text() as file:
+        data = io.BytesIO()
+        while lines := source.read_lines(file, 1 << 22):
+            data.write(lines.encode())
+            limits.require_memory(4 * data.tell(), f"Reading {location}", "Give fewer rows.")
+        data.seek(0)
         try:
-            X, y = load_svmlight_file(io.BytesIO(file.read().encode()), zero_based=True)
-        except (ValueError, OverflowError) as error:
+            X, y = load_svmlight_file(data, zero_based=True)
+        except OverflowError:
+            raise InputError(
+                f"{location} has an index of 2³¹ or more, and at most {MOST_FEATURES:,} features "
+                "can be read. Renumber them."
+            ) from None
+        except ValueError as error:
             file.seek(0)
             faults = (pair for pair in _content(file) if not _LINE.fullmatch(pair[1]))
             where = next((f"Line {at} of {location}, {listed([line])}," for at, line in faults), "")
@@ -46,6 +58,6 @@ def open_libsvm(location: Location, request: Request, columns: list[str] | None)
     X.resize(X.shape[0], max(X.shape[1], max(known, default=0) + 1))
     names = list(map(str, range(start, min(X.shape[1], MOST_FEATURES + 1))))
     labels = y.astype(np.int64) if (np.abs(y) < 2**53).all() and (y == np.rint(y)).all() else y
-    sheet = ArraySheet(location, dense_unless_wide(X[:, start:]), names, y=labels)
-    sheet.own_label = "label"
-    return sheet
+    result = ArraySource(location, dense_unless_wide(X[:, start:]), names, y=labels)
+    result.own_label = "label"
+    return result

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.tables.arrays import ArraySheet
-from dkernel.tables.sheet import Sheet
+from dkernel.tables.arrays import ArraySource
+from dkernel.tables.source import TableSource
 
 PREFIX = "sample:"
 SAMPLES = ("breast_cancer", "diabetes", "digits", "iris", "linnerud", "wine")
@@ -23,7 +23,7 @@ def _digits() -> tuple[np.ndarray, np.ndarray, list[str]]:
     return values[:, :-1], values[:, -1].astype(np.int64), names
 
 
-def open_sample(path: str) -> Sheet:
+def open_sample(path: str) -> TableSource:
     name = path.removeprefix(PREFIX).lower().replace("-", "_")
     if name not in SAMPLES:
         choices = ", ".join(PREFIX + sample for sample in SAMPLES)
@@ -37,6 +37,6 @@ def open_sample(path: str) -> Sheet:
         X, y, names = sample.data, sample.target, list(map(str, sample.feature_names))
         if y.ndim == 1 and "target_names" in sample:
             y = sample.target_names[y]
-    sheet = ArraySheet(PREFIX + name, X, names, y=y if y.ndim == 1 else None)
-    sheet.own_label = sheet.own_label and "target"
-    return sheet
+    source = ArraySource(PREFIX + name, X, names, y=y if y.ndim == 1 else None)
+    source.own_label = source.own_label and "target"
+    return source

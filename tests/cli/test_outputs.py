@@ -13,7 +13,7 @@ import dkernel as dk
 from dkernel.cli import results
 from dkernel.engine import limits
 from dkernel.storage import Sink
-from dkernel.tables import converting, delimited
+from dkernel.tables import convert, delimited
 
 WRITERS = [
     "approximate blobs.csv --columns 5",
@@ -130,7 +130,7 @@ def test_an_interrupted_store_resumes(run, facts, rng, small_plans, monkeypatch,
 
 
 def test_convert_keeps_labels_ids_and_names(facts, refused, blobs, monkeypatch, contents):
-    monkeypatch.setattr(converting, "_CHUNK_ROWS", 16)
+    monkeypatch.setattr(convert, "_CHUNK_ROWS", 16)
     monkeypatch.setattr(delimited, "BLOCK_SIZE", 700)
     blobs["kind"], blobs["code"] = ["1"] * 149 + ["X"], [f"{at:04}" for at in blobs.index]
     blobs.to_csv("coded.csv", index=False)

@@ -27,6 +27,8 @@ REFUSALS = {
     "compare blobs.csv absent.csv": "absent.csv",
     "neighbors blobs.csv -k 150": "only 149",
     "neighbors blobs.csv --metric near": "'euclidean'",
+    "neighbors blobs.csv --metric haversine --scale minmax": "--scale would move",
+    "classify blobs.csv --metric haversine --scale standard": "--scale would move",
     "neighbors blobs.csv --p 3": "--metric minkowski",
     "neighbors blobs.csv --queries sample:iris": "lacks 2 features",
     "neighbors blobs.csv --out found.xlsx": ".csv",
@@ -65,6 +67,15 @@ def test_a_usage_error_has_the_same_status(run, line):
 def test_mistyped_storage_options_are_not_echoed(run, text):
     outcome = run(f"approximate sample:iris --storage-options {text}")
     assert outcome.status == 2 and "JSON object" in outcome.err and "hunter2" not in outcome.err
+
+
+@pytest.mark.parametrize("command", ["neighbors", "classify"])
+def test_haversine_needs_the_latitude_first(refused, facts, tmp_path, command):
+    rows = "0.1,0.9,u\n0.2,0.8,v\n0.3,0.9,u\n"
+    (tmp_path / "swapped.csv").write_text("pickup_lon,pickup_lat,kind\n" + rows)
+    (tmp_path / "right.csv").write_text("Latitude,Longitude,kind\n" + rows)
+    assert "Swap the two columns" in refused(f"{command} swapped.csv --metric haversine -k 1")
+    assert facts(f"{command} right.csv --metric haversine -k 1")["metric"] == "haversine"
 
 
 def test_a_warning_is_one_line(run, blobs):

@@ -5,8 +5,8 @@ import pytest
 
 import dkernel as dk
 from dkernel.engine.results import collect
-from dkernel.tables.reading import open_table
-from dkernel.tables.sheet import Request
+from dkernel.tables.read import open_table
+from dkernel.tables.source import ReadOptions
 
 TRAINING = "code,a,b,Class\n007,1,10,u\n008,3,30,v\n009,5,20,u\n"
 
@@ -94,7 +94,7 @@ def test_a_store_is_scaled_in_blocks(put, rng, small_plans, container):
     points = np.column_stack(
         [rng.normal(1e8, 2, 5000), np.full(5000, 0.1), rng.integers(3, size=5000)]
     )
-    table = open_table(put(points, container), Request(label=-1), "standard")
+    table = open_table(put(points, container), ReadOptions(label=-1), "standard")
     assert table.X.lazy
     scaled, labels = collect("read", table.X, table.y)
     expected = (points[:, 0] - points[:, 0].mean()) / points[:, 0].std()

@@ -1,4 +1,4 @@
-"""One pass over a sheet, which numbers its rows and deals with missing values."""
+"""One pass over a source, which numbers its rows and deals with missing values."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.tables.sheet import Block, Roles, Sheet, StartOver, counted, listed
+from dkernel.tables.messages import counted, listed
+from dkernel.tables.source import Block, ColumnRoles, StartOver, TableSource
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ def _cells_not_finite(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def whole_pass(attempt: Callable[[], T]) -> T:
-    """Repeat a pass over a sheet until its labels have one type throughout: at most twice."""
+    """Repeat a pass over a source until its labels have one type throughout: at most twice."""
     while True:
         with suppress(StartOver):
             return attempt()
@@ -36,16 +37,16 @@ class Scan:
     """
 
     def __init__(
-        self, sheet: Sheet, roles: Roles, missing: str, labels_optional: bool = False
+        self, source: TableSource, roles: ColumnRoles, missing: str, labels_optional: bool = False
     ) -> None:
-        self._sheet, self._roles = sheet, roles
+        self._sheet, self._roles = source, roles
         self._drop, self._labels_optional = missing == "drop", labels_optional
         self.seen = self.dropped = 0
         self.unlabelled = False
 
     def __iter__(self) -> Iterator[Block]:
-        sheet, cells, first = self._sheet, 0, ""
-        for block in sheet.blocks(self._roles):
+        source, cells, first = self._sheet, 0, ""
+        for block in source.blocks(self._roles):
             count = block.X.shape[0]
             if block.rows is None:
                 block.rows = np.arange(self.seen, self.seen + count)
@@ -53,7 +54,7 @@ class Scan:
             rows, columns, values = _cells_not_finite(block.X)
             if (infinite := np.flatnonzero(np.isinf(values))).size:
                 place = self._place(block, rows[infinite[0]], columns[infinite[0]])
-                raise InputError(f"{sheet.place} has an infinite value {place}. Mend or empty it.")
+                raise InputError(f"{source.place} has an infinite value {place}. Mend or empty it.")
             unlabelled = np.flatnonzero([] if block.unlabelled is None else block.unlabelled)
             self.unlabelled |= self._labels_optional and bool(unlabelled.size)
             holes = np.concatenate([rows, unlabelled[: 0 if self._labels_optional else None]])
@@ -74,11 +75,11 @@ class Scan:
             if self.dropped == self.seen:
                 remedy = "No row is complete. Fill them in, or leave the column out with --drop."
             raise InputError(
-                f"{sheet.place} has {counted(cells, 'missing value')} in "
+                f"{source.place} has {counted(cells, 'missing value')} in "
                 f"{counted(self.dropped, 'row')}, the first {first}. {remedy}"
             )
         if not self.seen:
-            raise InputError(f"{sheet.place} has no rows. Give at least one.")
+            raise InputError(f"{source.place} has no rows. Give at least one.")
 
     def _place(self, block: Block, row: Any, feature: Any) -> str:
         at = self._roles.label if feature is None else self._roles.features[feature]

@@ -13,7 +13,7 @@ import numpy as np
 from dkernel.errors import StoreError
 from dkernel.storage import Location
 from dkernel.storage.files import reporting
-from dkernel.tables.files import filesystem
+from dkernel.tables.input_file import filesystem
 
 #: Vectors of equal length, by name.
 Columns = dict[str, np.ndarray]

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from dkernel.errors import InputError
+from dkernel.tables.input_file import InputFile
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     """How the user wants a file read. `dkernel.read_table` describes each field."""
 
     label: str | int | bool | None = None
@@ -25,7 +26,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """The positions of the columns that are read."""
 
     features: Sequence[int]
@@ -50,14 +51,16 @@ class Block:
 
 
 class StartOver(InputError):
-    """A label did not fit the type of the earlier ones. The sheet has now chosen a wider type."""
+    """A label did not fit the type of the earlier ones. The source has now chosen a wider type."""
 
 
-class Sheet:
+class TableSource:
     """An open file, of which no more than the start need have been read."""
 
     #: The file's name in messages.
     place: str
+    #: The file, if `blocks` has yet to read it.
+    file: InputFile | None = None
     #: The places that it is read from, which no write may touch.
     origins: frozenset = frozenset()
     #: A column without a name has its position for one.
@@ -72,22 +75,12 @@ class Sheet:
     own_label: str | None = None
     own_id: str | None = None
 
-    def blocks(self, roles: Roles) -> Iterator[Block]:
+    def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
         raise NotImplementedError
 
 
 def positions(count: int) -> list[str]:
     return list(map(str, range(count)))
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    """Names for a message. Their control characters are escaped."""
-    shown = [repr(name if len(name) < 60 else f"{name[:56]}...") for name in names[:most]]
-    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def as_text(values: Any) -> np.ndarray:

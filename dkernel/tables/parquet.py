@@ -9,10 +9,9 @@ import pyarrow as pa
 from dkernel.engine import limits
 from dkernel.engine.readers import join
 from dkernel.errors import InputError
-from dkernel.storage import Location
 from dkernel.tables.cells import tidy
-from dkernel.tables.files import open_bytes
-from dkernel.tables.sheet import Block, Roles, Sheet, as_text
+from dkernel.tables.input_file import InputFile
+from dkernel.tables.source import Block, ColumnRoles, TableSource, as_text
 
 _PANDAS_INDEX = "__index_level_0__"
 
@@ -29,15 +28,17 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
-class ParquetSheet(Sheet):
+class ParquetSource(TableSource):
     named = True
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, file: InputFile) -> None:
         from pyarrow import parquet
 
-        self.place, self.origins, self._location = str(location), frozenset([location]), location
-        with open_bytes(location) as file:
-            self._schema = schema = parquet.read_schema(file)
+        self.place = str(file)
+        self.origins = frozenset([file.location])
+        self.file: InputFile = file
+        with file.open_bytes() as data:
+            self._schema = schema = parquet.read_schema(data)
         if len(set(schema.names)) < len(schema):
             raise InputError(f"{self.place} has two columns of one name. Rename one of them.")
         self.names = list(map(tidy, schema.names))
@@ -45,14 +46,14 @@ class ParquetSheet(Sheet):
         index = (schema.pandas_metadata or {}).get("index_columns") or [_PANDAS_INDEX]
         self.index = schema.names.index(index[0]) if index[0] in schema.names else None
 
-    def blocks(self, roles: Roles) -> Iterator[Block]:
+    def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
         from pyarrow import parquet
 
         names, types = self._schema.names, self._schema.types
         features = [names[at] for at in roles.features]
         extras = [names[at] for at in (roles.label, roles.id) if at is not None]
         single = all(types[at] in (pa.float32(), pa.float16()) for at in roles.features)
-        with open_bytes(self._location) as file:
+        with self.file.open_bytes() as file:
             reader = parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
             for batch in reader.iter_batches(
                 limits.block_rows(len(features)), columns=[*dict.fromkeys(features + extras)]

@@ -11,30 +11,30 @@ from dkernel.engine.rows import Positions, Rows
 from dkernel.engine.sources import as_points, as_rows, is_sparse
 from dkernel.errors import InputError
 from dkernel.parameters import one_of
-from dkernel.tables.arrays import ArraySheet
-from dkernel.tables.formats import open_sheet
-from dkernel.tables.roles import choose_roles, match_roles
+from dkernel.tables.arrays import ArraySource
+from dkernel.tables.columns import choose_roles, match_roles
+from dkernel.tables.formats import open_source
 from dkernel.tables.scaling import METHODS, measure_scaling
-from dkernel.tables.scanning import Scan, whole_pass
-from dkernel.tables.sheet import Request, Roles, Sheet
+from dkernel.tables.scan import Scan, whole_pass
+from dkernel.tables.source import ColumnRoles, ReadOptions, TableSource
 from dkernel.tables.table import Table
 
 FIELDS = ("X", "y", "ids", "rows")
 _LARGE = "Convert it with `dkernel convert`, and pass the store's path, which is read in blocks."
 
 
-def outline(sheet: Sheet, roles: Roles) -> Table:
+def outline(source: TableSource, roles: ColumnRoles) -> Table:
     """A table with its names, and no values yet."""
-    own_label = sheet.own_label if roles.own_labels else None
+    own_label = source.own_label if roles.own_labels else None
     return Table(
-        columns=[sheet.names[at] for at in roles.features],
-        label=own_label if roles.label is None else sheet.names[roles.label],
-        id=sheet.own_id if roles.id is None else sheet.names[roles.id],
-        place=sheet.place,
-        header=sheet.names,
-        named=sheet.named,
+        columns=[source.names[at] for at in roles.features],
+        label=own_label if roles.label is None else source.names[roles.label],
+        id=source.own_id if roles.id is None else source.names[roles.id],
+        place=source.place,
+        header=source.names,
+        named=source.named,
         positions=list(roles.features),
-        origins=sheet.origins,
+        origins=source.origins,
     )
 
 
@@ -56,25 +56,25 @@ def _load(table: Table, scan: Scan) -> Table:
 
 def open_table(
     path: Any,
-    request: Request,
+    options: ReadOptions,
     scale: str | None = None,
     like: Table | None = None,
     lazy: bool = True,
 ) -> Table:
     """A table whose values are `Rows`. If `lazy`, those in a store stay there."""
     one_of("scale", scale, (*METHODS, None))
-    sheet = open_sheet(path, request, like.columns if like else None)
-    roles = match_roles(sheet, request, like) if like else choose_roles(sheet, request)
-    table = outline(sheet, roles)
-    stored = sheet if isinstance(sheet, ArraySheet) and sheet.X.lazy else None
-    if lazy and stored and (stored.complete or request.missing == "error"):
+    source = open_source(path, options, like.columns if like else None)
+    roles = match_roles(source, options, like) if like else choose_roles(source, options)
+    table = outline(source, roles)
+    stored = source if isinstance(source, ArraySource) and source.X.lazy else None
+    if lazy and stored and (stored.complete or options.missing == "error"):
         table = table.holding(stored.chosen(roles))
     else:
         limits.require_memory(
             2 * stored.X.nbytes if stored else 0, f"Reading {table.place}", _LARGE
         )
         queries = like is not None
-        table = whole_pass(lambda: _load(table, Scan(sheet, roles, request.missing, queries)))
+        table = whole_pass(lambda: _load(table, Scan(source, roles, options.missing, queries)))
     if like and is_sparse(table.X) != (sparse := getattr(like.X, "sparse", is_sparse(like.X))):
         from scipy.sparse import csr_array
 
@@ -146,10 +146,10 @@ def read_table(
     if like is not None and scale not in (None, like.scaling and like.scaling.method):
         raise InputError("A table read with `like` is scaled as that one was. Leave `scale` out.")
     columns = [drop] if isinstance(drop, str | int) else list(drop)
-    request = Request(
+    options = ReadOptions(
         label, columns, missing, id, header, separator, decimal, encoding, storage_options
     )
-    table = open_table(path, request, scale, like, lazy=False)
+    table = open_table(path, options, scale, like, lazy=False)
     return table.holding({name: _array(getattr(table, name)) for name in FIELDS})
 
 

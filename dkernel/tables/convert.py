@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from dkernel import storage
 from dkernel.engine import limits
@@ -16,11 +15,10 @@ from dkernel.engine.progress import bar
 from dkernel.engine.rows import Rows
 from dkernel.engine.writing import Target
 from dkernel.errors import InputError
-from dkernel.tables.arrays import ArraySheet
-from dkernel.tables.files import raw_bytes
-from dkernel.tables.reading import FIELDS, outline
-from dkernel.tables.scanning import Scan, whole_pass
-from dkernel.tables.sheet import Block, Request, Roles, Sheet
+from dkernel.tables.arrays import ArraySource
+from dkernel.tables.read import FIELDS, outline
+from dkernel.tables.scan import Scan, whole_pass
+from dkernel.tables.source import Block, ColumnRoles, ReadOptions, TableSource
 from dkernel.tables.table import Table
 
 #: The most rows in a chunk, which bounds the memory of their labels and ids.
@@ -32,10 +30,10 @@ def chunk_rows(features: int) -> int:
     return min(limits.block_rows(features), _CHUNK_ROWS)
 
 
-def require_dense(sheet: Sheet) -> None:
-    if isinstance(sheet, ArraySheet) and sheet.X.sparse:
+def require_dense(source: TableSource) -> None:
+    if isinstance(source, ArraySource) and source.X.sparse:
         raise InputError(
-            f"{sheet.place} is wide and sparse, and a store is dense. Use it as it is."
+            f"{source.place} is wide and sparse, and a store is dense. Use it as it is."
         )
 
 
@@ -59,45 +57,46 @@ def _chunks(blocks: Iterable[Block], names: list[str], size: int) -> Iterator[Ch
         yield {name: values[:count] for name, values in chunk.items()}
 
 
-def _contents(sheet: Sheet, roles: Roles) -> Any:
-    """What decides the sheet's values."""
-    if isinstance(sheet, ArraySheet):
-        return sheet.chosen(roles)
-    state = xxhash.xxh3_128()
-    with raw_bytes(*sheet.origins) as file:
-        while data := file.read(1 << 20):
-            state.update(data)
-    return state.hexdigest()
+def _contents(source: TableSource, roles: ColumnRoles) -> Any:
+    """What decides the source's values."""
+    if isinstance(source, ArraySource):
+        return source.chosen(roles)
+    assert source.file
+    return source.file.digest()
 
 
-def convert(sheet: Sheet, roles: Roles, request: Request, target: Target) -> Table:
+def convert_table(
+    source: TableSource, roles: ColumnRoles, options: ReadOptions, target: Target
+) -> Table:
     """Write the arrays X and rows, and y and ids if there are any."""
-    require_dense(sheet)
-    recipe = fingerprint(_contents(sheet, roles), roles, replace(request, storage_options=None))
-    return whole_pass(lambda: _write(sheet, roles, request.missing, target, recipe))
+    require_dense(source)
+    recipe = fingerprint(_contents(source, roles), roles, replace(options, storage_options=None))
+    return whole_pass(lambda: _write(source, roles, options.missing, target, recipe))
 
 
-def survey(sheet: Sheet, roles: Roles, request: Request) -> Table:
-    """Check the whole sheet. The table has the shapes and types that `convert` would write."""
-    require_dense(sheet)
+def survey_table(source: TableSource, roles: ColumnRoles, options: ReadOptions) -> Table:
+    """Check the whole source. The table has the shapes and types that `convert` would write."""
+    require_dense(source)
 
     def attempt() -> Table:
-        scan = Scan(sheet, roles, request.missing)
+        scan = Scan(source, roles, options.missing)
         (last,) = deque(scan, maxlen=1)
         arrays = {
             name: Rows((scan.seen - scan.dropped, *values.shape[1:]), values.dtype)
             for name in FIELDS
             if (values := getattr(last, name)) is not None
         }
-        return outline(sheet, roles).holding(arrays, dropped=scan.dropped)
+        return outline(source, roles).holding(arrays, dropped=scan.dropped)
 
     return whole_pass(attempt)
 
 
-def _write(sheet: Sheet, roles: Roles, missing: str, target: Target, recipe: str | None) -> Table:
+def _write(
+    source: TableSource, roles: ColumnRoles, missing: str, target: Target, recipe: str | None
+) -> Table:
     table, scan, size = (
-        outline(sheet, roles),
-        Scan(sheet, roles, missing),
+        outline(source, roles),
+        Scan(source, roles, missing),
         chunk_rows(len(roles.features)),
     )
     blocks = iter(scan)
@@ -115,7 +114,7 @@ def _write(sheet: Sheet, roles: Roles, missing: str, target: Target, recipe: str
         specs,
         recipe,
         overwrite=target.overwrite,
-        inputs=sheet.origins,
+        inputs=source.origins,
         storage_options=target.storage_options,
     )
     if not writer.complete:
@@ -123,6 +122,8 @@ def _write(sheet: Sheet, roles: Roles, missing: str, target: Target, recipe: str
         try:
             with bar("convert", None) as tick:
                 for at, chunk in enumerate(chain([start], chunks)):
+                    if source.file:  # A resumed job would keep a chunk of another version.
+                        source.file.require_unchanged()
                     for name, values in chunk.items():
                         if (index := (at, 0)[: values.ndim]) not in finished[name]:
                             writer.sink(name).write(index, values)
