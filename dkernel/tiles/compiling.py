@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,22 @@ import locket
 import numba
 import numpy as np
 import platformdirs
+from numba.core.compiler_lock import global_compiler_lock
 
 # Serial, because dask supplies the parallelism; no fastmath, because it drops NaN checks.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _PART = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, **_OPTIONS}
+
+
+def hold_across_forks(lock: Any) -> None:
+    """Make a fork wait for a lock. A child that inherited it held would wait for ever."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+
+
+hold_across_forks(global_compiler_lock)
 
 
 @cache
@@ -46,9 +59,14 @@ def compiled(function: Callable, **options: Any) -> Any:
     compile_unlocked = dispatcher.compile
 
     def compile_locked(signature: Any) -> Any:
-        # Without a lock, two processes can file different code under one name.
-        folder.mkdir(parents=True, exist_ok=True)
-        with locket.lock_file(str(folder / f"{function.__name__}.lock")):
+        # The file is locked inside numba's lock, so that no fork inherits it either.
+        with global_compiler_lock, ExitStack() as held:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(locket.lock_file(str(folder / f"{function.__name__}.lock")))
+            except OSError:
+                # Without a lock, two processes can file different code under one name.
+                dispatcher._cache.disable()
             return compile_unlocked(signature)
 
     dispatcher.compile = compile_locked

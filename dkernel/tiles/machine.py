@@ -1,15 +1,12 @@
 """The CPU that tiles are compiled for, and the step from LLVM's IR to its machine code."""
 
 import os
-import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-
-_LLVM_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -41,22 +38,21 @@ def host() -> Machine:
 
 
 def assemble(module: ir.Module) -> Any:
-    """Compile a module. Its functions live as long as the returned engine does."""
-    with _LLVM_LOCK:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        name, features = _cpu()
-        module.triple = llvm.get_process_triple()
-        target = llvm.Target.from_triple(module.triple).create_target_machine(
-            cpu=name, features=features, opt=2, jit=True
-        )
-        parsed = llvm.parse_assembly(str(module), llvm.create_context())
-        parsed.verify()
-        # The code arrives vectorised and unrolled, so a few cheap passes are all that it needs.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(parsed, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
-        engine = llvm.create_mcjit_compiler(parsed, target)
-        engine.finalize_object()
-        return engine
+    """Compile a module, one thread at a time. Its functions live as long as the result does."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = _cpu()
+    module.triple = llvm.get_process_triple()
+    target = llvm.Target.from_triple(module.triple).create_target_machine(
+        cpu=name, features=features, opt=2, jit=True
+    )
+    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    parsed.verify()
+    # The code arrives vectorised and unrolled, so a few cheap passes are all that it needs.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(parsed, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
+    engine = llvm.create_mcjit_compiler(parsed, target)
+    engine.finalize_object()
+    return engine

@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from dkernel.tiles import machine
 from dkernel.tiles.code import Slots
+from dkernel.tiles.compiling import hold_across_forks
 from dkernel.tiles.tile import Formula, Tile
 from dkernel.tiles.vector import Value
 
@@ -20,6 +21,7 @@ from dkernel.tiles.vector import Value
 Emitter = Callable[[Tile], Value | int]
 
 _COMPILE_LOCK = threading.Lock()
+hold_across_forks(_COMPILE_LOCK)
 
 
 def emit_update(tile: Tile) -> Value | int:
