@@ -13,8 +13,10 @@ from dkernel.density.windows import log_ball
 from dkernel.engine.results import keep
 from dkernel.engine.rows import Rows, like
 from dkernel.engine.sweeps import PairJob, References, all_pairs
+from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
+from dkernel.tiles.checks import magnitudes
 from dkernel.tiles.geometry import Differences
 from dkernel.tiles.tile import Formula, identity
 from dkernel.tiles.windows import NearestDistinct
@@ -24,16 +26,28 @@ def _radii(neighbors: Neighbors) -> tuple[np.ndarray, ...]:
     return (neighbors.distances[:, -1].astype(np.float64),)
 
 
-def _nearest_distinct(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """(copies, the least squared distance above zero, the rows at it) × queries."""
+def _nearest_distinct(queries: np.ndarray, rows: np.ndarray, power: float = 2) -> np.ndarray:
+    """(copies, the least `Differences(power)` above zero, the rows at it) × queries."""
     features, unchanged = rows.shape[1], Whitening(np.ones((1, rows.shape[1])))
     frame = Frame(unchanged, rows, None, None, np.float64, len(queries) >= INDEXED_QUERIES)
     boxed = features if frame.tree else 0
-    formula = Formula(Differences(2), identity, NearestDistinct(), frame.dtype, features, boxed)
+    formula = Formula(Differences(power), identity, NearestDistinct(), frame.dtype, features, boxed)
     state = np.zeros((3, -(-len(queries) // formula.width) * formula.width))
     state[1] = np.finfo(np.float64).max
     frame.sweep(formula, queries, None, 1.0, copies=state[0], least=state[1], ties=state[2])
     return state[:, : len(queries)]
+
+
+def _require_range(queries: np.ndarray, rows: np.ndarray) -> None:
+    """Squares must tell the nearest distinct row from a copy, and from no row at all."""
+    if all(least > 1e-130 and most < 1e140 for least, most in map(magnitudes, (queries, rows))):
+        return
+    _, gaps, ties = _nearest_distinct(queries, rows, np.inf)
+    if ((ties > 0) & ((gaps < 1e-150) | (gaps > 1e150))).any():
+        raise InputError(
+            "The squared distance from a repeated point to the nearest other leaves float64's "
+            "range. Scale the features toward 1, or round values that are nearly zero."
+        )
 
 
 def _nearer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -63,6 +77,7 @@ class _Balls(PairJob):
         )
         order, state = local_order(points), None
         for (rows,) in blocks:
+            _require_range(points[order], rows)
             found = _nearest_distinct(points[order], rows)
             state = found if state is None else _nearer(state, found)
         assert state is not None

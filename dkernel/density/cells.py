@@ -11,6 +11,7 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.errors import InputError
 from dkernel.tiles.binning import cell_keys
+from dkernel.tiles.checks import require_width
 
 #: Up to this many cells, a table with an entry for each is faster than sorted keys.
 TABLE_CELLS = 1 << 20
@@ -83,10 +84,13 @@ class Cells:
         return math.prod(self.bins.tolist())
 
     def edge_lists(self) -> list[np.ndarray]:
-        return [edges[: count + 1] for edges, count in zip(self.edges, self.bins, strict=True)]
+        return [
+            edges[: count + 1].copy() for edges, count in zip(self.edges, self.bins, strict=True)
+        ]
 
     def keys(self, rows: np.ndarray) -> np.ndarray:
         """Integers or, if the cells are too many for that, strings of bytes."""
+        require_width(rows.shape, len(self.bins))
         words = cell_keys(rows, self.edges, self.bins, self.strides)
         return words[0] if len(words) == 1 else words.T.copy().view(f"S{8 * len(words)}")[:, 0]
 

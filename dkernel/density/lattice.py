@@ -69,6 +69,11 @@ def grid(
     """The axes and the densities. Where `ends` are NaN, the grid covers nearly all the mass."""
     sample, window, counts = estimate.sample, estimate.window, np.array(shape)
     limits.require_memory(64 * math.prod(shape), "The grid", "Ask for a smaller shape.")
+    if abs(estimate.log_peaks[0]) > math.log(1e280):
+        raise InputError(
+            "Densities at this scale leave float64's range. Scale the features, or take their "
+            "logs from score_samples."
+        )
     triangle = as_triangle(estimate.lower)
     reach = np.linalg.norm(triangle, 1 if window.cube else 2, axis=1)
     reach *= window.radius(estimate.bandwidth)

@@ -78,7 +78,8 @@ class Parzen:
         sample, bandwidths = self.sample, self.bandwidths
         many = queries * len(bandwidths) >= INDEXED_QUERIES
         key = omit, single, many or not sample.points.lazy, many and len(bandwidths) == 1
-        if key not in self._prepared:
+        references = self._prepared.get(key)  # once, since another thread may replace it
+        if references is None:
             unit = unit_near(bandwidths[0])
             tasks = (
                 Summation(
@@ -88,9 +89,10 @@ class Parzen:
             )
             plan = Plan(Whitening(self.lower * unit), tuple(tasks), *key[2:])
             work = sample.features * (len(self.lower) + 40) + 400 * key[2]
-            self._prepared = {key: References(sample.inputs, partial(Block, plan), work=work)}
-            self._prepared[key].kept &= sample.count >= INDEXED_ROWS  # or keeping costs more
-        return self._prepared[key]
+            references = References(sample.inputs, partial(Block, plan), work=work)
+            references.kept &= sample.count >= INDEXED_ROWS  # or keeping costs more
+            self._prepared = {key: references}
+        return references
 
     def log_densities(self, queries: Sequence[Rows], omit: Omit = Omit.NONE) -> Rows:
         """See `_LogDensities` for the queries."""

@@ -7,6 +7,7 @@ import numpy as np
 from dkernel import storage
 from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.engine.sources import is_sparse
+from dkernel.errors import StoreError
 from dkernel.lowrank.entries import Sample
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.selection import Selection
@@ -37,6 +38,27 @@ def attributes(features: FeatureMap) -> dict[str, Any]:
 
 def load(store: storage.Store, function: Any) -> tuple[Selection, FeatureMap]:
     """All but the factor. `function` stands in for a kernel that could not be saved."""
+    try:
+        selection, features = _read(store, function)
+    except (KeyError, TypeError, ValueError) as error:
+        raise _damaged(f"a part is missing or malformed ({error})") from error
+    factor, indices = store.arrays["factor"], selection.landmarks.indices
+    count, landmarks = len(indices), features.landmarks
+    found: list[Any] = [indices.shape, selection.weights.shape, features.coefficients.shape]
+    wanted: list[Any] = [(count,), (count,), (count, *factor.shape[1:])]
+    if store.attrs["kernel"]:
+        found.append(getattr(landmarks, "shape", None))
+        wanted.append((count, store.attrs.get("n_features")))
+    if found != wanted or len(factor.shape) != 2:
+        raise _damaged(f"its arrays have the shapes {found}, where {wanted} would agree")
+    return selection, features
+
+
+def _damaged(evidence: str) -> StoreError:
+    return StoreError(f"The saved approximation is damaged: {evidence}. Write it again.")
+
+
+def _read(store: storage.Store, function: Any) -> tuple[Selection, FeatureMap]:
     parts = {
         name: array.read(slice(0, array.shape[0]))
         for name, array in store.arrays.items()
@@ -48,11 +70,13 @@ def load(store: storage.Store, function: Any) -> tuple[Selection, FeatureMap]:
 
         shape = len(parts["indices"]), store.attrs["n_features"]
         landmarks = csr_array(tuple(parts[f"landmarks_{name}"] for name in _SPARSE), shape=shape)
+        landmarks.check_format()
     kernel: AnyKernel | None = None
     if isinstance(saved := store.attrs["kernel"], dict):
         kernel = Kernel(**saved)
+        kernel.form(float)  # which an unknown name fails
     elif saved and function:
         kernel = UserKernel(function)
-    coefficients = np.ascontiguousarray(parts["coefficients"])
+    coefficients = np.ascontiguousarray(parts["coefficients"], np.float64)
     features = FeatureMap(kernel, landmarks, coefficients, store.attrs["magnification"])
     return Selection(Sample(parts["indices"], landmarks), parts["weights"]), features

@@ -171,7 +171,9 @@ class ShortExpansion(SingleExpansion):
 def filters_for(frame: Frame) -> list[Filter]:
     """Those that apply, fastest first."""
     kinds: list[type[Filter]] = []
-    if 1e-100 < frame.radius < 1e100 and (frame.power <= 4 or frame.power == np.inf):
+    # The scale, to the filter's power, has to stay well within float64's range.
+    widest = 1e100 if frame.power <= 2 or frame.power == np.inf else 1e50
+    if 1 / widest < frame.radius < widest and (frame.power <= 4 or frame.power == np.inf):
         if frame.power == 2 and frame.rows.shape[1] >= 6:
             kinds += [ShortExpansion] * machine.host().pair_products + [SingleExpansion]
         kinds.append(SingleDifferences)

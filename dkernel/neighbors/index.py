@@ -8,6 +8,7 @@ from dkernel.neighbors.components import find_projection
 from dkernel.neighbors.filters import Filter, Frame, filters_for
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Queries, Tally, Walk, screen
+from dkernel.tiles.checks import require_width
 from dkernel.tiles.compiling import frozen
 from dkernel.tiles.ordering import into_panels
 from dkernel.tiles.panels import lengths, middle
@@ -25,6 +26,7 @@ _BATCH = 6144
 class Index:
     """`first` is the index of the block's first row. `carried` arrays have a row for each."""
 
+    @np.errstate(over="ignore")  # a size that overflows leaves the float64 filter alone
     def __init__(self, metric: Metric, first: int, rows: np.ndarray, *carried: np.ndarray) -> None:
         self.metric, self.first, self.count, self.carried = metric, first, len(rows), carried
         placed = metric.place_rows(rows)
@@ -54,6 +56,7 @@ class Index:
 
     def search(self, points: np.ndarray, tally: Tally) -> None:
         """Add this block's rows to the tally. Each query goes to the first filter that takes it."""
+        require_width(points.shape, self.exact.shape[1])
         metric = self.metric
         exact, space, gain, base, *_ = metric.place_queries(points, self.length)
         noise = metric.noise(points.shape[1])
@@ -71,7 +74,8 @@ class Index:
         else:
             waiting = np.arange(len(space), dtype=np.uint32)
         for sieve in self.filters:
-            fits = sizes[waiting] * sieve.scale <= sieve.reach
+            with np.errstate(over="ignore"):
+                fits = sizes[waiting] * sieve.scale <= sieve.reach
             chosen, waiting = waiting[fits], waiting[~fits]
             for start in range(0, len(chosen), _BATCH):
                 screen(sieve, self.walk, truth, queries, chosen[start : start + _BATCH], tally)

@@ -48,7 +48,18 @@ class Metric:
 
     @property
     def exponent(self) -> float:
-        return self.power if self.kind == exact.MINKOWSKI and self.power < np.inf else 1.0
+        rooted = self.kind in (exact.MINKOWSKI, exact.EUCLIDEAN, exact.HAVERSINE)
+        return self.power if rooted and self.power < np.inf else 1.0
+
+    def for_sparse(self) -> Metric:
+        """Sparse rows give a key for every pair, so roots are taken of the chosen ones alone."""
+        return RootOfSquares(self.name, exact.SQUARES) if self.kind == exact.EUCLIDEAN else self
+
+    def out_of_range(self) -> InputError:
+        return InputError(
+            f"The {self.name} distances between some of these points leave float64's range. "
+            "Scale the features toward 1, or round values that are nearly zero."
+        )
 
     def place_rows(self, rows: np.ndarray) -> Placed:
         return Placed(rows, rows, tight=self.power == self.p)
@@ -58,11 +69,31 @@ class Metric:
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
         """It may overwrite the keys."""
-        return np.sqrt(keys, out=keys) if self.name == "euclidean" else keys
+        if keys.max(initial=0) == np.inf:
+            raise self.out_of_range()
+        if self._sums_products and ((np.abs(keys) < exact.LEAST_SUM) & (keys != 0)).any():
+            raise self.out_of_range()
+        return keys
+
+    @property
+    def _sums_products(self) -> bool:
+        return self.kind in (exact.SQUARES, exact.PRODUCTS)
 
     def key(self, distance: float) -> float:
         """No less than the key of any row within that distance."""
-        return distance * distance * (1 + 1e-15) if self.name == "euclidean" else distance
+        doubtful = self._sums_products and abs(distance) < exact.LEAST_SUM
+        return exact.LEAST_SUM if doubtful else distance  # so that spoilt keys are seen
+
+
+@dataclass(frozen=True)
+class RootOfSquares(Metric):
+    """The Euclidean distance, with its square as the key."""
+
+    def distances(self, keys: np.ndarray) -> np.ndarray:
+        return np.sqrt(super().distances(keys), out=keys)
+
+    def key(self, distance: float) -> float:
+        return super().key(distance * distance * (1 + 1e-15))
 
 
 @dataclass(frozen=True)
@@ -82,7 +113,7 @@ class Cosine(Metric):
 
 @dataclass(frozen=True)
 class Haversine(Metric):
-    """The key is a quarter of the squared chord between points on the unit sphere."""
+    """The key is half the chord between points on the unit sphere."""
 
     def noise(self, features: int) -> float:
         return 1e-14
@@ -94,15 +125,21 @@ class Haversine(Metric):
                 "Convert degrees with numpy.radians."
             )
         latitude, longitude = rows.T.astype(np.float64)
+        if (farthest := np.abs(latitude).max()) > np.pi / 2 + 1e-6:
+            raise InputError(
+                f"The haversine metric takes the latitude first, but a first feature of size "
+                f"{farthest:.4g} lies beyond π/2. Swap the two features if they are (longitude, "
+                "latitude), give them in radians, and do not scale them."
+            )
         ring = np.cos(latitude)
         sphere = np.stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], 1)
         return Placed(rows, sphere, gain=4.0)
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
-        return 2 * np.arcsin(np.sqrt(np.minimum(keys, 1)))
+        return 2 * np.arcsin(np.minimum(keys, 1))
 
     def key(self, distance: float) -> float:
-        return math.sin(distance / 2) ** 2 * (1 + 1e-14) if distance < np.pi else np.inf
+        return math.sin(distance / 2) * (1 + 1e-14) if distance < np.pi else np.inf
 
 
 @dataclass(frozen=True)
@@ -114,29 +151,36 @@ class Dot(Metric):
         return 1e-15 * (features + 8)
 
     def place_rows(self, rows: np.ndarray) -> Placed:
-        squares = _squares(rows)
-        longest = squares.max() or 1.0
-        space = np.column_stack([rows, np.sqrt(longest - squares)]) / np.sqrt(longest)
-        return Placed(rows, space, length=np.sqrt(longest))
+        lengths = _lengths(rows)
+        longest = lengths.max() or np.float64(1)
+        if longest == np.inf:
+            raise self.out_of_range()
+        space = np.column_stack([rows, longest * np.sqrt(1 - (lengths / longest) ** 2)]) / longest
+        return Placed(rows, space, length=float(longest))
 
     def place_queries(self, queries: np.ndarray, length: float) -> Placed:
-        lengths = np.sqrt(_squares(queries))
+        lengths = _lengths(queries)
+        with np.errstate(over="ignore"):
+            reach = np.where(lengths > 0, length * lengths, 1)
+        if not 1e-280 < reach.min() <= reach.max() < 1e300:
+            raise self.out_of_range()
         space = np.column_stack([unit_rows(queries), np.zeros(len(queries))])
-        gain = 2 / (length * np.where(lengths > 0, lengths, 1))
-        return Placed(queries, space, gain, base=2.0)
+        return Placed(queries, space, 2 / reach, base=2.0)
 
 
-def _squares(rows: np.ndarray) -> np.ndarray:
+@np.errstate(over="ignore")
+def _lengths(rows: np.ndarray) -> np.ndarray:
     squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
-    if not np.isfinite(squares.max()):
-        raise InputError("The inner products of these points overflow float64. Scale them down.")
-    return squares
+    lengths = np.sqrt(squares)
+    extreme = (squares < exact.LEAST_SUM) | (squares == np.inf)
+    lengths[extreme] = np.hypot.reduce(rows[extreme], axis=1, dtype=np.float64, initial=0)
+    return lengths
 
 
 _METRICS = {
     metric.name: metric
     for metric in [
-        Metric("euclidean", exact.SQUARES),
+        Metric("euclidean", exact.EUCLIDEAN),
         Metric("sqeuclidean", exact.SQUARES),
         Metric("manhattan", exact.ABSOLUTES, 1),
         Metric("chebyshev", exact.MINKOWSKI, np.inf),

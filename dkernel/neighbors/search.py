@@ -10,6 +10,7 @@ from dkernel.engine import limits
 from dkernel.engine.passes import take
 from dkernel.engine.results import collect, keep, require_room
 from dkernel.engine.rows import ArrayRows, Positions, Rows, bytes_per_row, like, map_rows
+from dkernel.engine.sources import require_features
 from dkernel.engine.sweeps import References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.index import Index
@@ -30,6 +31,8 @@ class Searcher:
         self, points: Rows, metric: Any = "euclidean", p: Any = 2, carried: Sequence[Rows] = ()
     ) -> None:
         self.points, self.carried, self.metric = points, tuple(carried), metric_of(metric, p)
+        if points.sparse:
+            self.metric = self.metric.for_sparse()
         # Larger blocks prune better, and what is in memory already can afford them.
         larger = 1 if points.lazy or points.sparse else max(1, points.width // 32)
         block = limits.power_of_two_below(limits.block_rows(points.width) * larger)
@@ -42,6 +45,7 @@ class Searcher:
         """Queries in a form that the index takes: by default, the reference rows themselves."""
         if given is None:
             return keep(self.points)
+        require_features(given, self.points.shape[1])
         if given.sparse and not self.points.sparse:
             return map_rows(_dense, given, like=like(given.dtype, given.shape[1]))
         return given

@@ -9,8 +9,9 @@ from dkernel.errors import InputError
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Tally
 from dkernel.tiles import exact
+from dkernel.tiles.checks import magnitudes
 from dkernel.tiles.ranking import offer_all
-from dkernel.tiles.sparse import SparsePairs, sparse_unit_rows
+from dkernel.tiles.sparse import SparsePairs, as_csr, sparse_unit_rows
 
 _TABLE_VALUES = 1 << 20
 
@@ -26,6 +27,8 @@ class SparseIndex:
             )
         self.metric, self.first, self.count, self.carried = metric, first, rows.shape[0], carried
         self.pairs = SparsePairs(self._placed(rows), metric.kind == exact.UNIT_SQUARES)
+        if metric.kind == exact.PRODUCTS:
+            self.least, self.greatest = magnitudes(rows.data)
 
     def _placed(self, points: Any) -> Any:
         return sparse_unit_rows(points) if self.metric.kind == exact.UNIT_SQUARES else points
@@ -33,6 +36,9 @@ class SparseIndex:
     def _keys(self, queries: Any) -> np.ndarray:
         if self.metric.kind != exact.PRODUCTS:
             return self.pairs.squared_distances(queries)
+        least, greatest = magnitudes(as_csr(queries).data)
+        if least * self.least < exact.LEAST_SUM or greatest * self.greatest > 1e290:
+            raise self.metric.out_of_range()
         products = self.pairs.products(queries)
         return np.subtract(0, products, out=products)
 

@@ -1,5 +1,6 @@
 """What neighbours say of a query: a class or a value, and how well each k predicts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,19 +13,40 @@ from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
 from dkernel.parameters import one_of
-from dkernel.tiles.compiling import frozen
 from dkernel.tiles.votes import leaders
 
 #: "cv" tries every k up to this.
 LARGEST_K = 50
+_NO_DISTANCES = 'weights="distance" needs distances, which the "dot" metric is not.'
 
 
 def checked_weighting(weights: Any, metric: Any) -> Any:
     if callable(weights):
         return weights
     if weights == "distance" and metric == "dot":
-        raise InputError('weights="distance" needs distances, which the "dot" metric is not.')
+        raise InputError(_NO_DISTANCES)
     return one_of("weights", weights or "uniform", ("uniform", "distance"), "a function")
+
+
+def _called(function: Callable, distances: np.ndarray) -> np.ndarray:
+    weights = np.asarray(function(distances), float)
+    try:
+        return np.broadcast_to(weights, distances.shape)
+    except ValueError:
+        raise InputError(
+            f"The weights function gave shape {weights.shape} for distances of shape "
+            f"{distances.shape}. It must give a weight for each distance."
+        ) from None
+
+
+def _inverses(distances: np.ndarray) -> np.ndarray:
+    """1 / distance, times a power of two for each query that keeps the largest near 1."""
+    if distances[:, 0].min() < 0:
+        raise InputError(_NO_DISTANCES)
+    positive = distances > 0
+    nearest = distances[np.arange(len(distances)), positive.argmax(axis=1)]
+    units = np.ldexp(0.5, np.frexp(nearest)[1])
+    return units[:, None] / np.where(positive, distances, np.inf)
 
 
 @dataclass(frozen=True)
@@ -38,12 +60,12 @@ class Ballot:
         distances = neighbors.distances
         weights = neighbors.carried[1] if neighbors.carried[1:] else np.ones(distances.shape)
         if callable(self.weighting):
-            weights = weights * np.asarray(self.weighting(distances), float)
+            weights = weights * _called(self.weighting, distances)
             if not (np.isfinite(weights) & (weights >= 0)).all():
                 raise InputError("The weights function must give finite numbers, none negative.")
         elif self.weighting == "distance":
             touching = (distances == 0) & (weights > 0)
-            inverses = 1 / np.where(distances > 0, distances, 1)
+            inverses = _inverses(distances)
             weights = weights * np.where(touching.any(axis=1, keepdims=True), touching, inverses)
         weights[~weights.any(axis=1), 0] = 1  # where nobody has a vote, the nearest decides
         return weights
@@ -72,18 +94,18 @@ class Vote(Ballot):
     classes: np.ndarray
 
     def _leaders(self, neighbors: Neighbors, weights: np.ndarray) -> np.ndarray:
-        return leaders(frozen(neighbors.carried[0]), frozen(weights), len(self.classes))
+        return leaders(neighbors.carried[0], weights, len(self.classes))
 
     def predictions(self, neighbors: Neighbors) -> tuple[np.ndarray]:
         return (self.classes[self._leaders(neighbors, self.weights(neighbors))[:, -1]],)
 
     def probabilities(self, neighbors: Neighbors) -> tuple[np.ndarray]:
         codes, weights = neighbors.carried[0], self.weights(neighbors)
+        winners = self._leaders(neighbors, weights)[:, -1]
         queries, count = np.arange(len(codes)), len(self.classes)
         cells = (queries[:, None] * count + codes).ravel()
         shares = np.bincount(cells, weights.ravel(), len(codes) * count).reshape(-1, count)
         shares = shares / shares.sum(axis=1, keepdims=True)
-        winners = self._leaders(neighbors, weights)[:, -1]
         best = shares[queries, winners]
         tied = (shares == best[:, None]).sum(axis=1) > 1  # so that argmax agrees with the vote
         shares[queries[tied], winners[tied]] = np.nextafter(best[tied], 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.tiles.checks import require_width
 from dkernel.tiles.geometry import Differences, Expansion, Geometry, rounded_terms
 from dkernel.tiles.panels import by_lane, centred, middle, pack
 from dkernel.tiles.program import bind
@@ -67,6 +68,7 @@ class Pairs:
 
     def variants(self, rows: np.ndarray) -> list[tuple[Formula, dict[str, Any], np.ndarray]]:
         """For each geometry in use: its formula, its arguments and the panels that it serves."""
+        require_width(rows.shape, self.formula.features)
         variants, left = [], np.ones_like(self._safe)
         if self._safe.any():
             shifted, norms = centred(rows, self._centre, self.form.scale**0.5, self.dtype)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.tiles.checks import require_width
 from dkernel.tiles.compiling import frozen, in_place, inlined_sum
 from dkernel.tiles.exact import squares
 
@@ -33,6 +34,7 @@ def _transpose(queries: np.ndarray, panels: np.ndarray) -> None:
 def pack(queries: np.ndarray, width: int, features: int | None = None) -> np.ndarray:
     """Panels × (leading) features × lanes. Spare lanes repeat the last query."""
     shape = (-(-len(queries) // width), features or queries.shape[1], width)
+    assert shape[1] <= queries.shape[1]
     panels = aligned(shape, queries.dtype)
     _transpose(frozen(queries), panels)
     return panels
@@ -61,6 +63,7 @@ def _lengths(rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
 
 def lengths(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """Each row's Euclidean distance from the centre."""
+    require_width(rows.shape, len(centre))
     out = np.empty(len(rows))
     _lengths(frozen(rows), frozen(centre, np.float64), out)
     return out
@@ -70,7 +73,8 @@ def middle(rows: np.ndarray) -> np.ndarray:
     """A point amid most of the rows, which outliers do not move."""
     sample = np.sort(rows[:: max(1, len(rows) // 128)].astype(np.float64), axis=0)
     tail = len(sample) // 16
-    return sample[tail : len(sample) - tail].mean(axis=0)
+    kept = sample[tail : len(sample) - tail]
+    return (kept / 512).mean(axis=0) * 512  # exact, and a sum of under 512 rows cannot overflow
 
 
 @in_place
@@ -87,6 +91,7 @@ def centred(
     rows: np.ndarray, centre: np.ndarray, scale: float, dtype: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """(rows − centre) × scale, rounded to `dtype` once, and its squared norms in float64."""
+    require_width(rows.shape, len(centre))
     out, norms = np.empty(rows.shape, dtype), np.empty(len(rows))
     _centre(frozen(rows), frozen(centre, np.float64), float(scale), out, norms)
     return out, norms

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dkernel.tiles.checks import require_width
 from dkernel.tiles.compiling import frozen, in_place
 
 #: The longest row and query. Twice a row fits 16 bits, and a squared distance fits 31.
@@ -30,6 +31,7 @@ def quantised(
     rows: np.ndarray, centre: np.ndarray, scale: float, factor: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """`factor` × round((rows − centre) × scale), and the squared norms without the factor."""
+    require_width(rows.shape, len(centre))
     out = np.zeros((len(rows), (len(centre) + 1) // 2 * 2), np.int16)
     norms = np.empty(len(rows), np.int32)
     _quantise(frozen(rows), frozen(centre, np.float64), float(scale), factor, out, norms)

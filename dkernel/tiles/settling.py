@@ -118,7 +118,10 @@ def _settle(screen: Screen, truth: Truth, found: Found, width: int, total: int) 
                 replace_worst(keys[query], indices[query], counts[query], key, index)
                 counts[query] += 1
                 worst = keys[query, last]
-                worst = worst if screen.exponent == 1 else worst**screen.exponent
+                if screen.exponent == 2:
+                    worst *= worst
+                elif screen.exponent != 1:
+                    worst **= screen.exponent
                 limit = screen.gains[lane] * worst + screen.bases[lane]
                 screen.limits[lane] = limit if limit < screen.limits[lane] else screen.limits[lane]
             else:

@@ -4,12 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.tiles.checks import require_width
 from dkernel.tiles.compiling import frozen, in_place, inlined
+from dkernel.tiles.exact import LEAST_SUM, UNDERFLOW
 
 #: A feature that this share of the queries have is held densely, so that vectors can add it.
 _COMMON = 1 / 10
 #: Below this share of |x|² + |y|² the expansion has cancelled, and differences are taken instead.
 _CANCELLED = 1 / 16
+#: Up to this many features, a table with an entry for each is faster than a search among them.
+_TABLED_FEATURES = 1 << 20
 
 
 class _Lists(NamedTuple):
@@ -23,7 +27,7 @@ class _Lists(NamedTuple):
 def _lists(matrix: Any) -> _Lists:
     return _Lists(
         frozen(matrix.indptr, np.uint64),
-        frozen(matrix.indices, np.uint32),
+        frozen(matrix.indices, np.uint32 if max(matrix.shape) <= 1 << 32 else np.uint64),
         frozen(matrix.data, float),
     )
 
@@ -35,6 +39,16 @@ def as_csr(rows: Any) -> Any:
     return rows if rows.has_sorted_indices else rows.sorted_indices()
 
 
+def on_features(rows: Any, features: np.ndarray) -> Any:
+    """CSR rows with a column for each of the sorted `features`, and a last one for all others."""
+    from scipy.sparse import csr_array
+
+    places = np.searchsorted(features, rows.indices)
+    places[np.append(features, -1)[places] != rows.indices] = len(features)
+    return csr_array((rows.data, places, rows.indptr), (rows.shape[0], len(features) + 1))
+
+
+@np.errstate(over="ignore")
 def squared_lengths(rows: Any) -> np.ndarray:
     owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
     return np.bincount(owners, np.square(rows.data, dtype=np.float64), rows.shape[0]).astype(float)
@@ -74,13 +88,21 @@ def _products(
 def _differences(rows: _Lists, row: int, queries: _Lists, query: int) -> float:
     at, stop = np.int64(rows.starts[row]), np.int64(rows.starts[row + 1])
     other, end = np.int64(queries.starts[query]), np.int64(queries.starts[query + 1])
-    total = 0.0
+    total, differ = 0.0, False
     while at < stop or other < end:
         left = at < stop and (other == end or rows.places[at] <= queries.places[other])
         right = other < end and (at == stop or queries.places[other] <= rows.places[at])
-        total += ((rows.values[at] if left else 0) - (queries.values[other] if right else 0)) ** 2
+        gap = (rows.values[at] if left else 0) - (queries.values[other] if right else 0)
+        total += gap * gap
+        differ |= gap != 0
         at, other = at + left, other + right
-    return total
+    return max(total, UNDERFLOW) if differ else 0.0
+
+
+@inlined
+def _is_sound(square: float, norms: float) -> bool:
+    """Whether the expansion has neither cancelled nor left float64's range."""
+    return (_CANCELLED * norms + LEAST_SUM <= square) & (square < np.inf)
 
 
 @in_place
@@ -92,9 +114,9 @@ def _expand(
         for query in range(out.shape[1]):
             norms = row_norms[row] + query_norms[query]
             out[row, query] = norms - 2 * out[row, query]
-            doubtful += not _CANCELLED * norms <= out[row, query]
+            doubtful += not _is_sound(out[row, query], norms)
         for query in range(out.shape[1] if doubtful else 0):
-            if not _CANCELLED * (row_norms[row] + query_norms[query]) <= out[row, query]:
+            if not _is_sound(out[row, query], row_norms[row] + query_norms[query]):
                 out[row, query] = _differences(rows, row, queries, query)
 
 
@@ -106,21 +128,30 @@ class SparsePairs:
 
     def __init__(self, queries: Any, on_sphere: bool = False) -> None:
         queries, self.on_sphere = as_csr(queries), on_sphere
-        by_feature = queries.tocsc()
+        self.width = queries.shape[1]
+        #: The features that the queries use, if all are too many to list.
+        self.used: np.ndarray | None = None
+        if self.width > max(_TABLED_FEATURES, queries.nnz):
+            self.used = np.unique(queries.indices).astype(np.int64)
+        by_feature = self._listed(queries).tocsc()
         self.queries, self.by_feature = _lists(queries), _lists(by_feature)
         self.norms = self._norms(queries)
         common = np.flatnonzero(np.diff(by_feature.indptr) > _COMMON * queries.shape[0] + 4)
-        self.slots = np.full(queries.shape[1], -1, np.int32)
+        self.slots = np.full(by_feature.shape[1], -1, np.int32)
         self.slots[common] = np.arange(len(common))
         self.common = by_feature[:, common].T.toarray(order="C")
+
+    def _listed(self, rows: Any) -> Any:
+        return rows if self.used is None else on_features(rows, self.used)
 
     def _norms(self, rows: Any) -> np.ndarray:
         return np.ones(rows.shape[0]) if self.on_sphere else squared_lengths(rows)
 
     def products(self, rows: Any) -> np.ndarray:
         """The matrix of rows × queries."""
+        require_width(rows.shape, self.width)
         out = np.empty((rows.shape[0], len(self.norms)))
-        _products(_lists(as_csr(rows)), self.by_feature, self.slots, self.common, out)
+        _products(_lists(self._listed(as_csr(rows))), self.by_feature, self.slots, self.common, out)
         return out
 
     def squared_distances(self, rows: Any) -> np.ndarray:

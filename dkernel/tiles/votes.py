@@ -2,15 +2,23 @@
 
 import numpy as np
 
-from dkernel.tiles.compiling import compiled
+from dkernel.errors import InputError
+from dkernel.tiles.compiling import compiled, frozen
 
 
-@compiled
 def leaders(codes: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
     """For each query and each k, the class with the most votes among its first k neighbours.
 
     Of tied classes, the one with the nearest member leads.
     """
+    assert codes.shape == weights.shape
+    if not 0 <= codes.min() <= codes.max() < classes:
+        raise InputError("y holds a label that was not there at `fit`. Fit the model again.")
+    return _leaders(frozen(codes), frozen(weights), classes)
+
+
+@compiled
+def _leaders(codes: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
     out = np.empty(codes.shape, np.int32)
     votes, nearest = np.zeros(classes), np.zeros(classes, np.int64)
     for query in range(len(codes)):

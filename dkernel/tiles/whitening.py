@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.tiles.checks import require_width
 from dkernel.tiles.compiling import compiled, frozen
 
 _BATCH = 64
@@ -42,6 +43,9 @@ def whitened(
     `lower` is the triangle L or, as a single row, its diagonal. Unlike with BLAS, equal rows give
     equal results wherever they lie in a block.
     """
+    require_width(rows.shape, len(centre))
+    require_width(rows.shape, lower.shape[1])
+    assert len(lower) in (1, len(centre))
     out, norms = np.empty(rows.shape, dtype), np.empty(len(rows))
     _substitute(frozen(rows), frozen(centre, np.float64), frozen(lower), out, norms)
     return out, norms

@@ -45,3 +45,10 @@ def test_bad_requests_are_refused():
     for shape, message in [(1, "at least 2"), ((5, 5), "one for each"), (10**5, "smaller shape")]:
         with pytest.raises(dk.InputError, match=message):
             dk.KernelDensity().fit(np.eye(3)).grid(shape)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e160])
+def test_densities_beyond_the_range_are_refused(rng, scale):
+    model = dk.KernelDensity(bandwidth=scale).fit(rng.standard_normal((50, 2)) * scale)
+    with pytest.raises(dk.InputError, match="float64's range"):
+        model.grid()

@@ -36,6 +36,8 @@ def assert_exact(points, queries, k, exact_ties=False, **options):
 def test_every_metric(rng, options, features):
     features = 2 if options["metric"] == "haversine" else features
     points, queries = rng.standard_normal((2, 1200, features)).astype(np.float32)
+    if options["metric"] == "haversine":
+        points[:, 0], queries[:, 0] = np.arctan(points[:, 0]), np.arctan(queries[:, 0])
     points[7] = queries[3] = 0
     assert_exact(points, queries[:150], 7, **options)
     table = reference.distances(queries[:150], points, **options)
