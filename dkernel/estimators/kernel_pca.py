@@ -11,6 +11,7 @@ from dkernel.errors import InputError
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.learning.columns import Columns
 from dkernel.learning.components import principal_components
+from dkernel.learning.recentring import recentred
 from dkernel.parameters import integer, seed
 
 
@@ -91,7 +92,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             count = min(integer("n_components", count, alternative="None"), matrix.shape[0])
             if count > most:
                 raise InputError(f"n_components={count} needs as many columns. Raise n_columns.")
-        columns = Columns(matrix, most, self.method, seed(self.random_state))
+        self._shift, shifted = recentred(matrix)
+        columns = Columns(shifted, most, self.method, seed(self.random_state))
         self._components = principal_components(columns, count)
         self.eigenvalues_ = self._components.values.astype(matrix.dtype)
         self.gamma_, self.landmark_indices_ = matrix.gamma, columns.landmarks.indices
@@ -111,4 +113,6 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def transform(self, X: Any) -> Any:
         """The components of some points: a NumPy array, or a lazy dask array for stored points."""
         inputs = self._query_inputs(X)
+        if self._shift:
+            inputs = self._shift.rows(inputs)
         return deliver("components", self._components.rows(inputs))[0]

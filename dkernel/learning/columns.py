@@ -13,6 +13,7 @@ from dkernel.engine.rows import Rows
 from dkernel.lowrank.approximating import approximate, method_name, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.resolution import Resolution, resolution
 from dkernel.matrices.matrix import Matrix
 
 _SMALL_CORE = 1024
@@ -32,6 +33,7 @@ class Columns:
         if self.complete:
             require_core_fits(matrix.shape[0])
             self.landmarks = self._entries.sample(np.arange(matrix.shape[0]))
+            self._entries.require_range(self.landmarks, self._entries.diagonal_of(self.landmarks))
         else:
             approximation = approximate(matrix, count, method=method, random_state=seed)
             self.features = approximation.features
@@ -41,6 +43,10 @@ class Columns:
     def inputs(self) -> Rows:
         """What `features` and an `expansion` take for the matrix's own rows."""
         return self._entries.inputs(self.landmarks)
+
+    def resolution(self) -> Resolution | None:
+        """What the kernel's rounding hides of the points, if it is one of inner products."""
+        return resolution(self._entries.kernel, self.inputs, self.landmarks.points)
 
     def algebra(self) -> AbstractContextManager:
         """Where the core is small, BLAS's threads save less than their spinning costs a pass."""

@@ -94,6 +94,8 @@ def principal_components(columns: Columns, count: int | None) -> Components:
     find = _of_all if columns.complete else _of_landmarks
     with columns.algebra():
         values, coefficients, means = find(columns, count)
+        if found := columns.resolution():
+            found.require_components(values, count)
     if missing := (count or max(len(values), 1)) - len(values):
         values, means = (np.pad(each, (0, missing)) for each in (values, means))
         coefficients = np.pad(coefficients, ((0, 0), (0, missing)))

@@ -144,6 +144,8 @@ def ridge(columns: Columns, targets: Rows, unit: float, weights: Rows | None, al
     """
     targets = view_rows(partial(_in_unit, unit), targets, like=like(np.float64, targets.width))
     with columns.algebra():
+        if found := columns.resolution():
+            found.require_penalised(0.0 if alphas is None else alphas.min())
         fit = (_on_all if columns.complete else _on_landmarks)(columns, targets, weights, alphas)
     features = replace(fit.features, coefficients=fit.features.coefficients * unit)
     with np.errstate(over="ignore"):

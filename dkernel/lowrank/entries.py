@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.passes import check, reduce_rows, take
+from dkernel.engine.passes import check, reduce_rows, sample_positions, take
 from dkernel.engine.readers import join
 from dkernel.engine.results import keep
 from dkernel.engine.rows import Positions, Rows, like, view_rows
@@ -54,6 +54,13 @@ def _check_diagonal(diagonal: np.ndarray, positions: np.ndarray) -> int:
     return 0
 
 
+def out_of_range() -> InputError:
+    return InputError(
+        "The matrix's entries are too small or too large for their squares to be summed. Scale "
+        "the features, or the matrix, toward 1."
+    )
+
+
 class Entries:
     """A symmetric matrix, seen through samples of its rows."""
 
@@ -83,12 +90,23 @@ class Entries:
         reduce_rows("check-diagonal", _check_diagonal, self.diagonal, Positions(self.n))
         lottery = Lottery(self.diagonal)
         if not lottery.total:
+            self.require_range(self.sample(sample_positions(self.n, 256)), np.zeros(1))
             raise InputError(
                 "The matrix's diagonal is all zero, so it is either zero or not positive "
                 "semidefinite. Give similarities from a kernel, rather than distances or a "
                 "graph's edges."
             )
         return lottery
+
+    def require_range(self, rows: Sample, diagonal: np.ndarray) -> None:
+        """Refuse a matrix whose products and errors would underflow or overflow."""
+        largest = np.abs(diagonal).max()
+        if largest:
+            least = 1e-32 if self.matrix.dtype == np.float32 else 1e-130
+            if not least < largest < 1e140:
+                raise out_of_range()
+        elif isinstance(self.kernel, Kernel) and abs(rows.points).max():
+            raise out_of_range()
 
     def probabilities(self) -> Rows:
         """The columns' probabilities. In float32, rounding would decide the order of equal ones."""

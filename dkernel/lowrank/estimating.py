@@ -14,7 +14,7 @@ from dkernel.engine.results import keep
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.lowrank import measuring
 from dkernel.lowrank.drawing import Lottery
-from dkernel.lowrank.entries import Entries, Sample, squares
+from dkernel.lowrank.entries import Entries, Sample, out_of_range, squares
 from dkernel.lowrank.features import FeatureMap
 
 #: The columns of a rough estimate, the least of a full one, and the most in one pass and in all.
@@ -53,6 +53,8 @@ def _column_squares(columns: np.ndarray, approximated: np.ndarray) -> np.ndarray
 def _interval(terms: np.ndarray) -> Estimate:
     """From draws whose means are ‖R‖² and ‖W‖², by the linearised variance of their ratio."""
     means = terms.mean(axis=1)
+    if not np.isfinite(means).all():
+        raise out_of_range()
     if not means.all():
         return Estimate(0.0, 0.0, 0.0, 0.0)
     spread = np.std(terms[0] / means[0] - terms[1] / means[1], ddof=1) / np.sqrt(terms.shape[1])

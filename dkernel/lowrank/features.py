@@ -79,6 +79,7 @@ class FeatureMap:
     ) -> FeatureMap:
         """The features F for which F Fᵀ = C Uₖ⁺ Cᵀ. The weights cancel unless `rank` is given."""
         core = entries.diagonal_block(landmarks)
+        entries.require_range(landmarks, core.diagonal())
         if weights is None or rank is None:
             root = inverse_root(core, entries.rounding, rank)
         else:

@@ -9,7 +9,7 @@ from dkernel.engine.passes import reduce_rows
 from dkernel.engine.results import keep
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.sums import Place
-from dkernel.lowrank.entries import squares
+from dkernel.lowrank.entries import out_of_range, squares
 from dkernel.matrices.matrix import Matrix
 
 #: The width of a Lanczos block, the most steps, and the relative change at which they end.
@@ -34,7 +34,10 @@ def _residual_squares(cell: np.ndarray, left: list, right: list, place: Place) -
 def frobenius(matrix: Matrix, factor: Rows) -> tuple[float, float]:
     extras, result = [as_type(factor)], like(np.float64, 2)
     sums = matrix.row_sums("error", _residual_squares, extras, result, factor.width + 8, np.float64)
-    return tuple(np.sqrt(reduce_rows("error", partial(np.sum, axis=0), sums)))
+    totals = reduce_rows("error", partial(np.sum, axis=0), sums)
+    if not np.isfinite(totals).all():
+        raise out_of_range()
+    return tuple(np.sqrt(totals))
 
 
 def residual_diagonal(factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:

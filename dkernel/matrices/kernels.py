@@ -127,7 +127,8 @@ class Kernel:
             return self._profile(pairs.products(rows))
         require_euclidean(self.name)
         values = pairs.squared_distances(rows)
-        return self._profile(np.multiply(values, self.form(float).scale, values))
+        with np.errstate(over="ignore"):
+            return self._profile(np.multiply(values, self.form(float).scale, values))
 
     def _profile(self, values: np.ndarray) -> np.ndarray:
         form = self.form(float)
@@ -168,7 +169,10 @@ class UserKernel:
 
     def __call__(self, rows: Any, queries: Any, dtype: Any = np.float64) -> np.ndarray:
         block = self.function(rows.astype(dtype), queries.astype(dtype))
-        block = np.asarray(block.toarray() if hasattr(block, "toarray") else block, dtype)
+        block = np.asarray(block.toarray() if hasattr(block, "toarray") else block)
+        if block.dtype.kind == "c":
+            raise InputError("The kernel function gave complex values. It must give real ones.")
+        block = np.array(block, dtype, order="C")  # a copy, since callers write into it
         if block.shape != (shape := (rows.shape[0], queries.shape[0])):
             raise InputError(
                 f"The kernel function gave shape {block.shape} for blocks of {shape[0]} and "

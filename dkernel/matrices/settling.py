@@ -10,6 +10,8 @@ from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.matrices.kernels import FORMS, AnyKernel, Kernel, UserKernel, require_euclidean
 from dkernel.parameters import integer, number, one_of
+from dkernel.tiles.checks import magnitudes
+from dkernel.tiles.exact import UNDERFLOW
 from dkernel.tiles.geometry import Differences
 from dkernel.tiles.pairs import Form, Pairs
 from dkernel.tiles.sparse import SparsePairs
@@ -42,20 +44,34 @@ def settle_kernel(
     elif name == "matern":
         options = {"nu": float(one_of("nu", nu, (0.5, 1.5, 2.5)))}
     if gamma is not None and not (isinstance(gamma, str) and gamma == "median"):
-        return Kernel(name, number("gamma", gamma, alternative='"median"'), **options)
+        gamma = number("gamma", gamma, alternative='"median"')
+        if not 1e-300 <= gamma <= 1e300:
+            raise InputError(
+                f"gamma={gamma:g} suits distances beyond float64's range. Scale the features."
+            )
+        return Kernel(name, gamma, **options)
     if gamma is None or name == "polynomial":  # scikit-learn's default
         return Kernel(name, 1 / points.shape[1], **options)
     return Kernel(name, _median_gamma(points, 1 if name == "laplacian" else 2), **options)
 
 
 def powered_distances(rows: Any, queries: Any, power: float) -> np.ndarray:
-    """Σ|x − y|ᵖ for each pair, from direct differences in float64."""
-    if not isinstance(rows, np.ndarray):
+    """Σ|x − y|ᵖ for each pair, from direct differences in float64. Only copies give zero."""
+    if not (isinstance(rows, np.ndarray) and isinstance(queries, np.ndarray)):
         assert power == 2
         return SparsePairs(queries).squared_distances(rows)
+    distances = _differences(rows, queries, power)
+    # Points can differ by less than 1e-162, whose square is zero, only in values about as small.
+    if power == 2 and min(magnitudes(each)[0] for each in (rows, queries)) < 1e-140:
+        distances[(distances == 0) & (_differences(rows, queries, 1) > 0)] = UNDERFLOW
+    return distances
+
+
+def _differences(rows: np.ndarray, queries: np.ndarray, power: float) -> np.ndarray:
     return Pairs(Form(Differences(power), identity), queries, np.float64).entries(rows)
 
 
+@np.errstate(over="ignore")
 def _median_gamma(points: Rows, power: float) -> float:
     rows = sample(points, _MEDIAN_ROWS)
     distances = powered_distances(rows, rows, power)[np.triu(np.ones((rows.shape[0],) * 2, bool))]
