@@ -172,7 +172,7 @@ class UserKernel:
         block = np.asarray(block.toarray() if hasattr(block, "toarray") else block)
         if block.dtype.kind == "c":
             raise InputError("The kernel function gave complex values. It must give real ones.")
-        block = np.array(block, dtype, order="C")  # a copy, since callers write into it
+        block = np.require(block, dtype, ["C", "W", "O"])  # callers write into it
         if block.shape != (shape := (rows.shape[0], queries.shape[0])):
             raise InputError(
                 f"The kernel function gave shape {block.shape} for blocks of {shape[0]} and "

@@ -99,24 +99,19 @@ def _differences(rows: _Lists, row: int, queries: _Lists, query: int) -> float:
     return max(total, UNDERFLOW) if differ else 0.0
 
 
-@inlined
-def _is_sound(square: float, norms: float) -> bool:
-    """Whether the expansion has neither cancelled nor left float64's range."""
-    return (_CANCELLED * norms + LEAST_SUM <= square) & (square < np.inf)
-
-
 @in_place
 def _expand(
     rows: _Lists, row_norms: np.ndarray, queries: _Lists, query_norms: np.ndarray, out: np.ndarray
 ) -> None:
     for row in range(len(out)):
         doubtful = 0
+        own = row_norms[row]
+        padded = own + LEAST_SUM / _CANCELLED  # so that sums which may have underflowed fail too
         for query in range(out.shape[1]):
-            norms = row_norms[row] + query_norms[query]
-            out[row, query] = norms - 2 * out[row, query]
-            doubtful += not _is_sound(out[row, query], norms)
+            out[row, query] = own + query_norms[query] - 2 * out[row, query]
+            doubtful += not _CANCELLED * (padded + query_norms[query]) <= out[row, query]
         for query in range(out.shape[1] if doubtful else 0):
-            if not _is_sound(out[row, query], row_norms[row] + query_norms[query]):
+            if not _CANCELLED * (padded + query_norms[query]) <= out[row, query]:
                 out[row, query] = _differences(rows, row, queries, query)
 
 
@@ -145,7 +140,9 @@ class SparsePairs:
         return rows if self.used is None else on_features(rows, self.used)
 
     def _norms(self, rows: Any) -> np.ndarray:
-        return np.ones(rows.shape[0]) if self.on_sphere else squared_lengths(rows)
+        """NaN where the expansion could overflow, which leaves such rows to differences."""
+        norms = np.ones(rows.shape[0]) if self.on_sphere else squared_lengths(rows)
+        return np.where(norms < 1e307, norms, np.nan)
 
     def products(self, rows: Any) -> np.ndarray:
         """The matrix of rows × queries."""
