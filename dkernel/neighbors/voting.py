@@ -40,13 +40,13 @@ def _called(function: Callable, distances: np.ndarray) -> np.ndarray:
 
 
 def _inverses(distances: np.ndarray) -> np.ndarray:
-    """1 / distance, times a power of two for each query that keeps the largest near 1."""
+    """1 / distance, times a power of two for each query where that could leave the range."""
     if distances[:, 0].min() < 0:
         raise InputError(_NO_DISTANCES)
-    positive = distances > 0
-    nearest = distances[np.arange(len(distances)), positive.argmax(axis=1)]
-    units = np.ldexp(0.5, np.frexp(nearest)[1])
-    return units[:, None] / np.where(positive, distances, np.inf)
+    positive = np.where(distances > 0, distances, np.inf)
+    if positive.min() > 1e-30 and distances[:, -1].max() < 1e30:
+        return 1 / positive
+    return np.ldexp(0.5, np.frexp(positive.min(axis=1, keepdims=True))[1]) / positive
 
 
 @dataclass(frozen=True)
