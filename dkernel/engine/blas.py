@@ -1,6 +1,7 @@
 """BLAS beside dask: without the GIL, and on one thread, whatever the number of cores."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,18 +9,25 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-
-_lock = threading.Lock()
-_holders = 0
-_previous: list[int] = []
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries(per_thread: bool) -> list[LibController]:
     import scipy.linalg  # noqa: F401  SciPy brings a BLAS of its own, which must be loaded by now
-    from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    def limits_each_thread(library: LibController) -> bool:
+        return library.internal_api == "mkl" or library.info().get("threading_layer") == "openmp"
+
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in found if limits_each_thread(library) == per_thread]
+
+
+def _set_threads(library: LibController, count: int) -> None:
+    """threadpoolctl ignores all threads but the first to set OpenBLAS, until that one lets go."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
 
 
 @cache
@@ -48,21 +56,62 @@ def call_blas(name: str, *arguments: Any) -> None:
     _routine(prefix + name, len(pointers))(*pointers)
 
 
+class _Limit:
+    """One BLAS thread, from when the first holder enters until the last leaves."""
+
+    def __init__(self, per_thread: bool) -> None:
+        self.per_thread = per_thread
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.previous: list[tuple[LibController, int]] = []
+
+    def enter(self) -> None:
+        with self.lock:
+            if not self.holders:
+                libraries = _libraries(self.per_thread)
+                self.previous = [(library, library.num_threads) for library in libraries]
+                for library in libraries:
+                    _set_threads(library, 1)
+            self.holders += 1
+
+    def leave(self) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders:
+                self.restore()
+
+    def restore(self) -> None:
+        for library, count in self.previous:
+            if library.num_threads == 1:  # If not, the caller has set another number meanwhile.
+                _set_threads(library, count)
+        self.previous = []
+
+
+class _ThreadLimit(_Limit, threading.local):
+    """For builds on MKL or OpenMP, in which each thread has a limit of its own."""
+
+
+_limits = [_Limit(per_thread=False), _ThreadLimit(per_thread=True)]
+
+
+def _after_fork() -> None:
+    """The threads that held the limit did not come along, and will never lift it."""
+    _limits[0].restore()
+    _limits[0] = _Limit(per_thread=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the first to enter sets it and the last lifts it."""
-    global _holders
-    with _lock:
-        if not _holders:
-            _previous[:] = [library.num_threads for library in _libraries()]
-            for library in _libraries():
-                library.set_num_threads(1)
-        _holders += 1
+    """dask supplies the parallelism, and the rounding must not depend on the number of cores."""
+    shared, own = _limits
+    shared.enter()
+    own.enter()
     try:
         yield
     finally:
-        with _lock:
-            _holders -= 1
-            if not _holders:
-                for library, count in zip(_libraries(), _previous, strict=True):
-                    library.set_num_threads(count)
+        own.leave()
+        shared.leave()

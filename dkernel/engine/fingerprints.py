@@ -10,10 +10,10 @@ import xxhash
 
 from dkernel import __version__
 from dkernel.engine.grids import Grid
+from dkernel.engine.hashing import hash_block, hash_rows
 from dkernel.engine.nodes import contents
-from dkernel.engine.passes import reduce_rows
 from dkernel.engine.results import keep
-from dkernel.engine.rows import Positions, Rows
+from dkernel.engine.rows import Rows
 from dkernel.engine.running import run
 
 _PLAIN = str, bytes, int, float, range, slice, np.generic, np.dtype, enum.Enum, type(None)
@@ -55,7 +55,7 @@ def _describe(part: Any) -> bytes:
     if isinstance(part, partial) or hasattr(part, "__func__"):
         return b"call"
     if isinstance(part, np.ndarray) or hasattr(part, "indptr"):
-        return _hash_block(part)
+        return hash_block(part)
     code = type(part) if dataclasses.is_dataclass(part) else part
     name = f"{getattr(code, '__module__', None)}.{getattr(code, '__qualname__', '<')}"
     if name.partition(".")[0] not in _OWN_CODE or "<" in name:
@@ -63,24 +63,8 @@ def _describe(part: Any) -> bytes:
     return name.encode()
 
 
-def _hash_block(block: Any) -> bytes:
-    state = xxhash.xxh3_128(repr((block.shape, block.dtype)).encode())
-    for array in (
-        [block] if isinstance(block, np.ndarray) else [block.data, block.indices, block.indptr]
-    ):
-        plain = array.dtype.kind in "fiub"
-        state.update(np.ascontiguousarray(array).data if plain else repr(array.tolist()).encode())
-    return state.digest()
-
-
-def _hash_placed(block: Any, positions: np.ndarray) -> int:
-    return xxhash.xxh3_128_intdigest(_hash_block(block), seed=int(positions[0]))
-
-
 def _hash_values(source: Rows | Grid) -> bytes:
-    if isinstance(source, Rows):  # a sum, so that it does not depend on how tasks share the pieces
-        return b"%d" % reduce_rows(
-            "fingerprint", _hash_placed, keep(source), Positions(len(source))
-        )
+    if isinstance(source, Rows):
+        return b"%d" % hash_rows("fingerprint", keep(source))
     cells = [(rows, columns) for rows in source.spans(0) for columns in source.spans(1)]
-    return b"".join(run([source.call("fingerprint", _hash_block, *cell) for cell in cells]))
+    return b"".join(run([source.call("fingerprint", hash_block, *cell) for cell in cells]))

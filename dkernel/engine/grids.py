@@ -1,7 +1,7 @@
 """Matrices too wide to read by rows: a grid of cells, each of which one task reads or computes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -38,6 +38,14 @@ class Grid:
 
     def spans(self, axis: int) -> list[limits.Span]:
         return limits.spans(0, self.shape[axis], self.cell_shape[axis])
+
+    def transposed(self) -> "Grid":
+        def cell(rows: limits.Span, columns: limits.Span) -> Node:
+            return Inline(np.transpose, self.cell(columns, rows))
+
+        recipe = self.recipe and ("transposed", self.recipe)
+        shape, cell_shape = self.shape[::-1], self.cell_shape[::-1]
+        return replace(self, shape=shape, cell_shape=cell_shape, cell=cell, recipe=recipe)
 
     def require_plannable(self) -> None:
         """Refuse a matrix of so many cells that a task for each would not fit."""
@@ -113,6 +121,10 @@ def outer(function: Callable, left: Rows, right: Rows, dtype: Any, work: float) 
     return Grid(shape, np.dtype(dtype), (SIDE, SIDE), cell, work, origins, recipe)
 
 
+def _some_columns(reader: Reader, rows: limits.Span, columns: limits.Span) -> np.ndarray:
+    return reader.read(*rows)[:, slice(*columns)]
+
+
 def grid_of(matrix: Rows, name: str | None, square_cells: bool = False) -> Grid:
     """The cells of an array from `as_rows`. With a `name`, they are checked as they are read."""
     height = width = SIDE
@@ -130,13 +142,19 @@ def grid_of(matrix: Rows, name: str | None, square_cells: bool = False) -> Grid:
         def raw(rows: limits.Span, columns: limits.Span) -> Node:
             return Constant(matrix.array[slice(*rows), slice(*columns)])
 
-    else:
-        from dkernel.engine.dask_input import chunk_nodes
+    elif not hasattr(matrix, "source"):  # rows that can only be read whole
+        if not square_cells:
+            height, width = limits.block_rows(matrix.width), matrix.shape[1]
 
-        source = matrix.source  # type: ignore[attr-defined]
+        def raw(rows: limits.Span, columns: limits.Span) -> Node:
+            return Inline(_some_columns, matrix.window(*rows), rows, columns)
+    else:
+        from dkernel.engine.dask_input import checked_chunks
+
+        source = matrix.source
         if not square_cells:
             height, width = _cell_of_chunks(source.chunksize, matrix.shape[1])
-        chunks = chunk_nodes(source.rechunk((height, width)))
+        chunks = checked_chunks(name or "The array", source.rechunk((height, width)))
 
         def raw(rows: limits.Span, columns: limits.Span) -> Node:
             return chunks[rows[0] // height, columns[0] // width]
@@ -180,14 +198,20 @@ def _item(pair: tuple, index: int) -> Any:
 
 
 def grid_sums(
-    name: str, grid: Grid, visit: CellVisit, extras: Sequence[Rows], like: np.ndarray, work: float
+    name: str,
+    grid: Grid,
+    visit: CellVisit,
+    extras: Sequence[Rows],
+    like: np.ndarray,
+    work: float,
+    symmetric: bool,
 ) -> Rows:
-    """For each row of a symmetric matrix, the sum of the visits to its cells.
+    """For each row of a matrix, the sum of the visits to its cells.
 
-    If cells are square, only the upper triangle is read.
+    If it is `symmetric` and cells are square, only the upper triangle is read.
     """
     extras, shared = [keep(rows) for rows in extras], Constant(visit)
-    mirrored = grid.cell_shape[0] == grid.cell_shape[1]
+    mirrored = symmetric and grid.cell_shape[0] == grid.cell_shape[1]
     parts: list[list[Node]] = [[] for _ in grid.spans(0)]
     for i, rows in enumerate(grid.spans(0)):
         for j, columns in list(enumerate(grid.spans(1)))[i if mirrored else 0 :]:

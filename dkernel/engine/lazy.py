@@ -1,5 +1,6 @@
 """Rows and grids as the dask arrays that the user gets."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
@@ -8,6 +9,8 @@ import numpy as np
 from dkernel.engine.graphs import Graph
 from dkernel.engine.grids import Grid
 from dkernel.engine.limits import Span
+from dkernel.engine.nodes import Call
+from dkernel.engine.origins import Origins
 from dkernel.engine.results import block_call, collect, result_spans, rows_behind
 from dkernel.engine.rows import Rows
 from dkernel.engine.running import active_client
@@ -29,6 +32,15 @@ class LazyResult(da.Array):
         return values.copy() if values is source.array else values
 
 
+def _reading(origins: Origins, function: Callable, *arguments: Any) -> np.ndarray:
+    return function(*arguments)
+
+
+def _traced(call: Call, origins: Origins) -> Call:
+    """The task holds the stores behind it, where a write finds them however the array changes."""
+    return Call(call.name, _reading, origins, call.function, *call.arguments, work=call.work)
+
+
 def _array(graph: Graph, name: str, source: Rows | Grid, *spans: list[Span]) -> LazyResult:
     """`spans` cut its leading axes into chunks."""
     cut = (tuple(stop - start for start, stop in axis) for axis in spans)
@@ -46,7 +58,8 @@ def to_dask(name: str, *results: Rows) -> list[Any]:
     for array_name, rows in named.items():
         for index, span in enumerate(spans):
             key = (array_name, index, *[0] * (len(rows.shape) - 1))
-            graph.key(block_call(name, rows, *span), key)
+            call = block_call(name, rows, *span)
+            graph.key(_traced(call, rows.origins), key)
     return [_array(graph, array_name, rows, spans) for array_name, rows in named.items()]
 
 
@@ -54,5 +67,5 @@ def grid_to_dask(name: str, grid: Grid) -> Any:
     graph = Graph(active_client(), lasting=True)
     array_name = f"{name}-a{graph.token}"
     for place, call in grid.cells(name).items():
-        graph.key(call, (array_name, *place))
+        graph.key(_traced(call, grid.origins), (array_name, *place))
     return _array(graph, array_name, grid, grid.spans(0), grid.spans(1))

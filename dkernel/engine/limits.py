@@ -3,6 +3,7 @@ that every scheduler adds the same numbers in the same order."""
 
 import math
 
+from dkernel.engine.resources import free_memory
 from dkernel.errors import InputError
 
 #: Values in a block of rows: tens of MB.
@@ -53,12 +54,6 @@ def readable_size(size: float) -> str:
     from rich.filesize import decimal
 
     return decimal(int(size))
-
-
-def free_memory() -> int:
-    import psutil
-
-    return psutil.virtual_memory().available
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:

@@ -77,7 +77,7 @@ def _nothing(*blocks: Any) -> int:
 
 def check(rows: Rows) -> None:
     """Read stored rows once, so that a bad value is reported now rather than by a later call."""
-    if rows.lazy:
+    if rows.lazy and not rows.digest:
         reduce_rows("check", _nothing, rows)
 
 

@@ -8,23 +8,19 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
+from dkernel.engine.hashing import hash_rows
 from dkernel.engine.nodes import Call, Constant, Node
 from dkernel.engine.readers import Reader
 from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows, like, task_spans
 from dkernel.engine.running import active_client, needs_cluster, placed, run, shares_memory
+from dkernel.errors import InputError
 
 
 def _read(reader: Reader, start: int, stop: int) -> Any:
     return reader.read(start, stop)
 
 
-def _read_own(reader: Reader, start: int, stop: int) -> Any:
-    """A view would hold all of a larger chunk, which dask would neither count nor spill."""
-    block = reader.read(start, stop)
-    return block if getattr(block, "base", None) is None else block.copy()
-
-
-def block_call(name: str, rows: Rows, start: int, stop: int) -> Node:
+def block_call(name: str, rows: Rows, start: int, stop: int) -> Call:
     """A task that gives a block of rows."""
     return Call(name, _read, rows.window(start, stop), start, stop, work=rows.work * (stop - start))
 
@@ -115,52 +111,99 @@ def keep(rows: Rows, name: str = "keep-input") -> Rows:
     They stay with the workers on a cluster. Otherwise they go to memory if they are few, and to a
     temporary folder if not.
     """
-    if rows.cheap and rows.original is None:
-        return rows
+    return keep_together([rows], name)[0]
+
+
+def keep_together(inputs: Sequence[Rows], name: str = "keep-input") -> list[Rows]:
+    """`keep` for inputs of one length. One task computes a block of each, so that they pair up."""
     client = active_client()
     place = client.id if client else None
-    if rows.original is not None:
-        return rows if rows.place == place else keep(rows.original, name)
-    cache = vars(rows).setdefault("_kept", {})
-    if place not in cache:
-        there = client and (rows.lazy or needs_cluster([block_call(name, rows, 0, len(rows))]))
-        kept = _keep_there(client, name, rows) if there else _keep_here(name, rows)
-        kept.inherit([rows])
-        kept.checked = rows.checked
-        if kept.array is None:
-            # A copy has no cache, and so no cycle that would delay freeing what is kept.
-            kept.original, kept.place = copy.copy(rows), place
-        cache.clear()
-        cache[place] = kept
-    return cache[place]
+    sources = [rows.original if rows.original and rows.place != place else rows for rows in inputs]
+    known = {
+        rows: rows if rows.cheap else vars(rows).get("_kept", {}).get(place) for rows in sources
+    }
+    if costly := [rows for rows in known if known[rows] is None]:
+        calls = [block_call(name, rows, 0, len(rows)) for rows in costly]
+        there = client and (any(rows.lazy for rows in costly) or needs_cluster(calls))
+        made = _keep_there(client, name, costly) if there else _keep_here(name, costly)
+        for rows, kept in zip(costly, made, strict=True):
+            kept.inherit([rows])
+            kept.checked, kept.digest = rows.checked, rows.digest
+            if rows.digest and rows.digest != [hash_rows("check", kept)]:
+                raise InputError(
+                    "The dask input had to be computed again, and has changed since it was given. "
+                    "Give it again, by a new fit or a new matrix."
+                )
+            if kept.array is None:
+                # A copy has no cache, and so no cycle that would delay freeing what is kept.
+                kept.original, kept.place = copy.copy(rows), place
+            vars(rows)["_kept"] = {place: kept}
+            known[rows] = kept
+    return [known[rows] for rows in sources]
 
 
-def _keep_there(client: Any, name: str, rows: Rows) -> Rows:
-    from dkernel.engine.cluster import keep_on_cluster
+def pin(inputs: Sequence[Rows]) -> list[Rows]:
+    """`keep_together`, so that a later computation of dask inputs is refused if it differs.
 
-    # A change of scheduler must not change the size of later tasks, so `unit` is not passed on.
-    size = min(limits.block_rows(rows.width), result_spans([rows])[0][1])
-    calls: list[Node] = [
-        Call(name, _read_own, rows.window(a, b), a, b, work=rows.work * (b - a))
-        for a, b in limits.spans(0, len(rows), size)
-    ]
-    keep_on_cluster(client, calls)
-    kept = ComputedRows(like(rows.dtype, *rows.shape[1:]), len(rows), size, calls)
-    kept.cheap, kept.unit = True, None
+    There is one after pickling, or once the cluster that held them has gone.
+    """
+    kept = keep_together(inputs)
+    for rows in kept:
+        if rows.volatile and not rows.digest:
+            rows.digest[:] = [hash_rows("check", rows)]
     return kept
 
 
-def _keep_here(name: str, rows: Rows) -> Rows:
-    if rows.nbytes <= limits.KEPT_BYTES or rows.dtype.kind not in "fiub":
-        return ArrayRows(collect(name, rows)[0])
+def _read_own(readers: list[Reader], start: int, stop: int) -> list[Any]:
+    """A view would hold all of a larger chunk, which dask would neither count nor spill."""
+    blocks = _read_all(readers, start, stop)
+    return [block if getattr(block, "base", None) is None else block.copy() for block in blocks]
+
+
+def _kept_calls(name: str, inputs: Sequence[Rows]) -> tuple[int, list[Node]]:
+    """The rows in a block, and a task for each that gives it for all the inputs."""
+    width, work = sum(rows.width for rows in inputs), sum(rows.work for rows in inputs)
+    size = min(limits.block_rows(width), result_spans(inputs)[0][1])
+    return size, [
+        Call(name, _read_own, [rows.window(a, b) for rows in inputs], a, b, work=work * (b - a))
+        for a, b in limits.spans(0, len(inputs[0]), size)
+    ]
+
+
+def _keep_there(client: Any, name: str, inputs: Sequence[Rows]) -> list[Rows]:
+    from dkernel.engine.cluster import keep_on_cluster
+
+    size, calls = _kept_calls(name, inputs)
+    keep_on_cluster(client, calls)
+    results: list[Rows] = []
+    for member, rows in enumerate(inputs):
+        kept = ComputedRows(like(rows.dtype, *rows.shape[1:]), len(rows), size, calls, member)
+        # A change of scheduler must not change the size of later tasks, so `unit` is not passed on.
+        kept.cheap, kept.unit = True, None
+        results.append(kept)
+    return results
+
+
+def _keep_here(name: str, inputs: Sequence[Rows]) -> list[Rows]:
+    large = [rows.nbytes > limits.KEPT_BYTES and rows.dtype.kind in "fiub" for rows in inputs]
+    if not any(large):
+        return [ArrayRows(array) for array in collect(name, *inputs)]
     from dkernel.engine.spool import Spool
 
-    spool, spans = Spool(rows.shape, rows.dtype), result_spans([rows])
-    run(
-        [block_call(name, rows, *span) for span in spans],
-        lambda at, block: spool.write(spans[at][0], block),
-    )
-    return StoredRows(spool.finish())
+    homes: list[Any] = [
+        (Spool if spooled else np.empty)(rows.shape, rows.dtype)
+        for rows, spooled in zip(inputs, large, strict=True)
+    ]
+    size, calls = _kept_calls(name, inputs)
+
+    def place(at: int, blocks: list[np.ndarray]) -> None:
+        for home, block in zip(homes, blocks, strict=True):
+            home[at * size : at * size + len(block)] = block
+
+    run(calls, place)
+    return [
+        StoredRows(home.finish()) if isinstance(home, Spool) else ArrayRows(home) for home in homes
+    ]
 
 
 def keep_values(calls: list[Node]) -> list[Node]:

@@ -23,6 +23,10 @@ class Rows:
     lazy = False
     #: Whether reading again costs little. If not, `results.keep` makes it so.
     cheap = True
+    #: Whether the values come from the user's dask graph, which may give others if it runs again.
+    volatile = False
+    #: Whether they are read from the user's own array, who may change it. See `snapshot`.
+    borrowed = False
     #: Whether blocks are SciPy CSR arrays.
     sparse = False
     #: Whether a task can go through any number of rows, because it reads them itself.
@@ -51,6 +55,8 @@ class Rows:
         #: The multiply-adds that a row costs to read, and the bytes that it may bring into a task.
         #: They set the plan, so they are the same for every container.
         self.work, self.held = float(limits.READ_WORK * self.width), 8 * self.width
+        #: A hash of `volatile` rows as they were first computed, once `results.pin` has taken it.
+        self.digest: list[int] = []
         #: The most rows to work on at once.
         self.piece = limits.piece_rows(self.width, len(self))
 
@@ -72,6 +78,7 @@ class Rows:
 
     def inherit(self, inputs: Sequence[Rows]) -> None:
         self.lazy = any(rows.lazy for rows in inputs)
+        self.volatile = any(rows.volatile for rows in inputs)
         self.origins = frozenset().union(*(rows.origins for rows in inputs))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from dkernel.engine import limits
+from dkernel.engine import limits, threads
 from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, External, Inline, Node, ancestors, evaluate, is_held
 from dkernel.engine.progress import bar
@@ -24,6 +24,8 @@ _staying: ContextVar[bool] = ContextVar("staying", default=False)
 def _scheduler() -> Callable:
     import dask.threaded
 
+    if threads.in_pool():
+        return dask.get
     if "distributed" in sys.modules:
         from distributed import default_client
         from distributed.worker import thread_state
@@ -146,13 +148,16 @@ def _batches(nodes: Sequence[Node], client: Any) -> Iterator[dict[int, Node]]:
 def _run_locally(
     batch: dict[int, Node], consume: Consumer, streaming: bool, tick: Callable | None
 ) -> None:
+    import dask.threaded
     from dask.task_spec import Task, TaskRef
 
     from dkernel.engine.graphs import Graph
 
     graph, get = Graph(), _scheduler()
     keys = [graph.key(node) for node in batch.values()]
-    options = {}
+    options: dict[str, Any] = {}
+    if get is dask.threaded.get and not dask.config.get("pool", None):
+        options["pool"] = threads.pool(threads.thread_count())
     if tick:
         counted = {key for node, key in graph.keys.items() if isinstance(node, Call)}
         options["callbacks"] = [(None, None, None, lambda key, *_: key in counted and tick(), None)]

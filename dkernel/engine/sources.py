@@ -9,6 +9,8 @@ import numpy as np
 
 from dkernel import storage
 from dkernel.engine import limits
+from dkernel.engine.containers import as_array, as_csr
+from dkernel.engine.origins import stores_in
 from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, view_rows
 from dkernel.errors import InputError
 
@@ -36,6 +38,16 @@ def working_dtype(dtype: np.dtype, name: str) -> np.dtype:
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
+def together(**inputs: Any) -> list[Any]:
+    """Inputs whose rows belong together. Dask collections become rows that share one graph."""
+    given = {name: data for name, data in inputs.items() if data is not None}
+    if any(map(is_dask, given.values())):
+        from dkernel.engine.dask_input import dask_rows
+
+        inputs |= dask_rows(given)
+    return list(inputs.values())
+
+
 def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
     """Any container of any type of value, unchecked: what labels need."""
     if isinstance(data, Rows):
@@ -46,20 +58,12 @@ def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
             raise InputError(f"{name} at {stored.place} is a single number, not an array of rows.")
         return StoredRows(stored)
     if is_dask(data):
-        from dkernel.engine.dask_input import dask_rows
-
-        return dask_rows(data)
-    if is_sparse(data):
-        return ArrayRows(sys.modules["scipy.sparse"].csr_array(data))
-    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "fiub":
-        data = np.ma.filled(data.astype(working_dtype(data.dtype, name)), np.nan)
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise InputError(f"The rows of {name} differ in length: {error}") from None
-    if not array.ndim:
-        raise InputError(f"{name} is a single {type(data).__name__}, not an array-like of rows.")
-    return ArrayRows(array)
+        return together(**{name: data})[0]
+    rows = ArrayRows(as_csr(data, name) if is_sparse(data) else as_array(data, name))
+    rows.borrowed = True
+    if isinstance(data, np.memmap):
+        rows.origins = stores_in(data)
+    return rows
 
 
 def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = None) -> Rows:
@@ -69,7 +73,7 @@ def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = N
     """
     if getattr(data, "checked", False) and dtype in (None, data.dtype):
         return data
-    rows = as_rows(_numeric_columns(data, name), name, storage_options)
+    rows = as_rows(numeric_columns(data, name), name, storage_options)
     natural = working_dtype(rows.dtype, name)
     result = like(dtype or natural, *rows.shape[1:])
     if isinstance(rows, StoredRows) and rows.nbytes <= limits.KEPT_BYTES // 8:
@@ -80,6 +84,10 @@ def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = N
         )
     else:
         numbers = _checked_in_memory(rows, name, result)
+        numbers.inherit([rows])
+        numbers.borrowed = rows.borrowed and (
+            numbers.array is None or rows.sparse or np.may_share_memory(numbers.array, rows.array)
+        )
     numbers.checked = True
     return numbers
 
@@ -120,7 +128,7 @@ def require_length(values: Rows, count: int, name: str) -> None:
         )
 
 
-def _numeric_columns(data: Any, name: str) -> Any:
+def numeric_columns(data: Any, name: str) -> Any:
     """A DataFrame in one float type, since NumPy would make objects of mixed columns."""
     if not hasattr(data, "columns") or not hasattr(data, "iloc"):
         return data

@@ -1,10 +1,10 @@
-"""Rows that are costly to compute, kept in a private temporary folder."""
+"""Rows that are costly to compute, kept in a temporary file."""
 
+import os
 import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,39 +16,44 @@ _REMEDY = "Set TMPDIR to a larger disk, or write the input to zarr and pass its 
 
 
 class Spool:
-    """A ``.npy`` file that any thread may write rows into. It is deleted when nothing reads it."""
+    """A ``.npy`` file that any thread may write rows into. It is deleted when nothing reads it.
+
+    On Linux it has no name, so it goes with the process even if that is killed.
+    """
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         import dask
 
-        self._folder = tempfile.mkdtemp(
-            prefix="dkernel-", dir=dask.config.get("temporary-directory")
-        )
-        self._remove = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        self._path, self._dtype = Path(self._folder, "rows.npy"), dtype
+        self._folder = dask.config.get("temporary-directory") or tempfile.gettempdir()
+        self._dtype = dtype
         self._row_bytes = int(np.prod(shape[1:])) * dtype.itemsize
-        size, free = shape[0] * self._row_bytes, shutil.disk_usage(self._folder).free
-        if size > free:
+        size = shape[0] * self._row_bytes
+        if size > (free := shutil.disk_usage(self._folder).free):
             raise StoreError(
                 f"Keeping the computed rows takes {readable_size(size)}, and {readable_size(free)} "
-                f"is free at {Path(self._folder).parent}. {_REMEDY}"
+                f"is free at {self._folder}. {_REMEDY}"
             )
+        descriptors = Path(f"/proc/{os.getpid()}/fd")
+        create = tempfile.TemporaryFile if descriptors.is_dir() else tempfile.NamedTemporaryFile
+        file = create(prefix="dkernel-", dir=self._folder)
+        self._file = file
+        self._close = weakref.finalize(self, file.close)
+        self._path = descriptors / str(file.fileno()) if descriptors.is_dir() else Path(file.name)
         self._offset = np.lib.format.open_memmap(self._path, "w+", dtype, shape).offset
 
-    def write(self, start: int, block: np.ndarray) -> None:
+    def __setitem__(self, rows: slice, block: np.ndarray) -> None:
         try:
             with self._path.open("r+b") as file:
-                file.seek(self._offset + start * self._row_bytes)
+                file.seek(self._offset + rows.start * self._row_bytes)
                 file.write(np.ascontiguousarray(block, self._dtype).data)
         except OSError as error:  # Others may have filled the disk since it was measured.
-            place = Path(self._folder).parent
             raise StoreError(
-                f"Cannot keep the computed rows at {place} ({error}). {_REMEDY}"
+                f"Cannot keep the computed rows at {self._folder} ({error}). {_REMEDY}"
             ) from None
 
-    def finish(self) -> Any:
+    def finish(self) -> storage.StoredArray:
         """The file as a stored array, which from now on decides how long the file lives."""
-        stored = storage.open_array(self._path)
-        self._remove.detach()
-        weakref.finalize(stored, shutil.rmtree, self._folder, ignore_errors=True)
+        stored = storage.open_array(storage.Location(str(self._path)))
+        self._close.detach()
+        weakref.finalize(stored, self._file.close)
         return stored

@@ -14,7 +14,7 @@ from dkernel.engine.readers import Reader
 from dkernel.engine.results import result_spans, rows_behind
 from dkernel.engine.rows import Rows
 from dkernel.engine.running import run
-from dkernel.engine.sources import as_rows, is_dask
+from dkernel.engine.sources import as_rows, is_dask, together
 from dkernel.engine.workers import ClusterError
 from dkernel.errors import InputError, StoreError
 
@@ -126,13 +126,21 @@ def _row_calls(
     return calls
 
 
+def _as_results(arrays: Mapping[str, Any]) -> dict[str, Result]:
+    lazy = {name: array for name, array in arrays.items() if is_dask(array)}
+    made = {name: rows for name in lazy if (rows := rows_behind(lazy[name])) is not None}
+    paired = dict(zip(lazy, together(**lazy | made), strict=True))
+    return {
+        name: made[name] if name in made else _as_result(paired.get(name, array), name)
+        for name, array in arrays.items()
+    }
+
+
 def _as_result(array: Any, name: str) -> Result:
-    if (result := rows_behind(array)) is not None:
-        return result
     rows = as_rows(array, name)
     if rows.sparse or len(rows.shape) > 2:
         raise InputError(f"Cannot write {name}: give a dense array with one or two axes.")
-    wide = is_dask(array) and len(rows.shape) == 2 and rows.shape[1] > SIDE
+    wide = rows.lazy and len(rows.shape) == 2 and rows.shape[1] > SIDE
     return grid_of(rows, None, square_cells=True) if wide else rows
 
 
@@ -161,7 +169,7 @@ def to_zarr(result: Any, path: Any, overwrite: bool = False, storage_options: An
     [0, 1, 2]
     """
     arrays = result if isinstance(result, Mapping) else {"the result": result}
-    members = {name: _as_result(array, str(name)) for name, array in arrays.items()}
+    members = _as_results({str(name): array for name, array in arrays.items()})
     resumable = all(rows_behind(each) is not None or not is_dask(each) for each in arrays.values())
     results = members if isinstance(result, Mapping) else members["the result"]
     made = [each.name for each in arrays.values() if rows_behind(each) is not None]

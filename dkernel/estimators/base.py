@@ -1,7 +1,9 @@
 """What every estimator does with its input."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -9,12 +11,23 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.validation import validate_data
 
 from dkernel.engine.credentials import restore_credentials
-from dkernel.engine.labels import encode
 from dkernel.engine.passes import total_weight
-from dkernel.engine.results import keep
+from dkernel.engine.results import keep_together, pin
 from dkernel.engine.rows import Rows
-from dkernel.engine.sources import as_numbers, as_points, as_rows, require_length
+from dkernel.engine.snapshots import snapshot
+from dkernel.engine.sources import (
+    as_numbers,
+    as_points,
+    as_rows,
+    numeric_columns,
+    require_length,
+    together,
+)
 from dkernel.errors import InputError
+
+E = TypeVar("E")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class _Private(dict):
@@ -24,11 +37,27 @@ class _Private(dict):
         return "{...}"
 
 
+def all_or_nothing(method: Callable[Concatenate[E, P], R]) -> Callable[Concatenate[E, P], R]:
+    """Fit an unfitted twin, and take over its attributes in one step only if that succeeds."""
+
+    @wraps(method)
+    def fit(self: E, /, *arguments: P.args, **options: P.kwargs) -> R:
+        twin = object.__new__(type(self))
+        vars(twin).update({name: value for name, value in vars(self).items() if name[-1] != "_"})
+        result = method(twin, *arguments, **options)
+        self.__dict__ = vars(twin)
+        return cast(R, self) if result is twin else result
+
+    return fit
+
+
 class Estimator(BaseEstimator):
     """Subclasses take `storage_options` as their last parameter, for every URL that they open."""
 
     #: Whether points may be a SciPy sparse matrix.
     _takes_sparse = False
+    #: Whether the fitted model reads its training data again.
+    _holds_data = True
     storage_options: Any
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -59,12 +88,38 @@ class Estimator(BaseEstimator):
             header = pd.DataFrame(columns=X.columns) if hasattr(X, "columns") else np.empty((0, 0))
             validate_data(self, header, reset=reset, skip_check_array=True, ensure_2d=False)
 
-    def _fit_points(self, X: Any) -> Rows:
-        """The training points, whose features later queries must match."""
-        points = self._points(X)
+    def _training(
+        self, X: Any, y: Any = None, sample_weight: Any = None, read_y: Callable | None = None
+    ) -> tuple[Rows, Any, Rows | None]:
+        """`_paired` inputs, whose features later queries must match."""
         self._match_names(X, reset=True)
-        self.n_features_in_ = points.shape[1]
-        return points
+        inputs = self._paired(X, y, sample_weight, read_y, self._holds_data)
+        self.n_features_in_ = inputs[0].shape[1]
+        return inputs
+
+    def _paired(
+        self, X: Any, y: Any, sample_weight: Any, read_y: Callable | None, hold: bool
+    ) -> tuple[Rows, Any, Rows | None]:
+        """The points, `read_y` of y, and the weights. To `hold`, they stay as they are now."""
+        given = together(X=numeric_columns(X, "X"), y=y, sample_weight=sample_weight)
+        points = self._points(given[0])
+        inputs = {
+            "X": points,
+            "y": read_y(given[1], len(points)) if read_y else None,
+            "sample_weight": self._weights(given[2], len(points)),
+        }
+        present = {name: rows for name, rows in inputs.items() if rows is not None}
+        if hold:
+            present = {name: snapshot(rows, name) for name, rows in present.items()}
+        else:
+            points.borrowed = False
+        from_dask = [name for name, rows in present.items() if rows.volatile]
+        kept = (pin if hold else keep_together)([present[name] for name in from_dask])
+        present.update(zip(from_dask, kept, strict=True))
+        weights = present.get("sample_weight")
+        if weights is not None and not total_weight(weights):
+            raise InputError("sample_weight is all zero. Give at least one non-zero weight.")
+        return present["X"], present.get("y"), weights
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "n_features_in_"):
@@ -72,7 +127,8 @@ class Estimator(BaseEstimator):
 
     def _query_points(self, X: Any) -> Rows:
         self._require_fitted()
-        self._match_names(X, reset=False)
+        if not isinstance(X, Rows):
+            self._match_names(X, reset=False)
         points = self._points(X)
         if points.shape[1] != self.n_features_in_:
             raise InputError(
@@ -95,27 +151,25 @@ class Estimator(BaseEstimator):
             raise InputError(f"y has shape {targets.shape}. Give a dense vector or matrix.")
         return targets
 
-    def _labels(self, y: Any, count: int) -> tuple[np.ndarray, Rows]:
-        """The sorted classes, and each point's position among them."""
+    def _labels(self, y: Any, count: int) -> Rows:
+        """A label of any type for each point."""
         self._require_y(y)
         labels = as_rows(y, "y", self.storage_options)
         require_length(labels, count, "y")
         if labels.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
+            warnings.warn(message, DataConversionWarning, stacklevel=5)
         elif len(labels.shape) > 1:
             raise InputError(f"y has shape {labels.shape}. Give one label for each point.")
-        return encode(keep(labels))
+        return labels
 
     def _weights(self, sample_weight: Any, count: int) -> Rows | None:
-        """A float64 weight for each point: none negative, and not all zero."""
+        """A float64 weight for each point."""
         if sample_weight is None:
             return None
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(count, sample_weight)
-        weights = keep(as_numbers(sample_weight, "sample_weight", self.storage_options, np.float64))
+        weights = as_numbers(sample_weight, "sample_weight", self.storage_options, np.float64)
         if weights.shape != (count,):
             raise InputError(f"sample_weight has shape {weights.shape}, but {(count,)} is needed.")
-        if not total_weight(weights):
-            raise InputError("sample_weight is all zero. Give at least one non-zero weight.")
         return weights

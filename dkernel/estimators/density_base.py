@@ -10,7 +10,7 @@ from dkernel.density.sample import Sample
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.results import deliver
 from dkernel.engine.rows import Rows
-from dkernel.estimators.base import Estimator
+from dkernel.estimators.base import Estimator, all_or_nothing
 
 
 class DensityEstimator(DensityMixin, Estimator):
@@ -29,14 +29,10 @@ class DensityEstimator(DensityMixin, Estimator):
     def _log_densities(self, queries: Rows | None) -> Rows:
         return self._fitted.score(queries)
 
+    @all_or_nothing
     def _fit_on(self, X: Any, sample_weight: Any = None) -> Self:
-        points = self._fit_points(X)
-        self.__dict__.pop("cv_results_", None)
-        try:
-            self._fit(Sample(points, self._weights(sample_weight, len(points))))
-        except BaseException:
-            del self.n_features_in_  # or an earlier fit could answer for these points
-            raise
+        points, _, weights = self._training(X, None, sample_weight)
+        self._fit(Sample(points, weights))
         return self
 
     def _scores(self, X: Any) -> Rows:

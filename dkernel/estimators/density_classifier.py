@@ -9,9 +9,11 @@ from sklearn.base import clone
 
 from dkernel.density.classes import likeliest, posterior, split
 from dkernel.density.sample import Sample
+from dkernel.engine.labels import encode
 from dkernel.engine.results import deliver
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
+from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.density_base import DensityEstimator
 from dkernel.estimators.kernel_density import KernelDensity
 from dkernel.estimators.scoring import Classifier
@@ -47,6 +49,7 @@ class DensityClassifier(Classifier):
     ) -> None:
         self.estimator, self.priors, self.storage_options = estimator, priors, storage_options
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         """Fit a density to the rows of each class."""
         template = KernelDensity() if self.estimator is None else self.estimator
@@ -55,8 +58,8 @@ class DensityClassifier(Classifier):
                 "estimator must be dkernel's KernelDensity, HistogramDensity or KNeighborsDensity, "
                 f"not {template!r}."
             )
-        points = self._fit_points(X)
-        classes, codes = self._labels(y, len(points))
+        points, labels, _ = self._training(X, y, None, self._labels)
+        classes, codes = encode(labels)
         samples = [Sample(rows) for rows in split(points, codes, len(classes))]
         priors = self._priors([sample.count for sample in samples])
         lent, estimators = template._lend(samples), [clone(template) for _ in samples]

@@ -19,6 +19,7 @@ def _some_columns(indices: np.ndarray, block: np.ndarray) -> np.ndarray:
 
 class KernelEstimator(Estimator):
     _takes_sparse = True
+    _holds_data = False
     kernel: Any
     gamma: Any
     coef0: Any
@@ -37,11 +38,13 @@ class KernelEstimator(Estimator):
         tags.input_tags.sparse &= not self._precomputed
         return tags
 
-    def _fit_matrix(self, X: Any) -> Matrix:
-        """The training points' matrix."""
-        points, kernel = self._fit_points(X), self.kernel
+    def _fit_matrix(self, X: Any, points: Rows | None = None) -> Matrix:
+        """The matrix of the training points, which may have been read already."""
+        points = self._training(X)[0] if points is None else points
+        kernel = self.kernel
+        self._takes_matrix = self._precomputed
         if self._precomputed:
-            return StoredMatrix(X, self.storage_options)
+            return StoredMatrix(X if points.lazy else points, self.storage_options)
         if self.kernel_params:
             if not callable(kernel):
                 raise InputError(
@@ -56,7 +59,7 @@ class KernelEstimator(Estimator):
     def _query_inputs(self, X: Any) -> Rows:
         """What a `FeatureMap` takes: the points, or else their similarities to the landmarks."""
         points = self._query_points(X)
-        if not self._precomputed:
+        if not self._takes_matrix:
             return points
         if points.sparse:
             raise InputError("X is sparse. Give precomputed similarities as a dense array.")

@@ -8,6 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dkernel.engine.results import deliver
 from dkernel.errors import InputError
+from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.learning.columns import Columns
 from dkernel.learning.components import principal_components
@@ -100,11 +101,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         self._n_features_out = len(self.eigenvalues_)
         return columns
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows of X."""
         self._fit(X)
         return self
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the components of the same points."""
         columns = self._fit(X)

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from dkernel.engine.results import deliver, keep
+from dkernel.engine.results import deliver
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
+from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.estimators.scoring import Regressor
 from dkernel.learning.columns import Columns
@@ -85,11 +86,12 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelEstimator):
             raise InputError(f"alpha has {len(values)} values. Give one, or {count}: one a target.")
         return np.array([number("alpha", each, "non-negative", '"cv"') for each in values])
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one or several targets. A `sample_weight` multiplies each row's squared error."""
-        count, matrix = integer("n_columns", self.n_columns), self._fit_matrix(X)
-        targets = keep(self._targets(y, matrix.shape[0]))
-        weights, alphas = self._weights(sample_weight, len(targets)), self._alphas(targets.width)
+        count = integer("n_columns", self.n_columns)
+        points, targets, weights = self._training(X, y, sample_weight, self._targets)
+        matrix, alphas = self._fit_matrix(X, points), self._alphas(targets.width)
         unit = unit_of(targets)  # which reads them, so a bad one is found before the real work
         columns = Columns(matrix, count, self.method, seed(self.random_state))
         fitted = ridge(columns, targets, unit, weights, alphas)
@@ -99,7 +101,6 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelEstimator):
         self.landmark_indices_ = columns.landmarks.indices
         self.dual_coef_ = fitted.features.coefficients.reshape(-1, *targets.shape[1:])
         self.alpha_ = fitted.alphas if len(fitted.alphas) > 1 else float(fitted.alphas[0])
-        self.__dict__.pop("cv_results_", None)
         if fitted.trials:
             self.cv_results_ = {"value": fitted.trials[0], "score": -fitted.trials[1]}
         return self

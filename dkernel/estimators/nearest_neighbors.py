@@ -7,7 +7,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dkernel.engine.passes import check
 from dkernel.engine.results import collect, deliver
 from dkernel.engine.rows import Rows
-from dkernel.estimators.base import Estimator
+from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.neighbors import graphs
 from dkernel.neighbors.radius import within
 from dkernel.neighbors.search import Searcher
@@ -103,11 +103,12 @@ class NearestNeighbors(NeighborsEstimator):
         self.n_neighbors, self.radius, self.metric, self.p = n_neighbors, radius, metric, p
         self.storage_options = storage_options
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X."""
         if self.n_neighbors is not None:
             integer("n_neighbors", self.n_neighbors)
-        self._index(self._fit_points(X))
+        self._index(self._training(X)[0])
         return self
 
     def _within(self, X: Any, radius: Any) -> Any:
@@ -177,11 +178,12 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.n_neighbors, self.mode, self.metric, self.p = n_neighbors, mode, metric, p
         self.storage_options = storage_options
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X."""
         integer("n_neighbors", self.n_neighbors)
         one_of("mode", self.mode, graphs.MODES)
-        self._index(self._fit_points(X))
+        self._index(self._training(X)[0])
         self._n_features_out = self.n_samples_fit_
         return self
 
@@ -189,6 +191,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         """A CSR matrix of queries × training rows."""
         return self._transform(self._query_points(X))
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the graph of the same points, which are read only once."""
         return self._transform(self.fit(X)._searcher.queries(None))

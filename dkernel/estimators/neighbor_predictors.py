@@ -5,8 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from dkernel.engine.labels import encode
 from dkernel.engine.results import deliver
 from dkernel.engine.rows import Rows, like
+from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.nearest_neighbors import NeighborsEstimator
 from dkernel.estimators.scoring import Classifier, Regressor
 from dkernel.neighbors.voting import Average, Ballot, Vote, checked_weighting
@@ -28,14 +30,14 @@ class _Predictor(NeighborsEstimator):
 
     @property
     def _weighting(self) -> Any:
-        return checked_weighting(self.weights, self.metric)
+        metric = self._searcher.metric.name if hasattr(self, "n_neighbors_") else self.metric
+        return checked_weighting(self.weights, metric)
 
     @property
     def _k(self) -> Any:
         return self.n_neighbors_ if self.n_neighbors == "cv" else self.n_neighbors
 
-    def _fit(self, points: Rows, values: Rows, sample_weight: Any, ballot: Ballot) -> None:
-        weights = self._weights(sample_weight, len(points))
+    def _fit(self, points: Rows, values: Rows, weights: Rows | None, ballot: Ballot) -> None:
         k = 0 if self.n_neighbors == "cv" else integer("n_neighbors", self.n_neighbors, 1, '"cv"')
         self._index(points, values, *([] if weights is None else [weights]))
         if not k:
@@ -75,11 +77,12 @@ class KNeighborsClassifier(Classifier, _Predictor):
     ['b']
     """
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Index the rows of X. A `sample_weight` multiplies each row's vote."""
-        points = self._fit_points(X)
-        self.classes_, codes = self._labels(y, len(points))
-        self._fit(points, codes, sample_weight, self._vote)
+        points, labels, weights = self._training(X, y, sample_weight, self._labels)
+        self.classes_, codes = encode(labels)
+        self._fit(points, codes, weights, self._vote)
         return self
 
     @property
@@ -113,10 +116,10 @@ class KNeighborsRegressor(Regressor, _Predictor):
         tags.target_tags.multi_output = True
         return tags
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Index the rows of X, with one or several targets for each."""
-        points = self._fit_points(X)
-        self._fit(points, self._targets(y, len(points)), sample_weight, Average(self._weighting))
+        self._fit(*self._training(X, y, sample_weight, self._targets), Average(self._weighting))
         return self
 
     def predict(self, X: Any = None) -> Any:

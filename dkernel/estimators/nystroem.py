@@ -13,6 +13,7 @@ from dkernel.engine.results import deliver
 from dkernel.engine.rows import Rows
 from dkernel.engine.sources import as_points, require_features
 from dkernel.errors import InputError
+from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.lowrank.approximating import approximate, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample
@@ -120,15 +121,17 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         if isinstance(matrix, KernelMatrix):
             return matrix.points
         self.landmark_indices_ = result.indices
-        columns = matrix.column_rows(result.indices, matrix.dtype)
+        columns = matrix.sampled_rows(result.indices, matrix.dtype)
         columns.lazy = matrix.lazy
         return columns
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Nystroem:
         """Select the landmarks, and invert their core."""
         check(self._fit(X))
         return self
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the features of the same points."""
         inputs = self._fit(X)

@@ -1,5 +1,6 @@
 """scikit-learn's `score` methods, for targets in any container."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from dkernel.engine.passes import reduce_rows, take
 from dkernel.engine.results import rows_behind
 from dkernel.engine.rows import Rows
-from dkernel.engine.sources import as_rows, is_dask, is_stored, require_length
+from dkernel.engine.sources import as_rows, is_dask, is_stored
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
 
@@ -18,15 +19,28 @@ def _in_memory(*inputs: Any) -> bool:
     return not any(is_dask(each) or is_stored(each) for each in inputs)
 
 
-def _sums(estimator: Any, X: Any, y: Rows, sample_weight: Any, function: Any) -> Any:
+def _sums(function: Any, predicted: Rows, y: Rows, weights: Rows | None) -> Any:
     """The total of `function(predictions, targets, weights)` over blocks, each of two axes."""
-    predicted = estimator.predict(X)
-    predicted = rows_behind(predicted) or as_rows(predicted, "the predictions")
-    require_length(y, len(predicted), "y")
     if y.width != predicted.width:
         raise InputError(f"y has {y.width} columns, and the predictions have {predicted.width}.")
-    inputs = filter(None, [predicted, y, estimator._weights(sample_weight, len(y))])
+    inputs = filter(None, [predicted, y, weights])
     return reduce_rows("score", partial(_weighted, function), *inputs)
+
+
+def _predictions(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, read_y: Callable
+) -> tuple[Rows, Rows, Rows | None]:
+    """The predictions, the truth and the weights, with their rows paired."""
+    estimator._require_fitted()
+    if X is None:
+        predicted = estimator.predict(None)
+        count = len(predicted)
+        truth, weights = read_y(y, count), estimator._weights(sample_weight, count)
+    else:
+        estimator._match_names(X, reset=False)
+        points, truth, weights = estimator._paired(X, y, sample_weight, read_y, hold=False)
+        predicted = estimator.predict(points)
+    return rows_behind(predicted) or as_rows(predicted, "the predictions"), truth, weights
 
 
 def _weighted(function: Any, predicted: np.ndarray, y: np.ndarray, weights: Any = None) -> Any:
@@ -51,7 +65,7 @@ class Classifier(ClassifierMixin, Estimator):
         """The (weighted) share of rows whose class is predicted rightly."""
         if _in_memory(X, y, sample_weight):
             return super().score(X, y, sample_weight)
-        hits, total = _sums(self, X, as_rows(y, "y", self.storage_options), sample_weight, _hits)
+        hits, total = _sums(_hits, *_predictions(self, X, y, sample_weight, self._labels))
         return float(hits / total)
 
 
@@ -60,10 +74,9 @@ class Regressor(RegressorMixin, Estimator):
         """The (weighted) R² of the predictions, averaged over the targets."""
         if _in_memory(X, y, sample_weight):
             return super().score(X, y, sample_weight)
-        rows = as_rows(y, "y", self.storage_options)
-        targets = self._targets(rows, len(rows))
+        predicted, targets, weights = _predictions(self, X, y, sample_weight, self._targets)
         moments = partial(_moments, take(targets, np.zeros(1, int)).astype(float).ravel())
-        errors, first, second, total = _sums(self, X, targets, sample_weight, moments)
+        errors, first, second, total = _sums(moments, predicted, targets, weights)
         spread = second - first**2 / total
         # A constant target scores 1 if it is predicted exactly and 0 if not, as in scikit-learn.
         return float(1 - np.divide(errors, spread, out=np.sign(errors), where=spread > 0).mean())

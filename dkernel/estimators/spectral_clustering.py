@@ -8,7 +8,7 @@ from sklearn.base import ClusterMixin
 
 from dkernel.engine.results import collect, deliver
 from dkernel.engine.rows import ArrayRows
-from dkernel.estimators.base import Estimator
+from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.learning.spectral import spectral_clusters
 
 
@@ -54,6 +54,7 @@ class SpectralClustering(ClusterMixin, Estimator):
     """
 
     _takes_sparse = True
+    _holds_data = False
 
     def __init__(
         self,
@@ -72,11 +73,12 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.n_columns, self.method, self.n_init = n_columns, method, n_init
         self.random_state, self.storage_options = random_state, storage_options
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the clusters of the rows of X."""
         options = {name: getattr(self, name) for name in ("gamma", "nu", "method", "n_init")}
         found = spectral_clusters(
-            self._fit_points(X),
+            self._training(X)[0],
             self.n_clusters,
             self.kernel,
             self.n_columns,

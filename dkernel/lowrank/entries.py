@@ -129,7 +129,7 @@ class Entries:
             return np.empty((len(rows), len(columns)))
         if self.kernel:
             return self.kernel(rows.points, columns.points)
-        return take(self.matrix.column_rows(columns.indices, np.float64), rows.indices)
+        return take(self.matrix.sampled_rows(columns.indices, np.float64), rows.indices)
 
     def diagonal_block(self, rows: Sample) -> np.ndarray:
         """Where some rows meet their own columns, which shows whether the matrix is symmetric."""
@@ -152,8 +152,8 @@ class Entries:
     def column_rows(self, columns: Sample, dtype: Any = np.float64) -> Rows:
         if self.kernel and self._points:
             return similarity_rows(self.kernel, self._points, columns.points, dtype)
-        return self.matrix.column_rows(columns.indices, dtype)
+        return self.matrix.sampled_rows(columns.indices, dtype)
 
     def inputs(self, landmarks: Sample) -> Rows:
         """What a `FeatureMap` takes for the matrix's own rows: points, or else similarities."""
-        return self._points or self.matrix.column_rows(landmarks.indices, self.matrix.dtype)
+        return self._points or self.matrix.sampled_rows(landmarks.indices, self.matrix.dtype)

@@ -96,7 +96,7 @@ class LowRank:
         return self._deliver("factor", self.factor_rows())
 
     def __matmul__(self, vectors: Any) -> Any:
-        rows = as_vectors(vectors, self.shape[1])
+        rows = as_vectors(vectors, self.shape[1], self._source.lazy)
         dtype = np.result_type(self.dtype, rows.dtype)
         if isinstance(self._source, Matrix):  # Tᵀ (Cᵀ V) costs far less than F does
             columns = self.features.similarity_rows(self._inputs())

@@ -113,6 +113,7 @@ def _spectral_norm(matrix: Matrix, factor: Rows | None, noise: float) -> float:
 
 
 def spectral(matrix: Matrix, factor: Rows) -> tuple[float, float]:
+    matrix.verify_symmetry()
     whole = _spectral_norm(matrix, None, 0)
     return _spectral_norm(matrix, keep(as_type(factor), "factor"), 1e-16 * whole), whole
 

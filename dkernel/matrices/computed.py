@@ -10,8 +10,9 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.engine.grids import CellVisit, Grid, outer
 from dkernel.engine.passes import take
-from dkernel.engine.results import keep
+from dkernel.engine.results import keep, pin
 from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.engine.snapshots import snapshot
 from dkernel.engine.sources import as_points, require_features
 from dkernel.engine.sums import Place, pair_sums, symmetric_sums
 from dkernel.matrices import visits
@@ -135,20 +136,21 @@ class KernelMatrix(Matrix):
         storage_options: Any = None,
     ) -> None:
         self.symmetric = Y is None or Y is X
-        self._x = as_points(X, "X", storage_options)
-        self._y = self._x if self.symmetric else as_points(Y, "Y", storage_options)
+        self._x = snapshot(as_points(X, "X", storage_options), "X")
+        self._y = self._x if self.symmetric else snapshot(as_points(Y, "Y", storage_options), "Y")
         require_features(self._y, self._x.shape[1], "Y")
         self.shape, self.lazy = (len(self._x), len(self._y)), self._x.lazy
         self.dtype = np.result_type(self._x.dtype, self._y.dtype)
         measured = self.points if isinstance(gamma, str) else self._x
         self.kernel = settle_kernel(measured, kernel, gamma, degree, coef0, nu)
+        self.known_symmetric = self.symmetric and isinstance(self.kernel, Kernel)
         if isinstance(self.kernel, Kernel) and self.kernel.name not in ("linear", "cosine"):
             self.gamma = self.kernel.gamma
 
     @property
     def points(self) -> Rows:
         """X, cheap to read again."""
-        return keep(self._x)
+        return pin([self._x])[0]
 
     @cached_property
     def widened(self) -> "KernelMatrix":
@@ -179,9 +181,18 @@ class KernelMatrix(Matrix):
     ) -> Rows:
         side = 768 if work > 64 or self._x.width > 32 else 384
         cells = _Cells(self.kernel, visit, np.dtype(dtype or self.dtype), like, side)
-        if self.symmetric:
+        if self.known_symmetric:
             return symmetric_sums(name, cells, [self._x, *extras], like, work + self._work)
-        return pair_sums(name, cells, [self.points], [self._y, *extras], like, work + self._work)
+        left = [self.points, *(map(keep, extras) if self.symmetric else [])]
+        return pair_sums(name, cells, left, [self._y, *extras], like, work + self._work)
+
+    def transposed(self) -> "KernelMatrix":
+        kernel = self.kernel
+        if isinstance(kernel, UserKernel):
+            kernel = UserKernel(partial(_transposed, kernel))
+        twin = copy(self)
+        twin._x, twin._y, twin.shape, twin.kernel = self._y, self._x, self.shape[::-1], kernel
+        return twin
 
     def _squared_norms(self) -> Rows:
         name, result = "column-norms", like(np.float64)
@@ -190,9 +201,9 @@ class KernelMatrix(Matrix):
             # A squared product soon leaves float32's range.
             bounded = self.kernel.name not in ("linear", "polynomial")
             visit = _Squares(self.kernel, self.kernel.precision(self.dtype if bounded else float))
-        elif isinstance(self.kernel, UserKernel) and not self.symmetric:
+        elif isinstance(self.kernel, UserKernel):
             visit = replace(visit, kernel=UserKernel(partial(_transposed, self.kernel)))
-        if self.symmetric:
+        if self.known_symmetric:
             return symmetric_sums(name, visit, [self._x], result, self._work)
         return pair_sums(name, visit, [keep(self._y)], [self._x], result, self._work)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from dkernel.engine.grids import CellVisit, Grid
 from dkernel.engine.passes import reduce_rows
-from dkernel.engine.results import deliver, keep
-from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.engine.results import collect, deliver, keep
+from dkernel.engine.rows import Positions, Rows, like, map_rows
+from dkernel.engine.snapshots import snapshot
 from dkernel.engine.sources import as_numbers
 from dkernel.engine.writing import Target, write
 from dkernel.errors import InputError
@@ -19,16 +20,29 @@ from dkernel.matrices import visits
 if TYPE_CHECKING:
     from dkernel.matrices.stored import StoredMatrix
 
+#: Asymmetry beyond this share of the longest column is not the rounding of float32 entries.
+SYMMETRY_RTOL = 2e-5
 
-def as_vectors(vectors: Any, count: int) -> Rows:
-    """The right side of a product with a matrix of `count` columns."""
+
+def as_vectors(vectors: Any, count: int, lazy: bool = False) -> Rows:
+    """The right side of a product with a matrix of `count` columns, which may be `lazy`."""
     rows = as_numbers(vectors, "The right side of @")
+    rows = snapshot(rows, "The right side of @") if lazy else rows
     if len(rows.shape) > 2 or len(rows) != count or rows.sparse:
         raise InputError(
             f"Cannot multiply a matrix of {count} columns by an array of shape {rows.shape}. "
             f"Give a dense vector or matrix of {count} rows."
         )
     return rows
+
+
+def _random_signs(positions: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(positions[0]).choice([-1.0, 1.0], len(positions))
+
+
+def _widest_gap(first: np.ndarray, second: np.ndarray, positions: np.ndarray) -> tuple[float, int]:
+    gaps = np.abs(first - second)
+    return float(gaps.max()), int(positions[gaps.argmax()])
 
 
 def _scaled(factor: float, block: np.ndarray) -> np.ndarray:
@@ -43,8 +57,10 @@ class Matrix:
     dtype: np.dtype
     #: Whether results are dask arrays.
     lazy: bool
-    #: Whether it is square and equal to its transpose by construction.
+    #: Whether it compares one set of points with itself, and so ought to be symmetric.
     symmetric: bool
+    #: Whether it is so by construction. Only then may an entry stand for its mirror image.
+    known_symmetric: bool
     #: The kernel's γ, where there is one.
     gamma: float | None = None
     __array_ufunc__ = None
@@ -55,6 +71,13 @@ class Matrix:
 
     def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
         """Some columns, computed or read a block at a time by whichever task needs them."""
+        raise NotImplementedError
+
+    def sampled_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+        """`column_rows`, or the transpose of the same rows if those cost less to read."""
+        return self.column_rows(indices, dtype)
+
+    def transposed(self) -> Matrix:
         raise NotImplementedError
 
     def row_sums(
@@ -81,7 +104,7 @@ class Matrix:
         return {}
 
     def _squared_norms(self) -> Rows:
-        return self.row_sums("column-norms", visits.squares, [], like(np.float64), 2)
+        return self.transposed().row_sums("column-norms", visits.squares, [], like(np.float64), 2)
 
     @cached_property
     def _planned_norms(self) -> Rows:
@@ -136,7 +159,7 @@ class Matrix:
         return map_rows(partial(np.asarray, dtype=dtype), sums, like=result.astype(dtype))
 
     def __matmul__(self, vectors: Any) -> Any:
-        product = self.product_rows(as_vectors(vectors, self.shape[1]))
+        product = self.product_rows(as_vectors(vectors, self.shape[1], self.lazy))
         return deliver("product", product, lazy=self.lazy)[0]
 
     def to_dask(self) -> Any:
@@ -168,6 +191,26 @@ class Matrix:
             raise InputError(
                 f"{what} needs the square, symmetric matrix of one set of points, but this one "
                 f"compares {self.shape[0]} points with {self.shape[1]} others. Leave Y out."
+            )
+
+    def verify_symmetry(self) -> None:
+        """Compare W v with Wᵀ v for random signs v (Freivalds' test), unless it is known."""
+        if self.known_symmetric:
+            return
+        positions = Positions(self.shape[0])
+        signs = keep(map_rows(_random_signs, positions, like=like(np.float64)))
+        flipped = self.transposed()
+        sides = self.product_rows(signs), flipped.product_rows(signs)
+        gap, row = reduce_rows("check-symmetry", _widest_gap, *sides, positions, merge=max)
+        longest = reduce_rows("check-symmetry", np.max, self.squared_norms(), merge=max) ** 0.5
+        if gap > SYMMETRY_RTOL * longest:
+            lines = (each.column_rows(np.array([row]), np.float64) for each in (flipped, self))
+            across, down = (line.ravel() for line in collect("columns", *lines))
+            column = int(np.argmax(np.abs(across - down)))
+            raise InputError(
+                f"The matrix is not symmetric: row {row}, column {column} holds "
+                f"{across[column]:.6g}, and its mirror image {down[column]:.6g}. Average it with "
+                "its transpose."
             )
 
     def __getstate__(self) -> dict[str, Any]:

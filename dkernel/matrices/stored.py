@@ -1,5 +1,6 @@
 """A similarity matrix whose entries already exist, in memory, in a store or as a dask array."""
 
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.engine.grids import CellVisit, Grid, grid_of, grid_sums
 from dkernel.engine.nodes import Node, merged
-from dkernel.engine.passes import add
+from dkernel.engine.passes import add, take
 from dkernel.engine.results import keep
 from dkernel.engine.rows import (
     ArrayRows,
@@ -19,6 +20,7 @@ from dkernel.engine.rows import (
     like,
     view_rows,
 )
+from dkernel.engine.snapshots import snapshot
 from dkernel.engine.sources import as_numbers, as_rows, checked_block, working_dtype
 from dkernel.errors import InputError
 from dkernel.matrices.matrix import Matrix
@@ -27,20 +29,17 @@ _NAME = "The matrix"
 
 
 class _StoredColumns:
-    """Some columns of a stored symmetric matrix, as a stored array of their own.
+    """Some columns of a stored matrix or, `by_rows`, of its transpose, as a stored array."""
 
-    They are read as rows where the store's chunks make that cheaper.
-    """
-
-    def __init__(self, matrix: Any, indices: np.ndarray) -> None:
-        self.matrix, self.indices = matrix, indices
+    def __init__(self, matrix: Any, indices: np.ndarray, by_rows: bool) -> None:
+        self.matrix, self.indices, self.by_rows = matrix, indices, by_rows
         self.shape = (matrix.shape[0], len(indices))
         self.dtype, self.location = matrix.dtype, matrix.location
-        height = matrix.inner_chunks[1 if matrix.cheap_rows else 0]
+        height = matrix.inner_chunks[1 if by_rows else 0]
         self.inner_chunks = (min(height, limits.block_rows(len(indices))), len(indices))
 
     def read(self, rows: Any) -> np.ndarray:
-        if self.matrix.cheap_rows:
+        if self.by_rows:
             return self.matrix.take(self.indices, rows).T
         return self.matrix.take_columns(self.indices, rows)
 
@@ -71,10 +70,10 @@ def _checked(
 
 
 class StoredMatrix(Matrix):
-    """A square, symmetric matrix that is read a block at a time.
+    """A square matrix that is read a block at a time.
 
-    Symmetry is taken on trust, so that a scan reads one triangle and a column can be read as a
-    row. An approximation checks it on the columns that it gathers.
+    Its columns, norms and products are right whether or not it is symmetric. An approximation
+    refuses asymmetry among the entries that it gathers.
 
     Parameters
     ----------
@@ -90,6 +89,7 @@ class StoredMatrix(Matrix):
     """
 
     symmetric = True
+    _flipped = False
 
     def __init__(self, source: Any, storage_options: Any = None) -> None:
         self._source = rows = as_rows(source, _NAME, storage_options)
@@ -103,13 +103,20 @@ class StoredMatrix(Matrix):
         self.shape, self.lazy = (len(rows), len(rows)), rows.lazy
         self.dtype = working_dtype(rows.dtype, _NAME)
         if rows.array is not None:
-            as_numbers(rows, _NAME)
+            self._source = snapshot(as_numbers(rows, _NAME), _NAME, copy_large=False)
         kernel = self.attributes().get("kernel") or {}
+        self.known_symmetric = bool(kernel)  # dkernel wrote it, from a named kernel
         self.gamma = None if kernel.get("name") in ("linear", "cosine") else kernel.get("gamma")
 
     @cached_property
     def _cells(self) -> Grid:
-        return grid_of(self._source, _NAME)
+        cells = grid_of(self._source, _NAME)
+        return cells.transposed() if self._flipped else cells
+
+    def transposed(self) -> "StoredMatrix":
+        twin = copy(self)
+        twin._flipped = not (self._flipped or self.known_symmetric)
+        return twin
 
     @cached_property
     def _diagonal(self) -> Rows:
@@ -130,20 +137,36 @@ class StoredMatrix(Matrix):
         return keep(self._diagonal, "diagonal")
 
     def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+        if self.known_symmetric:
+            return self.sampled_rows(indices, dtype)
+        return self._lines(indices, dtype, by_rows=self._flipped)
+
+    def sampled_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+        source, by_rows = self._source, True
+        if isinstance(source, StoredRows):
+            by_rows = source.stored.cheap_rows
+        elif hasattr(source, "source"):
+            by_rows = source.source.chunksize[0] < source.source.chunksize[1]
+        return self._lines(indices, dtype, by_rows)
+
+    def _lines(self, indices: np.ndarray, dtype: Any, by_rows: bool) -> Rows:
+        """Some of the source's columns, or else the transpose of some of its rows."""
         source = self._source
         columns: Rows
         if isinstance(source, StoredRows):
-            columns = StoredRows(_StoredColumns(source.stored, indices))
-        elif isinstance(source, ArrayRows):
-            columns = ArrayRows(source.array[indices].T)
-        else:
+            columns = StoredRows(_StoredColumns(source.stored, indices, by_rows))
+        elif hasattr(source, "source"):
             distinct, order = np.unique(indices, return_inverse=True)
-            array = source.source  # type: ignore[attr-defined]
-            by_rows = array.chunksize[0] < array.chunksize[1]
+            array = source.source
             gathered = as_rows(array[distinct].T if by_rows else array[:, distinct], _NAME)
             columns = view_rows(
                 partial(_reordered, order), gathered, like=like(array.dtype, len(order))
             )
+        elif by_rows:
+            columns = ArrayRows(take(source, indices).T)
+        else:
+            picked = like(source.dtype, len(indices))
+            columns = view_rows(partial(_reordered, indices), source, like=picked)
         check = partial(_checked, np.dtype(dtype), indices)
         return view_rows(check, columns, Positions(len(source)), like=like(dtype, len(indices)))
 
@@ -152,9 +175,9 @@ class StoredMatrix(Matrix):
         source = self._source
         if isinstance(source, StoredRows):
             return indices // source.stored.inner_chunks[0 if source.stored.cheap_rows else 1]
-        if isinstance(source, ArrayRows):
-            return np.zeros_like(indices)
-        return indices // min(source.source.chunksize)  # type: ignore[attr-defined]
+        if hasattr(source, "source"):
+            return indices // min(source.source.chunksize)
+        return np.zeros_like(indices)
 
     def row_sums(
         self,
@@ -166,7 +189,7 @@ class StoredMatrix(Matrix):
         dtype: Any = None,
     ) -> Rows:
         visit = partial(_in_precision, visit, np.dtype(dtype or self.dtype))
-        sums = grid_sums(name, self._cells, visit, extras, like, work)
+        sums = grid_sums(name, self._cells, visit, extras, like, work, self.known_symmetric)
         sums.lazy = self.lazy
         return sums
 

@@ -10,7 +10,7 @@ from dkernel.tiles.cells import squared_sums
 
 def squares(cell: np.ndarray, left: list[Any], right: list[Any], place: Place) -> tuple[Any, Any]:
     """Sums of squares."""
-    rows, columns = squared_sums(cell)
+    rows, columns = squared_sums(cell) if cell.flags.c_contiguous else squared_sums(cell.T)[::-1]
     return rows, columns if place is Place.MIRRORED else None
 
 

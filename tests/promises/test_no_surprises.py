@@ -1,7 +1,11 @@
 """The library starts no process, opens no port, and leaves the caller's settings as they were."""
 
+import os
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -76,3 +80,53 @@ print(*sorted({"dask", "distributed", "pandas", "sklearn", "zarr"} & set(sys.mod
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert output.stdout.split() == ["False"]
+
+
+def test_overlapping_calls_from_threads_put_blas_back():
+    entered, first_left = threading.Barrier(2), threading.Event()
+
+    def call(first):
+        def kernel(rows, columns):
+            entered.wait(30)
+            assert first or first_left.wait(30)
+            assert {
+                each["num_threads"] for each in threadpool_info() if "blas" in each["user_api"]
+            } == {1}
+            return rows @ columns.T
+
+        time.sleep(0 if first else 0.1)
+        dk.KernelMatrix(np.eye(2), kernel=kernel).columns([0])
+        first_left.set()
+
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(2) as pool:
+        before = threadpool_info()
+        list(pool.map(call, [True, False]))
+        assert threadpool_info() == before
+
+
+def test_a_forked_child_works_and_leaves_its_parent_s_files(tmp_path):
+    script = """
+import os, sys, dask.array as da, numpy as np, dkernel as dk
+from dkernel.engine import limits
+limits.KEPT_BYTES, limits.INLINE_WORK = 1000, 1e5
+matrix = dk.KernelMatrix(da.random.default_rng(0).random((2000, 2), chunks=500))
+expected = matrix.columns([0]).compute()
+if not (child := os.fork()):
+    sys.exit(not np.array_equal(matrix.columns([0]).compute(), expected))
+assert os.waitpid(child, 0)[1] == 0
+assert np.array_equal(matrix.columns([0]).compute(), expected)
+os.kill(os.getpid(), 9)
+"""
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    assert subprocess.call([sys.executable, "-c", script], env=environment, timeout=100) == -9
+    assert not list(tmp_path.iterdir()) or sys.platform != "linux"
+
+
+def test_a_request_beyond_the_resource_limit_is_refused():
+    script = """
+import resource, numpy as np, dkernel as dk
+resource.setrlimit(resource.RLIMIT_RSS, (10**9, 10**9))
+dk.KernelMatrix(np.zeros((100_000, 1)), gamma=1).columns(np.arange(10_000))
+"""
+    errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "InputError" in errors and "8.0 GB of memory" in errors
