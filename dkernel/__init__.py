@@ -28,14 +28,14 @@ _MODULES = {
     "DensityClassifier": "estimators.density_classifier",
     "read_table": "tables.read",
     "progress": "engine.progress",
-    "to_zarr": "engine.writing",
+    "to_zarr": "engine.write",
 }
 
 __all__ = ["AccuracyWarning", "InputError", "StoreError", *_MODULES]
 
 if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
     from dkernel.engine.progress import progress as progress
-    from dkernel.engine.writing import to_zarr as to_zarr
+    from dkernel.engine.write import to_zarr as to_zarr
     from dkernel.estimators.density_classifier import DensityClassifier as DensityClassifier
     from dkernel.estimators.histogram_density import HistogramDensity as HistogramDensity
     from dkernel.estimators.kernel_density import KernelDensity as KernelDensity

@@ -17,7 +17,7 @@ from scipy.stats import gmean
 
 import dkernel as dk
 from benchmarks.harness import Figure, case, data_folder, real, standardised
-from dkernel.engine.blas import one_blas_thread
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.comparing import best_errors
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.estimating import estimate

@@ -51,7 +51,7 @@ def classify(
     from dkernel.cli.targets import table_target
     from dkernel.cli.working import working
     from dkernel.engine.labels import encode
-    from dkernel.engine.results import keep
+    from dkernel.engine.persist import persist
     from dkernel.engine.rows import like
     from dkernel.neighbors.search import Searcher
     from dkernel.neighbors.voting import LARGEST_K, Vote, checked_weighting
@@ -73,7 +73,7 @@ def classify(
 
             most = count or max(1, min(LARGEST_K, len(table.X) - 1))
             return plan_search(report, job, table, others, most, measure, target, votes=k)
-        classes, codes = encode(keep(table.y))
+        classes, codes = encode(persist(table.y))
         vote = Vote(checked_weighting(weights, metric), classes)
         searcher = Searcher(table.X, carried=[codes], **measure)
         voters = count or vote.choose_k(searcher)[0]

@@ -24,7 +24,7 @@ def convert(
     from dkernel.cli.inputs import describe_table, read_options
     from dkernel.cli.targets import store_target
     from dkernel.cli.working import working
-    from dkernel.engine.writing import Target
+    from dkernel.engine.write import Target
     from dkernel.tables.columns import choose_roles
     from dkernel.tables.convert import convert_table, survey_table
     from dkernel.tables.formats import open_source

@@ -12,9 +12,9 @@ from matplotlib.ticker import NullLocator
 
 from dkernel.cli.options import Job
 from dkernel.cli.report import Report, inert
+from dkernel.engine.inputs import as_points
 from dkernel.engine.passes import sample
 from dkernel.engine.results import collect
-from dkernel.engine.sources import as_points
 from dkernel.storage import Location
 from dkernel.tables.input_file import suffixes
 from dkernel.tables.table import Table

@@ -11,11 +11,11 @@ from dkernel import storage
 from dkernel.cli.options import Job
 from dkernel.cli.report import Report
 from dkernel.engine import limits
+from dkernel.engine.executor import run
+from dkernel.engine.inputs import as_rows
 from dkernel.engine.results import block_call, collect, result_spans, rows_behind
 from dkernel.engine.rows import Positions, Rows, StoredRows, like, map_rows
-from dkernel.engine.running import run
-from dkernel.engine.sources import as_rows
-from dkernel.engine.writing import Target, write
+from dkernel.engine.write import Target, write
 from dkernel.storage import Location
 from dkernel.tables.input_file import suffixes
 from dkernel.tables.messages import counted

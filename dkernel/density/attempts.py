@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.backend.cpu.geometry import Differences, Expansion
+from dkernel.backend.cpu.panels import by_lane
+from dkernel.backend.cpu.profiles import LOG2_E
+from dkernel.backend.cpu.tile import Formula, identity
+from dkernel.backend.cpu.windows import Bounded, Decays, Omit, WindowSums, root
 from dkernel.density.frames import Frame
 from dkernel.density.windows import Window
-from dkernel.tiles.geometry import Differences, Expansion
-from dkernel.tiles.panels import by_lane
-from dkernel.tiles.profiles import LOG2_E
-from dkernel.tiles.tile import Formula, identity
-from dkernel.tiles.windows import Bounded, Decays, Omit, WindowSums, root
 
 #: With fewer features, differences are as fast as the expansion.
 _EXPANDS_FROM = 6

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.checks import magnitudes
+from dkernel.backend.cpu.geometry import Differences
+from dkernel.backend.cpu.tile import Formula, identity
+from dkernel.backend.cpu.windows import NearestDistinct
 from dkernel.density.blocks import INDEXED_QUERIES
 from dkernel.density.frames import Frame, Whitening, local_order
 from dkernel.density.windows import log_ball
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows, like
 from dkernel.engine.sweeps import PairJob, References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
-from dkernel.tiles.checks import magnitudes
-from dkernel.tiles.geometry import Differences
-from dkernel.tiles.tile import Formula, identity
-from dkernel.tiles.windows import NearestDistinct
 
 
 def _radii(neighbors: Neighbors) -> tuple[np.ndarray, ...]:
@@ -101,7 +101,7 @@ def log_densities(searcher: Searcher, queries: Rows | None, k: int) -> Rows:
     points, result = searcher.points, [like(np.float64)]
     (radii,) = searcher.nearest(queries, k, _radii, result, "density")
     job = _Balls(k, points.shape[1], len(points), queries is None)
-    sides = [keep(points) if queries is None else queries, radii]
+    sides = [persist(points) if queries is None else queries, radii]
     state = 64 * (points.width + 2)
     (logs,) = all_pairs("grow-balls", job, sides, References([points]), result, 100, state)
     logs.lazy = (points if queries is None else queries).lazy

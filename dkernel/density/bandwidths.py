@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.backend.cpu.whitening import whitened
+from dkernel.backend.cpu.windows import Omit
 from dkernel.density.covariances import blend, lower_factor
 from dkernel.density.parzen import Parzen
 from dkernel.density.sample import Sample
@@ -14,8 +16,6 @@ from dkernel.density.trials import FEWEST, OCTAVE, SURVEYED, Climb, likelihood, 
 from dkernel.density.windows import WINDOWS, Window
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows
-from dkernel.tiles.whitening import whitened
-from dkernel.tiles.windows import Omit
 
 #: The diagonal's shares in the covariances that are tried, for as long as they do better.
 _BLENDS = 0, 0.03, 0.2, 0.6, 1

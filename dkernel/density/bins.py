@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.density.binning import tally
 from dkernel.density.cells import Cells, Directory, Extent, most_bins
 from dkernel.density.histogram import blocks_with_weights
 from dkernel.density.sample import Sample
 from dkernel.density.trials import FEWEST, OCTAVE, SURVEYED, Climb, likelihood, rounding_steps
 from dkernel.engine.passes import fold_rows
-from dkernel.tiles.binning import tally
 
 #: One far outlier makes every further bin worth having, so there must be an end.
 _MOST_BINS = 10_000

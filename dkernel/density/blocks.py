@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.panels import middle
+from dkernel.backend.cpu.windows import Omit
 from dkernel.density.attempts import Queries, Summation
 from dkernel.density.frames import Frame, Whitening, local_order
 from dkernel.density.summaries import summarise
-from dkernel.tiles.panels import middle
-from dkernel.tiles.windows import Omit
 
 #: A tree pays for itself from about this many queries, and this many rows.
 INDEXED_QUERIES, INDEXED_ROWS = 192, 1500

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.checks import require_width
+from dkernel.density.binning import cell_keys
 from dkernel.engine import limits
 from dkernel.errors import InputError
-from dkernel.tiles.binning import cell_keys
-from dkernel.tiles.checks import require_width
 
 #: Up to this many cells, a table with an entry for each is faster than sorted keys.
 TABLE_CELLS = 1 << 20

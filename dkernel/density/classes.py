@@ -10,8 +10,8 @@ from dkernel.density.covariances import is_singular
 from dkernel.engine import limits
 from dkernel.engine.nodes import Inline, Node
 from dkernel.engine.passes import fold_rows
+from dkernel.engine.persist import persist
 from dkernel.engine.readers import Reader
-from dkernel.engine.results import keep
 from dkernel.engine.rows import ArrayRows, Positions, Rows, SlabRows
 
 
@@ -42,7 +42,9 @@ class _ClassRows(SlabRows):
 
     def slab(self, index: int) -> Node:
         span = self.spans[index]
-        windows = (keep(rows).window(span[0], span[1], False) for rows in (self.points, self.codes))
+        windows = (
+            persist(rows).window(span[0], span[1], False) for rows in (self.points, self.codes)
+        )
         return Inline(_members, *windows, *span, self.code)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.tiles.geometry import Expansion, rounded_terms
-from dkernel.tiles.panels import by_lane, pack
-from dkernel.tiles.program import bind
-from dkernel.tiles.tile import Formula
-from dkernel.tiles.tree import Tree, grow
-from dkernel.tiles.walk import WHOLE, plain_route, pruned_route, sweep
-from dkernel.tiles.whitening import whitened
+from dkernel.backend.cpu.geometry import Expansion, rounded_terms
+from dkernel.backend.cpu.kdtree import Tree, grow
+from dkernel.backend.cpu.panels import by_lane, pack
+from dkernel.backend.cpu.program import bind
+from dkernel.backend.cpu.tile import Formula
+from dkernel.backend.cpu.walk import WHOLE, plain_route, pruned_route, sweep
+from dkernel.backend.cpu.whitening import whitened
 
 #: Boxes rule out next to nothing with more features.
 MOST_BOXED = 16

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.density.binning import tally
 from dkernel.density.cells import TABLE_CELLS, Cells, Directory
 from dkernel.density.sample import Mass, Sample
 from dkernel.engine import limits
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Rows, like, map_rows
-from dkernel.tiles.binning import tally
 
 #: Sorted keys, and the weight in each one's cell.
 Counts = tuple[np.ndarray, np.ndarray]

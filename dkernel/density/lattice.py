@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.backend.cpu.whitening import whitened
+from dkernel.density.binning import share_out
 from dkernel.density.cells import Extent, completed
 from dkernel.density.covariances import as_triangle
 from dkernel.density.histogram import blocks_with_weights
@@ -15,8 +17,6 @@ from dkernel.engine.passes import fold_rows
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows
 from dkernel.errors import InputError
-from dkernel.tiles.binning import share_out
-from dkernel.tiles.whitening import whitened
 
 #: In radii, for each decay: how far the default range reaches past the samples, and where the
 #: window is cut off.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.windows import Omit
 from dkernel.density.attempts import Summation
 from dkernel.density.blocks import INDEXED_QUERIES, INDEXED_ROWS, Block, Plan
 from dkernel.density.covariances import as_triangle, lower_factor
@@ -19,7 +20,6 @@ from dkernel.engine import limits
 from dkernel.engine.passes import fold_rows, take
 from dkernel.engine.rows import Positions, Rows, like
 from dkernel.engine.sweeps import PairJob, References, all_pairs
-from dkernel.tiles.windows import Omit
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkernel.engine.passes import reduce_rows, sample_positions, take
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 
@@ -97,13 +97,13 @@ class Sample:
     @property
     def inputs(self) -> list[Rows]:
         """The points, cheap to read again, and their weights if they have any."""
-        return [keep(rows) for rows in (self.points, self.weights) if rows is not None]
+        return [persist(rows) for rows in (self.points, self.weights) if rows is not None]
 
     @cached_property
     def mass(self) -> Mass:
         if self.weights is None:
             return Mass(1, self.count - 1, 1 - 1 / self.count)
-        return reduce_rows("weigh", _block_mass, keep(self.weights), merge=_joint_mass)
+        return reduce_rows("weigh", _block_mass, persist(self.weights), merge=_joint_mass)
 
     @property
     def effective_count(self) -> float:

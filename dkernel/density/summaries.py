@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.geometry import Differences
+from dkernel.backend.cpu.kdtree import Tree, grow
+from dkernel.backend.cpu.panels import middle, pack
+from dkernel.backend.cpu.profiles import LOG2_E
+from dkernel.backend.cpu.series import ORDERS, Series, cell_labels, cell_series, exponents
+from dkernel.backend.cpu.tile import Formula, identity
 from dkernel.density.attempts import Queries, Summation
 from dkernel.density.frames import Frame, sweep_rows
-from dkernel.tiles.geometry import Differences
-from dkernel.tiles.panels import middle, pack
-from dkernel.tiles.profiles import LOG2_E
-from dkernel.tiles.series import ORDERS, Series, cell_labels, cell_series, exponents
-from dkernel.tiles.tile import Formula, identity
-from dkernel.tiles.tree import Tree, grow
 
 
 def _side(features: int, slip: float) -> float:

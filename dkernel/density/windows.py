@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from dkernel.tiles.windows import arch, cone, parabola
+from dkernel.backend.cpu.windows import arch, cone, parabola
 
 
 def log_ball(features: int) -> float:

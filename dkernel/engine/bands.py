@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from dkernel.engine import limits
+from dkernel.engine.executor import run, run_locally, shares_memory
 from dkernel.engine.nodes import Call
-from dkernel.engine.running import here, run, shares_memory
 
 #: BLAS runs near its peak on bands of a multiple of so many rows.
 _GRAIN = 96
@@ -17,7 +17,7 @@ def in_bands(name: str, fill: Callable[[slice], None], count: int, work: float) 
     """
     size = _GRAIN * -(-count // (_GRAIN * limits.task_count(work)))
     bands = [slice(*span) for span in limits.spans(0, count, size)]
-    with here():
+    with run_locally():
         if len(bands) > 1 and shares_memory():
             run([Call(name, fill, band, work=work / len(bands)) for band in bands])
         else:

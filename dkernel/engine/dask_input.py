@@ -15,10 +15,10 @@ from dask.utils import key_split
 from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.containers import unmasked
+from dkernel.engine.executor import run
 from dkernel.engine.nodes import Call, External, Inline, Node
 from dkernel.engine.origins import stores_in
 from dkernel.engine.rows import Rows, SlabRows, StoredRows
-from dkernel.engine.running import run
 from dkernel.errors import InputError
 
 #: The tasks of dask's shuffles that give a partition's rows in whichever order they arrive.

@@ -9,12 +9,12 @@ import numpy as np
 import xxhash
 
 from dkernel import __version__
+from dkernel.engine.executor import run
 from dkernel.engine.grids import Grid
 from dkernel.engine.hashing import hash_block, hash_rows
 from dkernel.engine.nodes import contents
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows
-from dkernel.engine.running import run
 
 _PLAIN = str, bytes, int, float, range, slice, np.generic, np.dtype, enum.Enum, type(None)
 _OWN_CODE = "dkernel", "numpy", "builtins", "_operator"
@@ -65,6 +65,6 @@ def _describe(part: Any) -> bytes:
 
 def _hash_values(source: Rows | Grid) -> bytes:
     if isinstance(source, Rows):
-        return b"%d" % hash_rows("fingerprint", keep(source))
+        return b"%d" % hash_rows("fingerprint", persist(source))
     cells = [(rows, columns) for rows in source.spans(0) for columns in source.spans(1)]
     return b"".join(run([source.call("fingerprint", hash_block, *cell) for cell in cells]))

@@ -10,9 +10,9 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dkernel import __version__
-from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.nodes import Call, Constant, External, Inline, Node, is_held, is_node_list
 from dkernel.engine.workers import require_version
+from dkernel.linalg.blas import one_blas_thread
 
 #: A value that this many tasks read is worth a copy on each worker.
 _SHARED = 8

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
+from dkernel.engine.executor import run
+from dkernel.engine.inputs import checked_block, working_dtype
 from dkernel.engine.nodes import Call, Constant, Inline, Node, merged
 from dkernel.engine.passes import add
+from dkernel.engine.persist import persist
 from dkernel.engine.readers import Reader
-from dkernel.engine.results import keep
 from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows
-from dkernel.engine.running import run
-from dkernel.engine.sources import checked_block, working_dtype
 from dkernel.engine.sums import Place
 
 #: The rows and columns of a cell, unless the matrix's own chunks call for others.
@@ -114,7 +114,10 @@ def outer(function: Callable, left: Rows, right: Rows, dtype: Any, work: float) 
     shared, recipe = Constant(function), (function, left, right)
 
     def cell(rows: limits.Span, columns: limits.Span) -> Node:
-        windows = keep(left).window(*rows, shared=False), keep(right).window(*columns, shared=False)
+        windows = (
+            persist(left).window(*rows, shared=False),
+            persist(right).window(*columns, shared=False),
+        )
         return Inline(_outer_cell, shared, windows[0], rows, windows[1], columns)
 
     shape, origins = (len(left), len(right)), left.origins | right.origins
@@ -210,7 +213,7 @@ def grid_sums(
 
     If it is `symmetric` and cells are square, only the upper triangle is read.
     """
-    extras, shared = [keep(rows) for rows in extras], Constant(visit)
+    extras, shared = [persist(rows) for rows in extras], Constant(visit)
     mirrored = symmetric and grid.cell_shape[0] == grid.cell_shape[1]
     parts: list[list[Node]] = [[] for _ in grid.spans(0)]
     for i, rows in enumerate(grid.spans(0)):

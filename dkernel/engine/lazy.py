@@ -6,6 +6,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from dkernel.engine.executor import active_client
 from dkernel.engine.graphs import Graph
 from dkernel.engine.grids import Grid
 from dkernel.engine.limits import Span
@@ -13,7 +14,6 @@ from dkernel.engine.nodes import Call
 from dkernel.engine.origins import Origins
 from dkernel.engine.results import block_call, collect, result_spans, rows_behind
 from dkernel.engine.rows import Rows
-from dkernel.engine.running import active_client
 
 
 class LazyResult(da.Array):

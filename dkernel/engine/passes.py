@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.blas import one_blas_thread
+from dkernel.engine.executor import run
 from dkernel.engine.nodes import Call, Constant, Node, merged
 from dkernel.engine.readers import Reader, join
 from dkernel.engine.rows import Positions, Rows, is_trifle, task_spans
-from dkernel.engine.running import run
 from dkernel.errors import InputError
+from dkernel.linalg.blas import one_blas_thread
 
 
 def add(first: Any, second: Any) -> Any:

@@ -1,6 +1,5 @@
-"""Rows as the user gets them, a NumPy array or a lazy dask array, or kept for further passes."""
+"""Rows as the user gets them, a NumPy array or a lazy dask array."""
 
-import copy
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -8,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.hashing import hash_rows
-from dkernel.engine.nodes import Call, Constant, Node
+from dkernel.engine.executor import placed, run, shares_memory
+from dkernel.engine.nodes import Call, Node
 from dkernel.engine.readers import Reader
-from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows, like, task_spans
-from dkernel.engine.running import active_client, needs_cluster, placed, run, shares_memory
-from dkernel.errors import InputError
+from dkernel.engine.rows import ComputedRows, Rows, task_spans
 
 
 def _read(reader: Reader, start: int, stop: int) -> Any:
@@ -25,7 +22,7 @@ def block_call(name: str, rows: Rows, start: int, stop: int) -> Call:
     return Call(name, _read, rows.window(start, stop), start, stop, work=rows.work * (stop - start))
 
 
-def _read_all(readers: list[Reader], start: int, stop: int) -> list[Any]:
+def read_all(readers: list[Reader], start: int, stop: int) -> list[Any]:
     return [reader.read(start, stop) for reader in readers]
 
 
@@ -85,7 +82,7 @@ def collect(name: str, *results: Rows, places: np.ndarray | None = None) -> list
         calls = []
         for (start, stop), readers, target in zip(spans, windows, targets, strict=True):
             window = readers, start, stop
-            task = (_fill_all, *window, tuple(outs), target) if in_place else (_read_all, *window)
+            task = (_fill_all, *window, tuple(outs), target) if in_place else (read_all, *window)
             calls.append(Call(name, *task, work=work * (stop - start)))
         run(calls, None if in_place else place)
     return outs
@@ -96,121 +93,10 @@ def rows_behind(array: Any) -> Rows | None:
     return getattr(array, "dkernel_rows", {}).get(getattr(array, "name", None))
 
 
-def deliver(name: str, *results: Rows, lazy: bool | None = None) -> list[Any]:
+def to_output(name: str, *results: Rows, lazy: bool | None = None) -> list[Any]:
     """Dask arrays if the results come from stored or dask input, and otherwise NumPy arrays."""
     if not (results[0].lazy if lazy is None else lazy):
         return collect(name, *results)
     from dkernel.engine.lazy import to_dask
 
     return to_dask(name, *results)
-
-
-def keep(rows: Rows, name: str = "keep-input") -> Rows:
-    """The same rows, computed once and cheap to read from then on.
-
-    They stay with the workers on a cluster. Otherwise they go to memory if they are few, and to a
-    temporary folder if not.
-    """
-    return keep_together([rows], name)[0]
-
-
-def keep_together(inputs: Sequence[Rows], name: str = "keep-input") -> list[Rows]:
-    """`keep` for inputs of one length. One task computes a block of each, so that they pair up."""
-    client = active_client()
-    place = client.id if client else None
-    sources = [rows.original if rows.original and rows.place != place else rows for rows in inputs]
-    known = {
-        rows: rows if rows.cheap else vars(rows).get("_kept", {}).get(place) for rows in sources
-    }
-    if costly := [rows for rows in known if known[rows] is None]:
-        calls = [block_call(name, rows, 0, len(rows)) for rows in costly]
-        there = client and (any(rows.lazy for rows in costly) or needs_cluster(calls))
-        made = _keep_there(client, name, costly) if there else _keep_here(name, costly)
-        for rows, kept in zip(costly, made, strict=True):
-            kept.inherit([rows])
-            kept.checked, kept.digest = rows.checked, rows.digest
-            if rows.digest and rows.digest != [hash_rows("check", kept)]:
-                raise InputError(
-                    "The dask input had to be computed again, and has changed since it was given. "
-                    "Give it again, by a new fit or a new matrix."
-                )
-            if kept.array is None:
-                # A copy has no cache, and so no cycle that would delay freeing what is kept.
-                kept.original, kept.place = copy.copy(rows), place
-            vars(rows)["_kept"] = {place: kept}
-            known[rows] = kept
-    return [known[rows] for rows in sources]
-
-
-def pin(inputs: Sequence[Rows]) -> list[Rows]:
-    """`keep_together`, so that a later computation of dask inputs is refused if it differs.
-
-    There is one after pickling, or once the cluster that held them has gone.
-    """
-    kept = keep_together(inputs)
-    for rows in kept:
-        if rows.volatile and not rows.digest:
-            rows.digest[:] = [hash_rows("check", rows)]
-    return kept
-
-
-def _read_own(readers: list[Reader], start: int, stop: int) -> list[Any]:
-    """A view would hold all of a larger chunk, which dask would neither count nor spill."""
-    blocks = _read_all(readers, start, stop)
-    return [block if getattr(block, "base", None) is None else block.copy() for block in blocks]
-
-
-def _kept_calls(name: str, inputs: Sequence[Rows]) -> tuple[int, list[Node]]:
-    """The rows in a block, and a task for each that gives it for all the inputs."""
-    width, work = sum(rows.width for rows in inputs), sum(rows.work for rows in inputs)
-    size = min(limits.block_rows(width), result_spans(inputs)[0][1])
-    return size, [
-        Call(name, _read_own, [rows.window(a, b) for rows in inputs], a, b, work=work * (b - a))
-        for a, b in limits.spans(0, len(inputs[0]), size)
-    ]
-
-
-def _keep_there(client: Any, name: str, inputs: Sequence[Rows]) -> list[Rows]:
-    from dkernel.engine.cluster import keep_on_cluster
-
-    size, calls = _kept_calls(name, inputs)
-    keep_on_cluster(client, calls)
-    results: list[Rows] = []
-    for member, rows in enumerate(inputs):
-        kept = ComputedRows(like(rows.dtype, *rows.shape[1:]), len(rows), size, calls, member)
-        # A change of scheduler must not change the size of later tasks, so `unit` is not passed on.
-        kept.cheap, kept.unit = True, None
-        results.append(kept)
-    return results
-
-
-def _keep_here(name: str, inputs: Sequence[Rows]) -> list[Rows]:
-    large = [rows.nbytes > limits.KEPT_BYTES and rows.dtype.kind in "fiub" for rows in inputs]
-    if not any(large):
-        return [ArrayRows(array) for array in collect(name, *inputs)]
-    from dkernel.engine.spool import Spool
-
-    homes: list[Any] = [
-        (Spool if spooled else np.empty)(rows.shape, rows.dtype)
-        for rows, spooled in zip(inputs, large, strict=True)
-    ]
-    size, calls = _kept_calls(name, inputs)
-
-    def place(at: int, blocks: list[np.ndarray]) -> None:
-        for home, block in zip(homes, blocks, strict=True):
-            home[at * size : at * size + len(block)] = block
-
-    run(calls, place)
-    return [
-        StoredRows(home.finish()) if isinstance(home, Spool) else ArrayRows(home) for home in homes
-    ]
-
-
-def keep_values(calls: list[Node]) -> list[Node]:
-    """Nodes with the same values as the calls, which are made only once."""
-    if needs_cluster(calls):
-        from dkernel.engine.cluster import keep_on_cluster
-
-        keep_on_cluster(active_client(), calls)
-        return calls
-    return [Constant(value) for value in run(calls)]

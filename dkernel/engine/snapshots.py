@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.backend.compiling import frozen, in_place
 from dkernel.engine import limits
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows, view_rows
 from dkernel.errors import InputError
-from dkernel.tiles.compiling import frozen, in_place
 
 #: An array is copied while the copy takes less than this share of the free memory.
 _COPIED_SHARE = 1 / 8
@@ -57,9 +57,9 @@ def snapshot(rows: Rows, name: str, copy_large: bool = True) -> Rows:
     if rows.array is not None and (roomy or rows.sparse):
         own: Rows = ArrayRows(rows.array.copy())
     elif roomy:
-        own = keep(map_rows(np.asarray, rows, like=like(rows.dtype, *rows.shape[1:])))
+        own = persist(map_rows(np.asarray, rows, like=like(rows.dtype, *rows.shape[1:])))
     else:
-        checksums = keep(map_rows(_checksums, rows, like=like(np.uint64)), "checksums")
+        checksums = persist(map_rows(_checksums, rows, like=like(np.uint64)), "checksums")
         inputs = rows, checksums, Positions(len(rows))
         own = view_rows(partial(_unchanged, name), *inputs, like=like(rows.dtype, *rows.shape[1:]))
     own.inherit([rows])

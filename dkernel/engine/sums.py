@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.walk import LONGEST_RUN
 from dkernel.engine import limits
 from dkernel.engine.nodes import Call, Constant, Node, merged
 from dkernel.engine.passes import add
+from dkernel.engine.persist import persist
 from dkernel.engine.readers import Reader
-from dkernel.engine.results import keep
 from dkernel.engine.rows import ComputedRows, Rows, bytes_per_row
 from dkernel.engine.sweeps import PairJob, References, all_pairs
-from dkernel.tiles.walk import LONGEST_RUN
 
 #: Symmetric work is shared only while a partial result, with a row for each row, is this small.
 _PARTIAL_BYTES = 1 << 24
@@ -88,7 +88,7 @@ def symmetric_sums(
     name: str, visit: Visit, inputs: Sequence[Rows], like: np.ndarray, work: float
 ) -> Rows:
     """`pair_sums` of the inputs with themselves, visiting each pair once if memory allows."""
-    inputs, count = [keep(rows) for rows in inputs], len(inputs[0])
+    inputs, count = [persist(rows) for rows in inputs], len(inputs[0])
     partial_bytes = count * bytes_per_row(like)
     if partial_bytes > _PARTIAL_BYTES or sum(rows.nbytes for rows in inputs) > limits.KEPT_BYTES:
         return pair_sums(name, visit, inputs, inputs, like, work)

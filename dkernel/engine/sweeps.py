@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.blas import one_blas_thread
+from dkernel.engine.executor import active_client
 from dkernel.engine.nodes import Call, Constant, Inline, Node, evaluate, merged
+from dkernel.engine.persist import keep_values, persist
 from dkernel.engine.readers import Reader
-from dkernel.engine.results import keep, keep_values
 from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, bytes_per_row, is_trifle
-from dkernel.engine.running import active_client
 from dkernel.errors import InputError
+from dkernel.linalg.blas import one_blas_thread
 
 #: Pairs of a strip and a group of blocks, beyond which both grow to this many times the usual.
 _MOST_PARTS, _LARGEST_GROUP = 1 << 15, 4
@@ -97,7 +97,7 @@ class References:
             prepare = Constant(self.prepare)
             # A dask input may be the queries too, and is computed only once.
             inputs = [
-                keep(rows) if rows.lazy and not rows.streams else rows for rows in self.inputs
+                persist(rows) if rows.lazy and not rows.streams else rows for rows in self.inputs
             ]
             calls: list[Node] = []
             for start, stop in limits.spans(0, self.count, self.block):
@@ -109,7 +109,7 @@ class References:
 
     def feeds(self, groups: int, strips: int = 1) -> list[Any]:
         """For each of at least `groups` groups of blocks, if there are as many: their iterator."""
-        inputs = self.inputs if self.kept else [keep(rows) for rows in self.inputs]
+        inputs = self.inputs if self.kept else [persist(rows) for rows in self.inputs]
         per_group = -(-self.count // (self.block * groups))
         streamed = not self.kept and all(rows.streams for rows in inputs)
         if active_client() and not streamed and self.nbytes > limits.KEPT_BYTES:

@@ -11,11 +11,7 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.validation import validate_data
 
 from dkernel.engine.credentials import restore_credentials
-from dkernel.engine.passes import total_weight
-from dkernel.engine.results import keep_together, pin
-from dkernel.engine.rows import Rows
-from dkernel.engine.snapshots import snapshot
-from dkernel.engine.sources import (
+from dkernel.engine.inputs import (
     as_numbers,
     as_points,
     as_rows,
@@ -23,6 +19,10 @@ from dkernel.engine.sources import (
     require_length,
     together,
 )
+from dkernel.engine.passes import total_weight
+from dkernel.engine.persist import persist_together, pin
+from dkernel.engine.rows import Rows
+from dkernel.engine.snapshots import snapshot
 from dkernel.errors import InputError
 
 E = TypeVar("E")
@@ -114,7 +114,7 @@ class Estimator(BaseEstimator):
         else:
             points.borrowed = False
         from_dask = [name for name, rows in present.items() if rows.volatile]
-        kept = (pin if hold else keep_together)([present[name] for name in from_dask])
+        kept = (pin if hold else persist_together)([present[name] for name in from_dask])
         present.update(zip(from_dask, kept, strict=True))
         weights = present.get("sample_weight")
         if weights is not None and not total_weight(weights):

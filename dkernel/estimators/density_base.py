@@ -8,7 +8,7 @@ from sklearn.base import DensityMixin
 from dkernel.density.fitting import Fit
 from dkernel.density.sample import Sample
 from dkernel.engine.passes import reduce_rows
-from dkernel.engine.results import deliver
+from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import Estimator, all_or_nothing
 
@@ -45,7 +45,7 @@ class DensityEstimator(DensityMixin, Estimator):
         Without X, each training row is scored with that row left out, which ranks outliers. The
         result is a lazy dask array if the rows are stored or come from dask.
         """
-        return deliver("density", self._scores(X))[0]
+        return to_output("density", self._scores(X))[0]
 
     def score(self, X: Any = None, y: Any = None) -> float:
         """The total log likelihood: the sum of `score_samples`."""

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from dkernel.density.classes import likeliest, posterior, split
 from dkernel.density.sample import Sample
 from dkernel.engine.labels import encode
-from dkernel.engine.results import deliver
+from dkernel.engine.results import to_output
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing
@@ -87,7 +87,7 @@ class DensityClassifier(Classifier):
         with np.errstate(divide="ignore"):
             function = partial(posterior, finish, np.log(self.priors_))
         rows = map_rows(function, *logs, like=result, work=100 * len(logs))
-        return deliver("predict", rows, lazy=queries.lazy)[0]
+        return to_output("predict", rows, lazy=queries.lazy)[0]
 
     def _per_class(self, X: Any, finish: Callable) -> Any:
         self._require_fitted()

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dkernel.engine.results import deliver
+from dkernel.engine.results import to_output
 from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
@@ -111,11 +111,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the components of the same points."""
         columns = self._fit(X)
-        return deliver("components", self._components.rows(columns.inputs), lazy=columns.lazy)[0]
+        return to_output("components", self._components.rows(columns.inputs), lazy=columns.lazy)[0]
 
     def transform(self, X: Any) -> Any:
         """The components of some points: a NumPy array, or a lazy dask array for stored points."""
         inputs = self._query_inputs(X)
         if self._shift:
             inputs = self._shift.rows(inputs)
-        return deliver("components", self._components.rows(inputs))[0]
+        return to_output("components", self._components.rows(inputs))[0]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from dkernel.engine.results import deliver
+from dkernel.engine.results import to_output
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing
@@ -111,4 +111,4 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelEstimator):
         rows = self._features.rows(inputs, self._dtype)
         if self.dual_coef_.ndim == 1:
             rows = map_rows(np.ravel, rows, like=like(rows.dtype))
-        return deliver("predict", rows)[0]
+        return to_output("predict", rows)[0]

@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dkernel.engine.passes import check
-from dkernel.engine.results import collect, deliver
+from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.neighbors import graphs
@@ -55,8 +55,8 @@ class NeighborsEstimator(Estimator):
         """
         distances, indices = self._nearest(X, n_neighbors)
         if return_distance:
-            return tuple(deliver("neighbors", distances, indices))
-        return deliver("neighbors", indices)[0]
+            return tuple(to_output("neighbors", distances, indices))
+        return to_output("neighbors", indices)[0]
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"

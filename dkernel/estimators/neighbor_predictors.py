@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from dkernel.engine.labels import encode
-from dkernel.engine.results import deliver
+from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows, like
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.nearest_neighbors import NeighborsEstimator
@@ -47,7 +47,7 @@ class _Predictor(NeighborsEstimator):
 
     def _ask(self, queries: Rows | None, summary: Callable, result: np.ndarray) -> Any:
         rows = self._searcher.nearest(queries, self._k, summary, [result], "predict")
-        return deliver("predict", *rows)[0]
+        return to_output("predict", *rows)[0]
 
 
 class KNeighborsClassifier(Classifier, _Predictor):

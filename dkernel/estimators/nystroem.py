@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dkernel.engine.blas import one_blas_thread
+from dkernel.engine.inputs import as_points, require_features
 from dkernel.engine.passes import check, take
-from dkernel.engine.results import deliver
+from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows
-from dkernel.engine.sources import as_points, require_features
 from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.approximating import approximate, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample
 from dkernel.lowrank.features import FeatureMap
@@ -135,9 +135,9 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the features of the same points."""
         inputs = self._fit(X)
-        return deliver("features", self._features.rows(inputs))[0]
+        return to_output("features", self._features.rows(inputs))[0]
 
     def transform(self, X: Any) -> Any:
         """The features of some points: a NumPy array, or a lazy dask array for stored points."""
         inputs = self._query_inputs(X)
-        return deliver("features", self._features.rows(inputs))[0]
+        return to_output("features", self._features.rows(inputs))[0]

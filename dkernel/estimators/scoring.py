@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from dkernel.engine.inputs import as_rows, is_dask, is_stored
 from dkernel.engine.passes import reduce_rows, take
 from dkernel.engine.results import rows_behind
 from dkernel.engine.rows import Rows
-from dkernel.engine.sources import as_rows, is_dask, is_stored
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
-from dkernel.engine.results import collect, deliver
+from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import ArrayRows
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.learning.spectral import spectral_clusters
@@ -93,9 +93,9 @@ class SpectralClustering(ClusterMixin, Estimator):
     @property
     def labels_(self) -> Any:
         self._require_fitted()
-        return deliver("labels", self._label_rows)[0]
+        return to_output("labels", self._label_rows)[0]
 
     def predict(self, X: Any) -> Any:
         """The cluster of each point: a NumPy array, or a lazy dask array for stored points."""
         points = self._query_points(X)
-        return deliver("labels", self._clusters.rows(points))[0]
+        return to_output("labels", self._clusters.rows(points))[0]

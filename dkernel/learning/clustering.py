@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.passes import sample, sample_positions, take
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
 from dkernel.errors import InputError
+from dkernel.learning import kmeans
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.lowrank import LowRank
 from dkernel.lowrank.normalised import normalise
 from dkernel.matrices.settling import powered_distances
-from dkernel.tiles import means
 
 #: The kernel reaches this many neighbours in a sample with a row for each column, within bounds.
 _NEIGHBORS, _FEWEST_ROWS, _MOST_ROWS = 10, 100, 1000
@@ -61,8 +61,8 @@ def k_means(directions: np.ndarray, count: int, starts: int, seed: int) -> np.nd
     """The centres of the best start."""
     draws = np.random.default_rng(seed).random((starts, count, 2 + int(np.log(count))))
     with one_blas_thread():
-        trials = [directions[means.seeds(directions, each)] for each in draws]
-        return min(trials, key=lambda centres: means.settle(directions, centres))
+        trials = [directions[kmeans.seeds(directions, each)] for each in draws]
+        return min(trials, key=lambda centres: kmeans.settle(directions, centres))
 
 
 def _nearest_centre(centres: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.rows import Rows
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.approximating import approximate, method_name, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.lowrank.features import FeatureMap

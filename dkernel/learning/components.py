@@ -11,7 +11,7 @@ from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.learning.columns import Columns
 from dkernel.learning.eigenpairs import leading_eigenpairs
 from dkernel.learning.moments import attempts
-from dkernel.lowrank import symmetric
+from dkernel.linalg import symmetric
 from dkernel.lowrank.core import CLEARLY, not_semidefinite
 from dkernel.lowrank.features import FeatureMap, inverse_roots
 

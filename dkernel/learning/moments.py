@@ -18,7 +18,7 @@ from dkernel.engine import limits
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.errors import InputError
-from dkernel.lowrank import symmetric, triangular
+from dkernel.linalg import symmetric, triangular
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.products import subtract_product
 from dkernel.matrices.computed import similarity_rows

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.learning.clustering import Clusters, cluster, neighbor_gamma
@@ -42,7 +42,7 @@ def spectral_clusters(
     for name, most in {"n_samples": len(points), "n_columns": columns}.items():
         if count > most:
             raise InputError(f"n_clusters={count} exceeds {name}={most}. Ask for fewer.")
-    points = keep(points)
+    points = persist(points)
     if gamma == "neighbors":
         gamma = neighbor_gamma(points, power, count, columns)
     elif gamma != "median":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dkernel.lowrank import symmetric
+from dkernel.linalg import symmetric
 
 #: Candidates for α: this many to a factor of ten, down to this share of the largest eigenvalue.
 _STEPS, _LEAST = 4, 1e-12

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
-from dkernel.engine.blas import one_blas_thread
 from dkernel.errors import InputError
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.lowrank import LowRank

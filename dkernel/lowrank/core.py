@@ -3,7 +3,7 @@
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.lowrank import triangular
+from dkernel.linalg import triangular
 
 #: Asymmetry, or a negative eigenvalue, beyond this share of the largest is not rounding.
 CLEARLY = 2e-5

@@ -10,8 +10,8 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.passes import check, reduce_rows, sample_positions, take
+from dkernel.engine.persist import persist
 from dkernel.engine.readers import join
-from dkernel.engine.results import keep
 from dkernel.engine.rows import Positions, Rows, like, view_rows
 from dkernel.errors import InputError
 from dkernel.lowrank.core import not_semidefinite, require_symmetric
@@ -78,7 +78,7 @@ class Entries:
     @cached_property
     def diagonal(self) -> Rows:
         if not (self._points and isinstance(self.kernel, Kernel) and self.kernel.of_distance):
-            return keep(self.matrix.diagonal_rows(), "diagonal")
+            return persist(self.matrix.diagonal_rows(), "diagonal")
         check(self._points)  # as computing it would
         ones = view_rows(self.kernel.diagonal, Positions(self.n), like=like(np.float64))
         ones.work = limits.READ_WORK

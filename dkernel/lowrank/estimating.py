@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.passes import reduce_rows, take
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank import measuring
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import Entries, Sample, out_of_range, squares
@@ -76,7 +76,7 @@ class _Residual:
         rows = map_rows(
             measuring.residual_diagonal, self.factor, entries.diagonal, like=like(float)
         )
-        self.diagonal = keep(rows, "residual-diagonal")
+        self.diagonal = persist(rows, "residual-diagonal")
         self.on_diagonal = reduce_rows("total", _sum_of_squares, self.diagonal)
         own, plain = Lottery(self.diagonal), entries.by_diagonal
         self.lottery = own.blended(plain, _PLAIN)

@@ -11,7 +11,7 @@ import numpy as np
 
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Rows, like, map_rows
-from dkernel.lowrank import symmetric, triangular
+from dkernel.linalg import symmetric, triangular
 from dkernel.lowrank.core import inverse_root
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.lowrank.measuring import as_type

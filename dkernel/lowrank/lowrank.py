@@ -11,13 +11,14 @@ import numpy as np
 
 from dkernel import storage
 from dkernel.engine import limits
-from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.grids import outer
-from dkernel.engine.results import deliver, keep
+from dkernel.engine.inputs import as_points, require_features
+from dkernel.engine.persist import persist
+from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows, StoredRows, like, map_rows
-from dkernel.engine.sources import as_points, require_features
-from dkernel.engine.writing import Target, write
+from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank import measuring, saving
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.estimating import Estimate, estimate, is_far
@@ -88,7 +89,7 @@ class LowRank:
         return measuring.combination((self._source, matrix.astype(dtype or self.dtype)))
 
     def _deliver(self, name: str, rows: Rows) -> Any:
-        return deliver(name, rows, lazy=self._source.lazy)[0]
+        return to_output(name, rows, lazy=self._source.lazy)[0]
 
     @cached_property
     def factor(self) -> Any:
@@ -119,7 +120,7 @@ class LowRank:
     def eigh(self) -> tuple[np.ndarray, Any]:
         """The `rank` eigenvalues of F Fᵀ, largest first, and its orthonormal eigenvectors."""
         factor = self.factor_rows(dtype=np.float64)
-        factor = keep(factor, "factor") if factor.nbytes <= limits.KEPT_BYTES else factor
+        factor = persist(factor, "factor") if factor.nbytes <= limits.KEPT_BYTES else factor
         with one_blas_thread():
             values, axes = principal_axes(gram(factor))
         # From F itself: one fused product would round differently, and lose orthogonality.
@@ -143,7 +144,7 @@ class LowRank:
             raise InputError("A kernel function is not saved. Pass it to from_zarr as kernel=.")
         else:
             require_features(points, landmarks.shape[1])
-        return deliver("features", self.features.rows(points))[0]
+        return to_output("features", self.features.rows(points))[0]
 
     def error(self, norm: str = "fro", relative: bool = True, matrix: Any = None) -> float:
         """The exact size of W − F Fᵀ, computed a block at a time.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine.passes import reduce_rows
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.sums import Place
 from dkernel.lowrank.entries import out_of_range, squares
@@ -78,7 +78,7 @@ def combination(*terms: tuple[Rows, np.ndarray]) -> Rows:
 
 
 def _combine(*terms: tuple[Rows, np.ndarray]) -> Rows:
-    return keep(combination(*terms), "lanczos-step")
+    return persist(combination(*terms), "lanczos-step")
 
 
 def _start(positions: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def _start(positions: np.ndarray) -> np.ndarray:
 
 def _spectral_norm(matrix: Matrix, factor: Rows | None, noise: float) -> float:
     """Block Lanczos, whose extreme Ritz values do not need the blocks to stay orthogonal."""
-    block = keep(map_rows(_start, Positions(matrix.shape[0]), like=like(np.float64, _WIDTH)))
+    block = persist(map_rows(_start, Positions(matrix.shape[0]), like=like(np.float64, _WIDTH)))
     projection, norm, previous, spanned = np.zeros((0, 0)), 0.0, None, 0
     for _ in range(_STEPS):
         lengths, axes = np.linalg.eigh(inner(block, block))
@@ -115,7 +115,7 @@ def _spectral_norm(matrix: Matrix, factor: Rows | None, noise: float) -> float:
 def spectral(matrix: Matrix, factor: Rows) -> tuple[float, float]:
     matrix.verify_symmetry()
     whole = _spectral_norm(matrix, None, 0)
-    return _spectral_norm(matrix, keep(as_type(factor), "factor"), 1e-16 * whole), whole
+    return _spectral_norm(matrix, persist(as_type(factor), "factor"), 1e-16 * whole), whole
 
 
 NORMS = {"fro": frobenius, "trace": trace, "spectral": spectral}

@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from dkernel.engine.blas import one_blas_thread
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
 
 #: The shorter way is taken from this many rows for each column, if its rounding is below this.

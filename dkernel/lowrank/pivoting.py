@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import like, map_rows
-from dkernel.lowrank import triangular
+from dkernel.linalg import triangular
 from dkernel.lowrank.core import CLEARLY, eigenpairs
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import Entries, Sample, squares
-from dkernel.tiles.pivots import accept_in_turn, draw_in_turn
+from dkernel.lowrank.pivots import accept_in_turn, draw_in_turn
 
 #: The most proposals that are settled against each other, one by one.
 CONTEST = 256
@@ -89,7 +89,7 @@ class Pivots:
         residual = partial(_residual, self.upper.copy(), 2 * self.noise)
         inputs = self.entries.column_rows(self.sample), self.entries.diagonal
         rows = map_rows(residual, *inputs, like=like(np.float64), work=len(self) ** 2 / 2)
-        self.bounds, self._rate = Lottery(keep(rows, "residual-diagonal")), 1.0
+        self.bounds, self._rate = Lottery(persist(rows, "residual-diagonal")), 1.0
         self._stock = self.sample[:0], np.empty(0)
 
     def _try(self, proposals: Sample, bounds: np.ndarray, count: int) -> None:

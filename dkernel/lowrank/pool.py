@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from dkernel.engine.bands import in_bands
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import like, map_rows, view_rows
-from dkernel.lowrank import triangular
+from dkernel.linalg import triangular
 from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.pivoting import CONTEST, Pivots
@@ -42,7 +42,7 @@ def by_stake(pivots: Pivots, root: np.ndarray, loads: np.ndarray) -> Lottery:
     entries = pivots.entries
     inputs = entries.column_rows(pivots.sample), entries.diagonal
     rows = map_rows(partial(_stakes, root, loads), *inputs, like=like(float, 2), work=root.size)
-    rows = keep(rows, "residual-diagonal")
+    rows = persist(rows, "residual-diagonal")
     residual, reliance = (
         Lottery(view_rows(partial(_column, at), rows, like=like(float))) for at in (0, 1)
     )

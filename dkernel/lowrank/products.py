@@ -3,7 +3,7 @@
 import numpy as np
 
 from dkernel.engine.bands import in_bands
-from dkernel.engine.blas import call_blas
+from dkernel.linalg.blas import call_blas
 
 
 def subtract_product(target: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.sparse import as_csr, on_features
 from dkernel.engine.passes import sample
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.matrices.kernels import AnyKernel, Kernel
-from dkernel.tiles.sparse import as_csr, on_features
 
 SAMPLE_ROWS = 512
 #: Pivoting drops what is below 1e-12 of the diagonal, so a share below this is not safe.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from dkernel import storage
+from dkernel.engine.inputs import is_sparse
 from dkernel.engine.rows import ArrayRows, Rows
-from dkernel.engine.sources import is_sparse
 from dkernel.errors import StoreError
 from dkernel.lowrank.entries import Sample
 from dkernel.lowrank.features import FeatureMap

@@ -10,9 +10,9 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
+from dkernel.lowrank import exchanges
 from dkernel.lowrank.core import inverse_cholesky
 from dkernel.lowrank.products import column_products, product
-from dkernel.tiles import exchanges
 
 #: Drops that are applied to the whole matrices at once.
 _BATCH = 64

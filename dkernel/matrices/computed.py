@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.pairs import Pairs, mirrored_sums
 from dkernel.engine import limits
 from dkernel.engine.grids import CellVisit, Grid, outer
+from dkernel.engine.inputs import as_points, require_features
 from dkernel.engine.passes import take
-from dkernel.engine.results import keep, pin
+from dkernel.engine.persist import persist, pin
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
-from dkernel.engine.sources import as_points, require_features
 from dkernel.engine.sums import Place, pair_sums, symmetric_sums
 from dkernel.matrices import visits
 from dkernel.matrices.kernels import AnyKernel, Columns, Kernel, UserKernel, to_json
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.settling import settle_kernel
-from dkernel.tiles.pairs import Pairs, mirrored_sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,7 @@ class KernelMatrix(Matrix):
         return map_rows(self.kernel.diagonal, self.points, like=like(np.float64), work=self._work)
 
     def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
-        return similarity_rows(self.kernel, self.points, take(keep(self._y), indices), dtype)
+        return similarity_rows(self.kernel, self.points, take(persist(self._y), indices), dtype)
 
     def row_sums(
         self,
@@ -183,7 +183,7 @@ class KernelMatrix(Matrix):
         cells = _Cells(self.kernel, visit, np.dtype(dtype or self.dtype), like, side)
         if self.known_symmetric:
             return symmetric_sums(name, cells, [self._x, *extras], like, work + self._work)
-        left = [self.points, *(map(keep, extras) if self.symmetric else [])]
+        left = [self.points, *(map(persist, extras) if self.symmetric else [])]
         return pair_sums(name, cells, left, [self._y, *extras], like, work + self._work)
 
     def transposed(self) -> "KernelMatrix":
@@ -205,7 +205,7 @@ class KernelMatrix(Matrix):
             visit = replace(visit, kernel=UserKernel(partial(_transposed, self.kernel)))
         if self.known_symmetric:
             return symmetric_sums(name, visit, [self._x], result, self._work)
-        return pair_sums(name, visit, [keep(self._y)], [self._x], result, self._work)
+        return pair_sums(name, visit, [persist(self._y)], [self._x], result, self._work)
 
     def grid(self) -> Grid:
         return outer(

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu import profiles
+from dkernel.backend.cpu.geometry import Differences, Geometry
+from dkernel.backend.cpu.pairs import Form, Pairs
+from dkernel.backend.cpu.sparse import SparsePairs, sparse_unit_rows, squared_lengths
+from dkernel.backend.cpu.tile import identity
+from dkernel.backend.cpu.units import unit_rows
 from dkernel.errors import InputError
-from dkernel.tiles import profiles
-from dkernel.tiles.geometry import Differences, Geometry
-from dkernel.tiles.pairs import Form, Pairs
-from dkernel.tiles.sparse import SparsePairs, sparse_unit_rows, squared_lengths
-from dkernel.tiles.tile import identity
-from dkernel.tiles.units import unit_rows
 
 #: Promised accuracy in rounding units (1e-5 and 1e-12), less a margin for the profile's own error.
 _ALLOWANCE = {4: 150, 8: 8000}

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dkernel.engine.grids import CellVisit, Grid
+from dkernel.engine.inputs import as_numbers
 from dkernel.engine.passes import reduce_rows
-from dkernel.engine.results import collect, deliver, keep
+from dkernel.engine.persist import persist
+from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
-from dkernel.engine.sources import as_numbers
-from dkernel.engine.writing import Target, write
+from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
 from dkernel.matrices import visits
 
@@ -112,7 +113,7 @@ class Matrix:
 
     def squared_norms(self) -> Rows:
         """Each column's sum of squares, in float64. The scan is made once."""
-        return keep(self._planned_norms, "column-norms")
+        return persist(self._planned_norms, "column-norms")
 
     def probability_rows(self) -> Rows:
         squares = self.squared_norms()
@@ -128,7 +129,7 @@ class Matrix:
         """The entries Wᵢᵢ."""
         cast = partial(np.asarray, dtype=self.dtype)
         diagonal = map_rows(cast, self.diagonal_rows(), like=like(self.dtype))
-        return deliver("diagonal", diagonal, lazy=self.lazy)[0]
+        return to_output("diagonal", diagonal, lazy=self.lazy)[0]
 
     def columns(self, indices: Any) -> Any:
         """Some columns, in the order given. Nothing else is computed or read."""
@@ -140,17 +141,17 @@ class Matrix:
         if (outside := wanted[(wanted < -count) | (wanted >= count)]).size:
             raise InputError(f"The matrix has {count} columns, so no column {outside[0]}.")
         columns = self.column_rows(wanted.astype(np.int64) % count, self.dtype)
-        return deliver("columns", columns, lazy=self.lazy)[0]
+        return to_output("columns", columns, lazy=self.lazy)[0]
 
     def column_norms(self) -> Any:
         """The Euclidean length of each column, in float64."""
         squares = self._planned_norms if self.lazy else self.squared_norms()
         norms = map_rows(np.sqrt, squares, like=like(np.float64))
-        return deliver("column-norms", norms, lazy=self.lazy)[0]
+        return to_output("column-norms", norms, lazy=self.lazy)[0]
 
     def column_probabilities(self) -> Any:
         """Each column's share of the matrix's sum of squares. The scan for it runs at once."""
-        return deliver("column-probabilities", self.probability_rows(), lazy=self.lazy)[0]
+        return to_output("column-probabilities", self.probability_rows(), lazy=self.lazy)[0]
 
     def product_rows(self, vectors: Rows) -> Rows:
         dtype = np.result_type(self.dtype, vectors.dtype)
@@ -160,7 +161,7 @@ class Matrix:
 
     def __matmul__(self, vectors: Any) -> Any:
         product = self.product_rows(as_vectors(vectors, self.shape[1], self.lazy))
-        return deliver("product", product, lazy=self.lazy)[0]
+        return to_output("product", product, lazy=self.lazy)[0]
 
     def to_dask(self) -> Any:
         """The whole matrix, as a lazy dask array."""
@@ -198,7 +199,7 @@ class Matrix:
         if self.known_symmetric:
             return
         positions = Positions(self.shape[0])
-        signs = keep(map_rows(_random_signs, positions, like=like(np.float64)))
+        signs = persist(map_rows(_random_signs, positions, like=like(np.float64)))
         flipped = self.transposed()
         sides = self.product_rows(signs), flipped.product_rows(signs)
         gap, row = reduce_rows("check-symmetry", _widest_gap, *sides, positions, merge=max)

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.checks import magnitudes
+from dkernel.backend.cpu.exact import UNDERFLOW
+from dkernel.backend.cpu.geometry import Differences
+from dkernel.backend.cpu.pairs import Form, Pairs
+from dkernel.backend.cpu.sparse import SparsePairs
+from dkernel.backend.cpu.tile import identity
 from dkernel.engine.passes import reduce_rows, sample
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.matrices.kernels import FORMS, AnyKernel, Kernel, UserKernel, require_euclidean
 from dkernel.parameters import integer, number, one_of
-from dkernel.tiles.checks import magnitudes
-from dkernel.tiles.exact import UNDERFLOW
-from dkernel.tiles.geometry import Differences
-from dkernel.tiles.pairs import Form, Pairs
-from dkernel.tiles.sparse import SparsePairs
-from dkernel.tiles.tile import identity
 
 #: Rows whose pairs give the median distance, to within about 2%.
 _MEDIAN_ROWS = 512

@@ -8,9 +8,10 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.grids import CellVisit, Grid, grid_of, grid_sums
+from dkernel.engine.inputs import as_numbers, as_rows, checked_block, working_dtype
 from dkernel.engine.nodes import Node, merged
 from dkernel.engine.passes import add, take
-from dkernel.engine.results import keep
+from dkernel.engine.persist import persist
 from dkernel.engine.rows import (
     ArrayRows,
     ComputedRows,
@@ -21,7 +22,6 @@ from dkernel.engine.rows import (
     view_rows,
 )
 from dkernel.engine.snapshots import snapshot
-from dkernel.engine.sources import as_numbers, as_rows, checked_block, working_dtype
 from dkernel.errors import InputError
 from dkernel.matrices.matrix import Matrix
 
@@ -134,7 +134,7 @@ class StoredMatrix(Matrix):
         return diagonal
 
     def diagonal_rows(self) -> Rows:
-        return keep(self._diagonal, "diagonal")
+        return persist(self._diagonal, "diagonal")
 
     def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
         if self.known_symmetric:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu.cells import squared_sums
 from dkernel.engine.sums import Place
-from dkernel.tiles.cells import squared_sums
 
 
 def squares(cell: np.ndarray, left: list[Any], right: list[Any], place: Place) -> tuple[Any, Any]:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dkernel.backend.cpu.panels import centred, lengths
 from dkernel.engine import limits
-from dkernel.tiles.panels import centred, lengths
 
 _SAMPLE = 1024
 _WIDTHS = (16, 32, 48, 64, 96, 128, 192)

@@ -12,11 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkernel.tiles import machine
-from dkernel.tiles.geometry import Differences, Expansion, Geometry, IntegerExpansion, rounded_terms
-from dkernel.tiles.panels import by_lane, centred, pack
-from dkernel.tiles.quantising import LONGEST_QUERY, LONGEST_ROW, quantised
-from dkernel.tiles.tree import Tree
+from dkernel.backend.cpu import machine
+from dkernel.backend.cpu.geometry import (
+    Differences,
+    Expansion,
+    Geometry,
+    IntegerExpansion,
+    rounded_terms,
+)
+from dkernel.backend.cpu.kdtree import Tree
+from dkernel.backend.cpu.panels import by_lane, centred, pack
+from dkernel.backend.cpu.quantising import LONGEST_QUERY, LONGEST_ROW, quantised
 
 
 class Frame(NamedTuple):

@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
+from dkernel.backend.compiling import frozen
+from dkernel.backend.cpu.checks import require_width
+from dkernel.backend.cpu.kdtree import grow, into_regions
+from dkernel.backend.cpu.ordering import into_panels
+from dkernel.backend.cpu.panels import lengths, middle
+from dkernel.backend.cpu.repeats import find_repeats
+from dkernel.backend.cpu.rerank import Truth
+from dkernel.backend.cpu.walk import LONGEST_RUN
 from dkernel.neighbors.components import find_projection
 from dkernel.neighbors.filters import Filter, Frame, filters_for
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Queries, Tally, Walk, screen
-from dkernel.tiles.checks import require_width
-from dkernel.tiles.compiling import frozen
-from dkernel.tiles.ordering import into_panels
-from dkernel.tiles.panels import lengths, middle
-from dkernel.tiles.repeats import find_repeats
-from dkernel.tiles.settling import Truth
-from dkernel.tiles.tree import grow, into_regions
-from dkernel.tiles.walk import LONGEST_RUN
 
 #: Boxes cover at most this many leading coordinates.
 _BOXED = 16

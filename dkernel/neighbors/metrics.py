@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.backend.cpu import exact
+from dkernel.backend.cpu.units import unit_rows
 from dkernel.errors import InputError
 from dkernel.parameters import number, one_of
-from dkernel.tiles import exact
-from dkernel.tiles.units import unit_rows
 
 
 class Placed(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.backend.compiling import frozen
+from dkernel.backend.cpu.repeats import find_repeats
+from dkernel.backend.cpu.rerank import Found
+from dkernel.backend.cpu.top_k import NOBODY, drop_self, finish_lists
 from dkernel.engine.sweeps import PairJob
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Tally
-from dkernel.tiles.compiling import frozen
-from dkernel.tiles.ranking import NOBODY, drop_self, finish_lists
-from dkernel.tiles.repeats import find_repeats
-from dkernel.tiles.settling import Found
 
 
 class Neighbors(NamedTuple):

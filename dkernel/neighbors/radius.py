@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.backend.cpu.rerank import Found
+from dkernel.backend.cpu.top_k import gather_lists
 from dkernel.engine import limits
+from dkernel.engine.executor import run
 from dkernel.engine.passes import sample
+from dkernel.engine.persist import persist
 from dkernel.engine.readers import join
-from dkernel.engine.results import keep
 from dkernel.engine.rows import ArrayRows, Rows
-from dkernel.engine.running import run
 from dkernel.engine.sweeps import PairJob, strips
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Tally
 from dkernel.neighbors.search import Searcher
 from dkernel.parameters import number
-from dkernel.tiles.ranking import gather_lists
-from dkernel.tiles.settling import Found
 
 #: The memory that an entry takes at the worst moment: a key and an index, twice, and its query.
 _ENTRY_BYTES = 40
@@ -99,7 +99,7 @@ def within(searcher: Searcher, queries: Rows | None, radius: Any) -> Lists:
     sign = None if searcher.metric.name == "dot" else "non-negative"
     radius = np.inf if radius == np.inf else number("radius", radius, sign)
     job = _Within(searcher.metric, radius, queries is None)
-    queries = keep(searcher.queries(queries))
+    queries = persist(searcher.queries(queries))
     each = 30.0
     if len(queries) > 64 and len(queries) * len(searcher.points) > _WATCHED_FROM:
         trial = [ArrayRows(sample(queries, _TRIAL))]

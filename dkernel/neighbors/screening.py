@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.backend.cpu.hits import RANKS, Hits, emit_sift
+from dkernel.backend.cpu.panels import aligned, by_lane
+from dkernel.backend.cpu.program import bind
+from dkernel.backend.cpu.rerank import Found, Screen, Truth, search
+from dkernel.backend.cpu.tile import Formula, identity
+from dkernel.backend.cpu.walk import LONGEST_RUN, pruned_route
 from dkernel.neighbors.filters import Filter
-from dkernel.tiles.hits import RANKS, Hits, emit_sift
-from dkernel.tiles.panels import aligned, by_lane
-from dkernel.tiles.program import bind
-from dkernel.tiles.settling import Found, Screen, Truth, search
-from dkernel.tiles.tile import Formula, identity
-from dkernel.tiles.walk import LONGEST_RUN, pruned_route
 
 #: Up to this k, tiles rank their own values; beyond it, settling hits as they come is cheaper.
 _RANKED_IN_TILES = 256

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
+from dkernel.engine.inputs import require_features
 from dkernel.engine.passes import take
-from dkernel.engine.results import collect, keep, require_room
+from dkernel.engine.persist import persist
+from dkernel.engine.results import collect, require_room
 from dkernel.engine.rows import ArrayRows, Positions, Rows, bytes_per_row, like, map_rows
-from dkernel.engine.sources import require_features
 from dkernel.engine.sweeps import References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.index import Index
@@ -44,7 +45,7 @@ class Searcher:
     def queries(self, given: Rows | None) -> Rows:
         """Queries in a form that the index takes: by default, the reference rows themselves."""
         if given is None:
-            return keep(self.points)
+            return persist(self.points)
         require_features(given, self.points.shape[1])
         if given.sparse and not self.points.sparse:
             return map_rows(_dense, given, like=like(given.dtype, given.shape[1]))
@@ -81,7 +82,7 @@ class Searcher:
         job = Nearest(self.metric, k, on_itself, bool(carried), summary)
         sides = [self.queries(queries)]
         if on_itself:
-            sides += [Positions(len(self.points)), *map(keep, carried)]
+            sides += [Positions(len(self.points)), *map(persist, carried)]
         state = k * (48 + 2 * sum(rows.row_bytes for rows in carried)) + 8 * self.points.width
         likes = likes or [like(np.float64, k), like(np.int64, k)]
         if not sides[0].lazy:  # before the planning, which would take long for such a result

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.cpu import exact
+from dkernel.backend.cpu.checks import magnitudes
+from dkernel.backend.cpu.sparse import SparsePairs, as_csr, sparse_unit_rows
+from dkernel.backend.cpu.top_k import offer_all
 from dkernel.engine import limits
 from dkernel.errors import InputError
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Tally
-from dkernel.tiles import exact
-from dkernel.tiles.checks import magnitudes
-from dkernel.tiles.ranking import offer_all
-from dkernel.tiles.sparse import SparsePairs, as_csr, sparse_unit_rows
 
 _TABLE_VALUES = 1 << 20
 

@@ -12,8 +12,8 @@ from dkernel.engine.rows import like
 from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
+from dkernel.neighbors.votes import leaders
 from dkernel.parameters import one_of
-from dkernel.tiles.votes import leaders
 
 #: "cv" tries every k up to this.
 LARGEST_K = 50

@@ -8,10 +8,10 @@ import numpy as np
 
 from dkernel import storage
 from dkernel.engine import limits
+from dkernel.engine.executor import run
+from dkernel.engine.inputs import as_rows, require_length, working_dtype
 from dkernel.engine.results import block_call
 from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
-from dkernel.engine.running import run
-from dkernel.engine.sources import as_rows, require_length, working_dtype
 from dkernel.errors import InputError
 from dkernel.storage import Location
 from dkernel.storage.files import Files

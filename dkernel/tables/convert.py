@@ -13,7 +13,7 @@ from dkernel.engine import limits
 from dkernel.engine.fingerprints import fingerprint
 from dkernel.engine.progress import bar
 from dkernel.engine.rows import Rows
-from dkernel.engine.writing import Target
+from dkernel.engine.write import Target
 from dkernel.errors import InputError
 from dkernel.tables.arrays import ArraySource
 from dkernel.tables.read import FIELDS, outline

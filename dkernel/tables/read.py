@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
+from dkernel.engine.inputs import as_points, as_rows, is_sparse
 from dkernel.engine.readers import join
 from dkernel.engine.rows import Positions, Rows
-from dkernel.engine.sources import as_points, as_rows, is_sparse
 from dkernel.errors import InputError
 from dkernel.parameters import one_of
 from dkernel.tables.arrays import ArraySource

@@ -10,7 +10,7 @@ import pytest
 
 from dkernel.cli import working
 from dkernel.cli.options import Job
-from dkernel.engine.running import active_client
+from dkernel.engine.executor import active_client
 from tests.s3 import SECRET, free_ports
 
 

@@ -25,9 +25,9 @@ from distributed import Future
 import dkernel as dk
 from dkernel import storage
 from dkernel.engine import limits
+from dkernel.engine.inputs import as_points
 from dkernel.engine.passes import check
-from dkernel.engine.results import deliver
-from dkernel.engine.sources import as_points
+from dkernel.engine.results import to_output
 from dkernel.neighbors.search import Searcher
 from tests.clusters.processes import private_mounts, wait_until
 
@@ -192,7 +192,7 @@ def plans(client, points, folder, names=None):
         model = dk.KernelDensity(bandwidth=1).fit(few)
 
     def nearest():
-        return deliver("neighbors", *Searcher(as_points(points)).nearest(None, 10))
+        return to_output("neighbors", *Searcher(as_points(points)).nearest(None, 10))
 
     jobs = {
         "a pass": lambda: check(as_points(points)),
@@ -220,7 +220,7 @@ def _planned(client, job):
     start, arrays = time.perf_counter(), []
     with (
         patch.object(client, "get", submit),
-        patch("dkernel.engine.writing.fingerprint", lambda *recipe: None),  # one pass, as above
+        patch("dkernel.engine.write.fingerprint", lambda *recipe: None),  # one pass, as above
         suppress(_Submitted),
     ):
         arrays = job()

@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import dkernel as dk
-from dkernel.tiles import panels, settling, tree
+from dkernel.backend.cpu import kdtree, panels, rerank
 
 POINTS = np.random.default_rng(0).random((1500, 6))
 
@@ -49,7 +49,7 @@ CONTAINERS = {
 
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_the_same_as_from_numpy_with_no_recompile(small_plans, container):
-    compiled = [panels._transpose, panels._centre, tree._sort_by_leaf, settling.search]
+    compiled = [panels._transpose, panels._centre, kdtree._sort_by_leaf, rerank.search]
     want = answers(POINTS)
     before = [len(function.signatures) for function in compiled]
     for got, expected in zip(answers(CONTAINERS[container](POINTS)), want, strict=True):

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import chisquare
 
 import dkernel as dk
+from dkernel.engine.inputs import as_points
 from dkernel.engine.results import collect
-from dkernel.engine.sources import as_points
 from dkernel.lowrank import pivoting, thinning
 from dkernel.lowrank.normalised import normalise
 from tests import reference

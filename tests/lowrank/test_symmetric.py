@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dkernel.lowrank import symmetric
+from dkernel.linalg import symmetric
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -4,13 +4,13 @@ import pytest
 import zarr
 
 import dkernel as dk
-from dkernel.engine import grids, writing
+from dkernel.engine import grids, write
 from tests import reference
 
 
 @pytest.fixture
 def small_cells(monkeypatch, small_plans):
-    for module in (grids, writing):
+    for module in (grids, write):
         monkeypatch.setattr(module, "SIDE", 128)
 
 

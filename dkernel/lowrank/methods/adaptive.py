@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dkernel.lowrank import triangular
+from dkernel.linalg import triangular
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.pivoting import Pivots
 from dkernel.lowrank.pool import Pool, by_bound, by_stake

@@ -1,0 +1,90 @@
+"""How numba compiles and caches dkernel's scalar code."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import locket
+import numba
+import numpy as np
+import platformdirs
+from numba.core.compiler_lock import global_compiler_lock
+
+# Serial, because dask supplies the parallelism; no fastmath, because it drops NaN checks.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_PART = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, **_OPTIONS}
+
+
+def hold_across_forks(lock: Any) -> None:
+    """Make a fork wait for a lock. A child that inherited it held would wait for ever."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+
+
+hold_across_forks(global_compiler_lock)
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """A folder named after the shared scalar code, since numba sees changes in one file only."""
+    files = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    sources = b"".join(text for text in files if b"inlined" in text)
+    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("dkernel")
+    folder = Path(root, hashlib.sha256(sources).hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def compiled(function: Callable, **options: Any) -> Any:
+    """Compile at the first call from Python, and keep the code on disk if there is a place.
+
+    Such functions do not call each other. What they share is `inlined`, and lives in their own
+    file or in the back end.
+    """
+    folder = _cache_folder()
+    if folder is None:
+        return numba.njit(**_OPTIONS, **options)(function)
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        dispatcher = numba.njit(cache=True, **_OPTIONS, **options)(function)
+    finally:
+        numba.config.CACHE_DIR = previous
+    compile_unlocked = dispatcher.compile
+
+    def compile_locked(signature: Any) -> Any:
+        # The file is locked inside numba's lock, so that no fork inherits it either.
+        with global_compiler_lock, ExitStack() as held:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(locket.lock_file(str(folder / f"{function.__name__}.lock")))
+            except OSError:
+                # Without a lock, two processes can file different code under one name.
+                dispatcher._cache.disable()
+            return compile_unlocked(signature)
+
+    dispatcher.compile = compile_locked
+    return dispatcher
+
+
+#: `compiled` for a function that allocates nothing, and so is spared counting references to rows.
+in_place = partial(compiled, _nrt=False)
+#: A part of `compiled` functions. It allocates nothing, so it need not count references.
+inlined = numba.njit(**_PART)
+#: The same, free to add in any order, so that its sums run on vectors.
+inlined_sum = numba.njit(fastmath={"reassoc", "contract"}, **_PART)
+
+
+def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """A read-only C-order view, so that numba compiles one version whatever the user passed."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,126 @@
+"""A kernel between some queries and any rows, by the fastest geometry that is accurate enough."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dkernel.backend.cpu.checks import require_width
+from dkernel.backend.cpu.geometry import Differences, Expansion, Geometry, rounded_terms
+from dkernel.backend.cpu.panels import by_lane, centred, middle, pack
+from dkernel.backend.cpu.program import bind
+from dkernel.backend.cpu.reductions import Entries, Sums
+from dkernel.backend.cpu.tile import Formula, Profile, Reduction
+from dkernel.backend.cpu.walk import BELOW, DIAGONAL, LONGEST_RUN, WHOLE, plain_route, sweep
+
+#: With fewer features, or fewer queries to share the cost of centring, differences are as fast.
+_EXPANDS_FROM_FEATURES, _EXPANDS_FROM_QUERIES = 6, 48
+#: Queries whose mirrored values are summed in the tile's own precision.
+_MIRROR_STRIP = 8 * LONGEST_RUN
+
+
+@dataclass(frozen=True)
+class Form:
+    """A kernel as the tiles see it: `profile(scale × geometry)`."""
+
+    geometry: Geometry
+    profile: Profile
+    scale: float = 1.0
+    offset: float = 0.0
+    #: How far off a scaled squared distance may be, in rounding units. The expansion is used only
+    #: within that; zero rules it out.
+    allowance: float = 0.0
+
+
+class Pairs:
+    """Queries packed once, to meet any number of blocks of rows."""
+
+    def __init__(self, form: Form, queries: np.ndarray, dtype: Any) -> None:
+        self.form, self.queries, self.dtype = form, queries, np.dtype(dtype)
+        count, features = queries.shape
+        self.formula = Formula(form.geometry, form.profile, Entries(), self.dtype, features)
+        self.width = self.formula.width
+        self._numbers = {"scale": form.scale, "offset": form.offset}
+        #: The panels on which the expansion is accurate enough.
+        self._safe: Any = np.zeros(-(-count // self.width), bool)
+        if form.allowance and features >= _EXPANDS_FROM_FEATURES and count >= _EXPANDS_FROM_QUERIES:
+            assert form.geometry == Differences(2)
+            self._prepare_expansion()
+
+    def _prepare_expansion(self) -> None:
+        # For a row near enough to count, the error is about (terms + 6)|y|² rounding units, with
+        # y the centred query. It grows with the distance, but more slowly than any profile falls.
+        self._centre = middle(self.queries)
+        queries, norms = centred(self.queries, self._centre, self.form.scale**0.5, self.dtype)
+        largest = self.form.allowance / (rounded_terms(self.formula.features) + 6)
+        self._safe = by_lane(norms <= largest, self.width, bool).reshape(-1, self.width).all(axis=1)
+        if self._safe.any():
+            with np.errstate(over="ignore"):  # only in panels that are not safe
+                self._expanded = {
+                    "centred_panels": pack(queries * -2, self.width),
+                    "query_norms": by_lane(norms, self.width, self.dtype),
+                }
+
+    @cached_property
+    def _panels(self) -> np.ndarray:
+        return pack(self.queries.astype(self.dtype, copy=False), self.width)
+
+    def variants(self, rows: np.ndarray) -> list[tuple[Formula, dict[str, Any], np.ndarray]]:
+        """For each geometry in use: its formula, its arguments and the panels that it serves."""
+        require_width(rows.shape, self.formula.features)
+        variants, left = [], np.ones_like(self._safe)
+        if self._safe.any():
+            shifted, norms = centred(rows, self._centre, self.form.scale**0.5, self.dtype)
+            if norms.max() < 1e30:  # nothing overflows
+                arrays = {"centred_rows": shifted, "row_norms": norms.astype(self.dtype)}
+                formula = replace(self.formula, geometry=Expansion())
+                variants.append((formula, self._numbers | self._expanded | arrays, self._safe))
+                left = ~self._safe
+        if left.any():
+            arrays = {"rows": np.ascontiguousarray(rows, self.dtype), "panels": self._panels}
+            variants.append((self.formula, self._numbers | arrays, left))
+        return variants
+
+    def sweep(self, rows: np.ndarray, *jobs: tuple[Reduction, int], **arguments: Any) -> None:
+        """Run each (reduction, part of the sweep) over all pairs of a row and a query."""
+        route = plain_route(self.formula, len(rows), len(self.queries))
+        for formula, arrays, panels in self.variants(rows):
+            for reduction, part in jobs:
+                tile = bind(replace(formula, reduction=reduction), arrays | arguments)
+                sweep(route, tile, panels, part)
+
+    def entries(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """The matrix of rows × queries."""
+        shape = len(rows), len(self.queries)
+        out = np.empty(shape, self.dtype) if out is None else out
+        assert out.shape == shape
+        self.sweep(rows, (Entries(), WHOLE), out=out, columns=shape[1])
+        return out
+
+    def sums(self, rows: np.ndarray) -> np.ndarray:
+        """Each query's sum over the rows."""
+        totals = np.zeros(len(self._safe) * self.width)
+        self.sweep(rows, (Sums(), WHOLE), totals=totals)
+        return totals[: len(self.queries)]
+
+
+def mirrored_sums(
+    form: Form, queries: np.ndarray, rows: np.ndarray, dtype: Any, on_diagonal: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sums for the queries and for the rows, from one visit to each pair.
+
+    If `on_diagonal`, the queries are the first rows. Unless they are also the last rows of the
+    whole matrix, their number is a multiple of `LONGEST_RUN`, so no lane is spare.
+    """
+    query_sums, row_sums = np.empty(len(queries)), np.zeros(len(rows))
+    jobs = [(Sums(), DIAGONAL), (Sums(True), BELOW)] if on_diagonal else [(Sums(True), WHOLE)]
+    for start in range(0, len(queries), _MIRROR_STRIP):
+        strip = Pairs(form, queries[start : start + _MIRROR_STRIP], dtype)
+        first = start if on_diagonal else 0
+        totals = by_lane(np.zeros(len(strip.queries)), strip.width, np.float64)
+        row_totals = np.zeros((len(rows) - first, strip.formula.lanes), dtype)
+        strip.sweep(rows[first:], *jobs, totals=totals, row_totals=row_totals)
+        query_sums[start : start + _MIRROR_STRIP] = totals[: len(strip.queries)]
+        row_sums[first:] += np.einsum("ij->i", row_totals)
+    return query_sums, row_sums

@@ -1,0 +1,97 @@
+"""Arrays laid out as tiles read them."""
+
+from typing import Any
+
+import numpy as np
+
+from dkernel.backend.compiling import frozen, in_place, inlined_sum
+from dkernel.backend.cpu.checks import require_width
+from dkernel.backend.cpu.exact import squares
+
+_CACHE_LINE = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array in which no vector straddles two cache lines."""
+    size = np.dtype(dtype).itemsize
+    for length in shape:
+        size *= length
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % _CACHE_LINE
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+@in_place
+def _transpose(queries: np.ndarray, panels: np.ndarray) -> None:
+    count, features, width = panels.shape
+    for panel in range(count):
+        for lane in range(width):
+            query = min(panel * width + lane, len(queries) - 1)
+            for feature in range(features):
+                panels[panel, feature, lane] = queries[query, feature]
+
+
+def pack(queries: np.ndarray, width: int, features: int | None = None) -> np.ndarray:
+    """Panels × (leading) features × lanes. Spare lanes repeat the last query."""
+    shape = (-(-len(queries) // width), features or queries.shape[1], width)
+    assert shape[1] <= queries.shape[1]
+    panels = aligned(shape, queries.dtype)
+    _transpose(frozen(queries), panels)
+    return panels
+
+
+def by_lane(values: np.ndarray, width: int, dtype: Any) -> np.ndarray:
+    """A value for each lane of the panels, from one for each query."""
+    lanes = np.empty(-(-len(values) // width) * width, dtype)
+    lanes[: len(values)], lanes[len(values) :] = values, values[-1]
+    return lanes
+
+
+@inlined_sum
+def squared_norm(row: np.ndarray) -> float:
+    total = 0.0
+    for feature in range(len(row)):
+        total += np.float64(row[feature]) * np.float64(row[feature])
+    return total
+
+
+@in_place
+def _lengths(rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(rows)):
+        out[row] = np.sqrt(squares(rows[row], centre))
+
+
+def lengths(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Each row's Euclidean distance from the centre."""
+    require_width(rows.shape, len(centre))
+    out = np.empty(len(rows))
+    _lengths(frozen(rows), frozen(centre, np.float64), out)
+    return out
+
+
+def middle(rows: np.ndarray) -> np.ndarray:
+    """A point amid most of the rows, which outliers do not move."""
+    sample = np.sort(rows[:: max(1, len(rows) // 128)].astype(np.float64), axis=0)
+    tail = len(sample) // 16
+    kept = sample[tail : len(sample) - tail]
+    return (kept / 512).mean(axis=0) * 512  # exact, and a sum of under 512 rows cannot overflow
+
+
+@in_place
+def _centre(
+    rows: np.ndarray, centre: np.ndarray, scale: float, out: np.ndarray, norms: np.ndarray
+) -> None:
+    for row in range(len(rows)):
+        for feature in range(len(centre)):
+            out[row, feature] = (rows[row, feature] - centre[feature]) * scale
+        norms[row] = squared_norm(out[row])
+
+
+def centred(
+    rows: np.ndarray, centre: np.ndarray, scale: float, dtype: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """(rows − centre) × scale, rounded to `dtype` once, and its squared norms in float64."""
+    require_width(rows.shape, len(centre))
+    out, norms = np.empty(rows.shape, dtype), np.empty(len(rows))
+    _centre(frozen(rows), frozen(centre, np.float64), float(scale), out, norms)
+    return out, norms

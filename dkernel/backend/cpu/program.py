@@ -1,0 +1,58 @@
+"""Formulas compiled to machine code, and bound to the arrays that they work on."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from dkernel.backend.compiling import hold_across_forks
+from dkernel.backend.cpu import machine
+from dkernel.backend.cpu.code import Slots
+from dkernel.backend.cpu.tile import Formula, Tile
+from dkernel.backend.cpu.vector import Value
+
+#: Emits the body of a function, and returns its result.
+Emitter = Callable[[Tile], Value | int]
+
+_COMPILE_LOCK = threading.Lock()
+hold_across_forks(_COMPILE_LOCK)
+
+
+def emit_update(tile: Tile) -> Value | int:
+    return tile.formula.reduction.update(tile)
+
+
+@cache
+def _compile(formula: Formula, emit: Emitter) -> tuple[int, Slots, Any]:
+    """This takes some tens of milliseconds, so it is not worth a cache on disk."""
+    module = ir.Module()
+    slots: Slots = {}
+    tile = Tile(module, "tile", slots, formula)
+    tile.finish(emit(tile))
+    engine = machine.assemble(module)
+    return engine.get_function_address("tile"), slots, engine
+
+
+def bind(formula: Formula, arguments: dict[str, Any], emit: Emitter = emit_update) -> np.ndarray:
+    """A function's address followed by its frame, which is what `walk.call` takes.
+
+    The frame holds bare addresses: keep `arguments` alive while it is in use.
+    """
+    with _COMPILE_LOCK:
+        address, slots, _ = _compile(formula, emit)
+    frame = [address]
+    for name, kind in slots.items():
+        value = arguments[name]
+        if isinstance(kind, np.dtype):
+            assert value.dtype == kind and value.flags.c_contiguous, name
+            value = value.ctypes.data
+        elif kind == "number":
+            (value,) = struct.unpack("q", struct.pack("d", value))
+        frame.append(value)
+    return np.array(frame, np.int64)

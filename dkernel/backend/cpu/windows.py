@@ -1,0 +1,174 @@
+"""Reductions that add up windows: smooth ones far into their tails, bounded ones up to an edge."""
+
+import enum
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from dkernel.backend.cpu.code import Variable
+from dkernel.backend.cpu.reductions import add_to_totals
+from dkernel.backend.cpu.tile import Reduction, Tile
+from dkernel.backend.cpu.vector import Value, halvings
+
+#: A term is at most 2 to this power, so that a run's sum cannot overflow float32.
+_HEADROOM = 64
+#: cos(π √t / 2) / (1 − t) to float64's precision on [0, 1], highest power first.
+_COSINE = np.cumsum([(-(math.pi**2) / 4) ** k / math.factorial(2 * k) for k in range(11)])[::-1]
+
+
+def root(value: Any, number: Callable) -> Any:
+    return np.sqrt(value)
+
+
+# The shapes of bounded windows, from t = (distance / radius)² and 1 − t. No slope in t is above 2
+# in size, except the cone's near its tip.
+
+
+def parabola(t: Any, rest: Any) -> Any:
+    return rest
+
+
+def cone(t: Any, rest: Any) -> Any:
+    return rest / (np.sqrt(t) + 1)
+
+
+def arch(t: Any, rest: Any) -> Any:
+    return reduce(lambda total, coefficient: t * total + coefficient, _COSINE.tolist()) * rest
+
+
+class Omit(enum.Enum):
+    """The rows that a query leaves out."""
+
+    NONE = enum.auto()
+    #: The one at the position that `own` gives for it.
+    ITSELF = enum.auto()
+    #: Those at a distance of zero.
+    COPIES = enum.auto()
+
+
+@dataclass(frozen=True)
+class WindowSums(Reduction):
+    weighted: bool = False
+    omit: Omit = Omit.NONE
+
+    def terms(self, tile: Tile) -> Iterator[tuple[int, Value, Any]]:
+        """(which vector of queries, its values, the row's weight). What is left out is infinite."""
+        for step in tile.steps():
+            for row, values in step:
+                weight = tile.array("weights").broadcast(row) if self.weighted else None
+                for at, value in enumerate(values):
+                    if self.omit is Omit.ITSELF:  # a block's positions are exact in float32
+                        own = tile.array("own").load(tile.queries[at])
+                        omitted = own.equals(row.astype(tile.dtype).splat(tile.lanes))
+                        value = omitted.choose(value.like(np.inf), value)
+                    elif self.omit is Omit.COPIES:
+                        value = (value > 0).choose(value, np.inf)
+                    yield at, value, weight
+
+
+def _loaded(tile: Tile, name: str, dtype: Any = None) -> list[Value]:
+    return [tile.array(name, dtype).load(query) for query in tile.queries]
+
+
+@dataclass(frozen=True)
+class Decays(WindowSums):
+    """Each query's sum of 2^−(value + weight), held as `totals` × 2^−`shifts`, so none underflows.
+
+    `weights` are −log₂ of weights of at most 1. Shifts start out huge. A run of rows that is far
+    nearer than its query's shift lowers the shift, and is added up again.
+    """
+
+    def update(self, tile: Tile) -> int:
+        pending = Variable(tile.index(1))
+        for _ in tile.loop(0, 2):
+            with tile.when(pending.value > 0):
+                shifts = _loaded(tile, "shifts")
+                sums, least = [Variable(tile.zeros()) for _ in shifts], list(map(Variable, shifts))
+                for at, value, weight in self.terms(tile):
+                    value = value + weight if self.weighted else value
+                    least[at].value = np.minimum(value, least[at].value)  # type: ignore
+                    # Not fused with the product before it: the nearest row must give exactly 0.
+                    sums[at].value += halvings(
+                        value.new(tile.builder.fsub(value.raw, shifts[at].raw))
+                    )
+                drops = [shift - low.value for shift, low in zip(shifts, least, strict=True)]
+                pending.value = tile.mask_bits([drop > _HEADROOM for drop in drops])
+                with tile.builder.if_else((pending.value > 0).raw, likely=False) as (again, done):
+                    with again:
+                        totals = tile.array("totals", np.float64)
+                        for query, low, drop in zip(tile.queries, least, drops, strict=True):
+                            tile.array("shifts").store(query, low.value)
+                            shrunk = totals.load(query) * halvings(drop.astype(np.float64))
+                            totals.store(query, shrunk)
+                    with done:
+                        add_to_totals(tile, sums)
+        return 0
+
+    def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
+        """All that is skipped comes to less than `share` × the rows' weight × the total."""
+        states = _loaded(tile, "shifts"), _loaded(tile, "totals", np.float64)
+        return [
+            halvings(np.maximum(value - shift, -_HEADROOM)).astype(np.float64)  # type: ignore
+            >= total * tile.array("share", np.float64).broadcast(0)
+            for value, shift, total in zip(values, *states, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Bounded(WindowSums):
+    """`totals` of the window over values up to `inner`, and `counts` of rows up to `outer`.
+
+    The two lie on either side of the window's `edge`, as far from it as rounding could move a
+    row. So `counts` shows how far off `totals` may be.
+    """
+
+    #: None for a flat window.
+    shape: Callable | None = None
+
+    def update(self, tile: Tile) -> int:
+        inner, outer = _loaded(tile, "inner"), _loaded(tile, "outer")
+        sums, counts = ([Variable(tile.zeros()) for _ in tile.queries] for _ in range(2))
+        for at, value, weight in self.terms(tile):
+            height = weight = weight if self.weighted else value.like(1)
+            if self.shape:
+                edge, inverse = tile.number("edge"), tile.number("inverse_edge")
+                height = self.shape(value * inverse, (edge - value) * inverse) * weight
+            sums[at].value += (value <= inner[at]).choose(height, 0)
+            counts[at].value += (value <= outer[at]).choose(weight, 0)
+        add_to_totals(tile, sums)
+        add_to_totals(tile, counts, "counts")
+        return 0
+
+    def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
+        # Rounding is monotonic, so no row in a box comes out nearer than the box does by much.
+        limits = _loaded(tile, "outer")
+        return [value <= outer * 1.00001 for value, outer in zip(values, limits, strict=True)]
+
+
+@dataclass(frozen=True)
+class NearestDistinct(Reduction):
+    """Each query's `copies`, its `least` value above zero, and the `ties` at that value."""
+
+    def update(self, tile: Tile) -> int:
+        names = "copies", "least", "ties"
+        states = [list(map(Variable, _loaded(tile, name))) for name in names]
+        for step in tile.steps():
+            for _, values in step:
+                for value, copies, least, ties in zip(values, *states, strict=True):
+                    one, apart = value.like(1), (value > 0).choose(value, np.inf)
+                    copies.value += value.equals(0).choose(one, 0)
+                    tied = ties.value + apart.equals(least.value).choose(one, 0)
+                    ties.value = (apart < least.value).choose(one, tied)
+                    least.value = np.minimum(apart, least.value)  # type: ignore
+        for name, variables in zip(names, states, strict=True):
+            for query, variable in zip(tile.queries, variables, strict=True):
+                tile.array(name).store(query, variable.value)
+        return 0
+
+    def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
+        limits = _loaded(tile, "least")
+        return [value <= least * 1.00001 for value, least in zip(values, limits, strict=True)]

@@ -1,0 +1,172 @@
+"""Doing planned work: inline if it is small, and otherwise wherever dask is set to run."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from dkernel.engine import limits, threads
+from dkernel.engine.nodes import Call, External, Inline, Node, ancestors, evaluate, is_held
+from dkernel.engine.progress import bar
+from dkernel.linalg.blas import one_blas_thread
+from dkernel.storage import StoredArray
+
+#: A scheduler is given about this many tasks at a time.
+_BATCH = 20_000
+
+Consumer = Callable[[int, Any], None]
+
+_staying: ContextVar[bool] = ContextVar("staying", default=False)
+
+
+def _scheduler() -> Callable:
+    import dask.threaded
+
+    if threads.in_pool():
+        return dask.get
+    if "distributed" in sys.modules:
+        from distributed import default_client
+        from distributed.worker import thread_state
+
+        if hasattr(thread_state, "execution_state"):  # in a task, where waiting could deadlock
+            return dask.get
+        if _staying.get():
+            return dask.threaded.get
+        with suppress(ValueError):
+            if not dask.config.get("scheduler", None):
+                return default_client().get
+    # Asked without a setting, dask would import all of distributed to look for a client.
+    return dask.base.get_scheduler() if dask.config.get("scheduler", None) else dask.threaded.get
+
+
+def active_client() -> Any:
+    """The dask client that work goes to, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+
+    owner = getattr(_scheduler(), "__self__", None)
+    return owner if isinstance(owner, Client) else None
+
+
+@contextmanager
+def run_locally() -> Iterator[None]:
+    """Give work to this process's threads, if it would otherwise go to a cluster."""
+    token = _staying.set(_staying.get() or active_client() is not None)
+    try:
+        yield
+    finally:
+        _staying.reset(token)
+
+
+def needs_cluster(nodes: Sequence[Node], work: float = 0) -> bool:
+    """Whether there is a cluster, and the nodes and so much further work are worth the trip."""
+    if not (client := active_client()):
+        return False
+    for node in ancestors(nodes, client=client):
+        if isinstance(node, External) or node.kept or _reads_store(node):
+            return True
+        work += node.work if isinstance(node, Call) else 0
+    return work >= limits.CLUSTER_WORK
+
+
+def placed(nodes: Sequence[Node], work: float = 0) -> AbstractContextManager:
+    """`run_locally`, unless the work `needs_cluster`."""
+    return run_locally() if active_client() and not needs_cluster(nodes, work) else nullcontext()
+
+
+def shares_memory() -> bool:
+    """Whether tasks run in this process, and so can write into its arrays."""
+    if "dask" not in sys.modules:
+        return True
+    import dask.threaded
+
+    return _scheduler() in (dask.threaded.get, dask.get)
+
+
+def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
+    """The nodes' values. If `consume` is given, it takes each (position, value) instead, in any
+    order and from any thread, so that they need not all be in memory at once."""
+    results: list[Any] = [None] * len(nodes)
+    streaming, consume = consume is not None, consume or results.__setitem__
+    with placed(nodes), one_blas_thread():
+        client = active_client()
+        needed = list(ancestors(nodes, client=client))
+        if not client and _runs_inline(needed):
+            known: dict[Node, Any] = {}
+            for position, node in enumerate(nodes):
+                consume(position, evaluate(node, known))
+            return results
+        calls = [node for node in needed if isinstance(node, Call) and not _is_done(node, client)]
+        name = max(calls, key=lambda call: call.work).name if calls else "read"
+        with bar(name, len(calls)) as tick:
+            for batch in _batches(nodes, client):
+                if client:
+                    from dkernel.engine.cluster import run_on_cluster
+
+                    run_on_cluster(client, batch, consume, tick)
+                else:
+                    _run_locally(batch, consume, streaming, tick)
+    return results
+
+
+def _runs_inline(needed: list[Node]) -> bool:
+    """Whether some nodes, with all their ancestors, are too little work to be worth a graph."""
+    if any(isinstance(node, External) for node in needed):
+        return False
+    work = [node.work for node in needed if isinstance(node, Call)]
+    return len(work) == 1 or sum(work) < limits.INLINE_WORK
+
+
+def _is_done(node: Node, client: Any) -> bool:
+    return is_held(node, client) and node.future.done()
+
+
+def _reads_store(node: Node) -> bool:
+    """However small a stored input is, it is the workers who read it, if they can."""
+    if not isinstance(node, Inline):
+        return False
+    parts = getattr(node.function, "__self__", None), *node.arguments
+    return any(isinstance(part, StoredArray) and part.is_shared for part in parts)
+
+
+def _batches(nodes: Sequence[Node], client: Any) -> Iterator[dict[int, Node]]:
+    batch: dict[int, Node] = {}
+    seen: set[Node] = set()
+    tasks = 0
+    for position, node in enumerate(nodes):
+        batch[position] = node
+        needed = ancestors([node], seen, client)
+        tasks += sum(isinstance(each, Call | External) for each in needed)
+        if tasks >= _BATCH or position == len(nodes) - 1:
+            yield batch
+            batch, seen, tasks = {}, set(), 0
+
+
+def _run_locally(
+    batch: dict[int, Node], consume: Consumer, streaming: bool, tick: Callable | None
+) -> None:
+    import dask.threaded
+    from dask.task_spec import Task, TaskRef
+
+    from dkernel.engine.graphs import Graph
+
+    graph, get = Graph(), _scheduler()
+    keys = [graph.key(node) for node in batch.values()]
+    options: dict[str, Any] = {}
+    if get is dask.threaded.get and not dask.config.get("pool", None):
+        options["pool"] = threads.pool(threads.thread_count())
+    if tick:
+        counted = {key for node, key in graph.keys.items() if isinstance(node, Call)}
+        options["callbacks"] = [(None, None, None, lambda key, *_: key in counted and tick(), None)]
+    tasks = graph.flat()
+    if streaming and shares_memory():  # each value is let go as soon as it is made
+        outlets = [(f"deliver-{graph.token}", position) for position in batch]
+        for outlet, key in zip(outlets, keys, strict=True):
+            tasks[outlet] = Task(outlet, partial(consume, outlet[1]), TaskRef(key))
+        get(tasks, outlets, **options)
+    else:
+        for position, value in zip(batch, get(tasks, keys, **options), strict=True):
+            consume(position, value)

@@ -1,0 +1,1 @@
+"""BLAS without the GIL, Gram matrices and small eigenproblems."""

@@ -1,0 +1,29 @@
+"""Triangular products and solves in place, at half the cost of a general product."""
+
+import numpy as np
+
+from dkernel.linalg.blas import call_blas
+
+
+def _apply(name: str, rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> np.ndarray:
+    if rows.size:  # To BLAS, it is a lower triangle that is applied from the left.
+        assert upper.shape == (rows.shape[1],) * 2
+        flags = b"L", b"L", b"T" if transposed else b"N", b"N"
+        call_blas(name, *flags, *rows.shape[::-1], 1.0, upper, rows)
+    return rows
+
+
+def multiply(rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """Replace `rows` with rows @ upper, or rows @ upperᵀ."""
+    return _apply("trmm", rows, upper, transposed)
+
+
+def solve(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Replace `rows` with rows @ upper⁻¹."""
+    return _apply("trsm", rows, upper)
+
+
+def inverse(upper: np.ndarray) -> np.ndarray:
+    from scipy.linalg.lapack import dtrtri
+
+    return dtrtri(upper.T, lower=True)[0].T
