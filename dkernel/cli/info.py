@@ -29,7 +29,7 @@ def info(
 ) -> None:
     """Show what a store holds, and how far its write has got.
 
-    Exits with status 2 if the store is damaged or, with --verify, unfinished.
+    Exits with status 2 if the store is damaged, was changed or, with --verify, unfinished.
 
     \b
     Example:
@@ -63,6 +63,8 @@ def info(
         ],
     )
     report.show(sys.stdout, as_json)
+    if changed := found["changed"]:
+        raise storage.changed_elsewhere(str(location), changed)
     if damaged := found["damaged"]:
         raise StoreError(
             f"{location} has {counted(len(damaged), 'damaged chunk')}: {listed(damaged, 3)}. Run "
@@ -77,6 +79,8 @@ def _shape(lengths: list[int | None]) -> str:
 
 
 def _state(found: dict[str, Any]) -> str:
+    if found["changed"]:
+        return "changed by another program"
     state = "damaged" if found["damaged"] else "complete" if found["complete"] else "unfinished"
     if found["chunks_done"] is None:
         return state

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.storage.files import Files, Source
+from dkernel.storage.files import ALL, Document, Files, Source
 from dkernel.storage.location import Location
 
 # Positions along an axis: not empty, increasing, and without repeats.
 Positions = range | np.ndarray
-ALL = slice(None)
 
 
 class StoredArray(ABC):
     """An array in a zarr store or a ``.npy`` file; `open_array` makes one.
 
     Its pickle holds no data, and any thread may read from it. Every read gives a new array in
-    C order and the machine's byte order.
+    C order and the machine's byte order, with the values that the store had when it was opened,
+    or raises `StoreError`.
 
     Attributes
     ----------
@@ -47,13 +47,14 @@ class StoredArray(ABC):
     kind: str | None = None
     fingerprint: str | None = None
 
-    def __init__(self, location: Location | None) -> None:
-        self.location = location
+    def __init__(self, files: Source) -> None:
+        self._files = files
+        self.location = files.location
         # Tasks are named by their arguments, and a path alone would name old results too.
         self._opening = uuid.uuid4().hex
 
     @property
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> Document:
         """The attributes saved with the array."""
         return {}
 
@@ -86,12 +87,8 @@ class StoredArray(ABC):
             return self
         twin = copy.copy(self)
         twin.location = Location.of(self.location.without_credentials(), options)
-        twin._reconnect(twin.location)
+        twin._files = Files.at(twin.location)
         return twin
-
-    def _reconnect(self, location: Location) -> None:
-        """Drop all that was opened with other options."""
-        self._files: Source = Files.at(location)
 
     def remember(self) -> None:  # noqa: B027
         """If each read has a cost of its own, let the first in this process keep all the values."""
@@ -150,7 +147,7 @@ class StoredArray(ABC):
     @property
     def place(self) -> str:
         """The array's name in messages."""
-        return str(self.location or "the zarr array")
+        return self._files.place
 
     def __repr__(self) -> str:
         return f"StoredArray({self.place!r}, shape={self.shape}, dtype={self.dtype})"

@@ -15,6 +15,7 @@ from dkernel.storage.layout import SLOTS, ArraySpec, Index
 from dkernel.storage.location import Location
 from dkernel.storage.manifest import ROOT, SOLE, Manifest, prefix_of
 from dkernel.storage.planning import make_plan, same_values, seals
+from dkernel.storage.provenance import authenticate
 from dkernel.storage.writer import Writer, align_members, stale_members
 
 _ATTEMPTS = 5
@@ -89,11 +90,16 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool, spread: Spread) -> W
     """Start the write; None if another job changed the path meanwhile."""
     # In the order that a job makes them, so that one at work is not taken for foreign files.
     empty, held, root = files.is_empty(), Claim.read(files), files.get(ROOT)
-    live = Manifest.read(files)
+    live, changed = authenticate(files)
     if live is None and (root is not None or (held is None and not empty)):
         raise _foreign_files(files)
     if live is not None and live.is_member:
         raise StoreError(f"{files.location} is one array of a larger store. Choose another path.")
+    if changed and not overwrite:
+        raise StoreError(
+            f"{files.location} was changed by another program after dkernel wrote it. Choose "
+            "another path, or replace it with overwrite=True (--overwrite)."
+        )
     found, whole = {}, False
     if live is not None and same_values(live, plan):
         found = _survey(files, live, spread)
@@ -112,7 +118,7 @@ def _attempt(files: Files, plan: Manifest, overwrite: bool, spread: Spread) -> W
         return None
     lease = Lease(files, claim.job)
     with admitted(files, claim.job):
-        alone = files.exclude_others(claim.job, lease.check)
+        alone = files.fence(claim.job, lease.check)
     if files.get(ROOT) != root:
         return None
     align_members(lease, live)

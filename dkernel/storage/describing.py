@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dkernel.storage import foreign, shards
+from dkernel.storage import shards
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.claim import Claim
-from dkernel.storage.files import Files
+from dkernel.storage.files import Files, replaced
+from dkernel.storage.foreign import Node
 from dkernel.storage.layout import TEXT, Layout
 from dkernel.storage.location import Location
 from dkernel.storage.manifest import FORMAT, SOLE, Manifest
-from dkernel.storage.opening import find
+from dkernel.storage.opening import locate
+from dkernel.storage.provenance import authenticate
+
+if TYPE_CHECKING:
+    import zarr
 
 
 def describe(
@@ -36,12 +40,14 @@ def describe(
     dict
         JSON values: ``path``; ``kind``, ``format`` and ``fingerprint`` (None unless dkernel wrote
         it); ``attrs``; ``complete``; ``chunks_done`` and ``chunks_total`` (None if unknown);
-        ``damaged``, a list of chunks; ``verified``; ``arrays``, with each one's ``shape``,
+        ``damaged``, a list of chunks; ``changed``, the files that another program has rewritten;
+        ``verified``; ``arrays``, with each one's ``shape``,
         ``dtype``, ``chunks`` and ``bytes`` by name; and ``replacement``, the same description of a
         store that is being written over this one, or None.
     """
     files = Files.at(Location.of(path, storage_options))
-    live, claim = Manifest.read(files), Claim.read(files)
+    live, changed = authenticate(files)
+    claim = Claim.read(files)
     planned = claim.plan if claim else None
     report: dict[str, Any] = {
         "path": str(files.location),
@@ -49,6 +55,7 @@ def describe(
         "attrs": {},
         "complete": False,
         "damaged": [],
+        "changed": changed,
         "verified": verify,
         "arrays": {},
         "replacement": None,
@@ -60,14 +67,17 @@ def describe(
         return pending
     if planned and planned.layouts != live.layouts:
         report["replacement"] = pending
-    return report | _native(files, live, verify, published=True)
+    report |= _native(files, live, verify, published=True)
+    return report | {"complete": False} if changed else report
 
 
 def _native(files: Files, manifest: Manifest, verify: bool, published: bool) -> dict[str, Any]:
-    sizes, arrays, done = files.sizes(), {}, 0
+    arrays = {}
+    done = 0
     damaged: list[str] = []
     layouts = manifest.layouts.values()
     for name, layout in manifest.layouts.items():
+        sizes = files.sizes() if layout.shape[0] is None else files.sizes_of(layout.chunk_keys())
         sound = shards.sound_chunks(files, layout, sizes, verify)
         present = {index: size for key, size in sizes.items() if (index := layout.index(key))}
         if layout.shape[0] is not None:
@@ -90,30 +100,31 @@ def _native(files: Files, manifest: Manifest, verify: bool, published: bool) -> 
 
 
 def _foreign(files: Files, verify: bool) -> dict[str, Any]:
-    found = find(files)
+    found = locate(files)
     if isinstance(found, StoredArray):
-        arrays, attrs = {SOLE: found}, found.attrs
-    else:
-        arrays, attrs = found, dict(foreign.open_node(files.location).attrs)
+        return {"complete": True, "arrays": {SOLE: _array(found, found.nbytes)}}
+    if not isinstance(found, Node):
+        raise replaced(files.place)
+    nodes = {SOLE: found} if found.is_array else found.members()
     damaged = [
         f"{name} {index}".strip()
-        for name, array in arrays.items()
-        if verify and isinstance(array, foreign.ForeignArray)
-        for index in product(*map(range, _grid(array)))
-        if not array.can_decode(index)
+        for name, node in nodes.items()
+        if verify
+        for index in node.indices()
+        if not node.can_decode(index)
     ]
-    described = {name: _array(array, array.nbytes) for name, array in arrays.items()}
-    return {"attrs": attrs, "complete": not damaged, "damaged": damaged, "arrays": described}
+    arrays = {
+        name: _array(node.array, node.array.nbytes) | {"chunks": list(node.chunks)}
+        for name, node in nodes.items()
+    }
+    return {"attrs": found.attrs, "complete": not damaged, "damaged": damaged, "arrays": arrays}
 
 
-def _array(array: Layout | StoredArray, size: int) -> dict[str, Any]:
+def _array(array: Layout | StoredArray | zarr.Array, size: int) -> dict[str, Any]:
     dtype = "string" if array.dtype == TEXT else array.dtype.name
     return {"shape": list(array.shape), "dtype": dtype, "chunks": list(array.chunks), "bytes": size}
 
 
-def _grid(array: Layout | StoredArray) -> list[int]:
-    return [-(-length // chunk) for length, chunk in zip(array.shape, array.chunks, strict=True)]
-
-
 def _chunk_count(layout: Layout) -> int:
-    return math.prod(_grid(layout))
+    pairs = zip(layout.shape, layout.chunks, strict=True)
+    return math.prod(-(-length // chunk) for length, chunk in pairs)

@@ -1,186 +1,204 @@
-"""Reading through zarr itself: arrays that other programs wrote, and stores the caller opened."""
+"""The zarr arrays that other programs wrote: zarr decodes the bytes that dkernel reads."""
 
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
 from dkernel.errors import StoreError
 from dkernel.storage.arrays import Positions, StoredArray, indexer
-from dkernel.storage.files import Range, Source, reporting
+from dkernel.storage.files import Document, Files, ReadLog, Source, replaced, reporting
+from dkernel.storage.layout import Index, chunk_indices
 from dkernel.storage.location import Location
-from dkernel.storage.native import replaced, unreachable
-from dkernel.storage.remote import bytes_of, filesystem_options, in_groups, prepare
+from dkernel.storage.manifest import ROOT
+from dkernel.storage.packing import Packing
+from dkernel.storage.snapshot import Snapshot, process_lock
+
+if TYPE_CHECKING:
+    import zarr
+
+_V2_ARRAY = ".zarray"
+_V2_GROUP = ".zgroup"
+_V2_ATTRIBUTES = ".zattrs"
 
 
-def is_zarr(obj: Any) -> bool:
+def is_zarr(obj: object) -> TypeGuard[zarr.Array]:
     """Whether `obj` is a zarr array. None can exist before zarr is imported.
 
     Examples
     --------
+    >>> from dkernel.storage import is_zarr
     >>> is_zarr([1, 2])
     False
     """
     return isinstance(obj, getattr(sys.modules.get("zarr"), "Array", ()))
 
 
-def open_node(location: Location, member: str | None = None, metadata: Any = None) -> Any:
-    """The zarr array or group at a location, read-only; None if there is none.
+def location_of(array: zarr.Array) -> Location | None:
+    """Where an open zarr array is kept, if it is kept anywhere. Nothing is read."""
+    from dkernel.storage import zarr_stores
 
-    `metadata` is its zarr.json, if that has been read.
-    """
-    import zarr
-
-    with reporting("read", location):
-        store: Any
-        if location.is_local:
-            store = zarr.storage.LocalStore(location.address, read_only=True)
-        else:
-            options = filesystem_options(location) or None
-            store = zarr.storage.FsspecStore.from_url(location.address, options, read_only=True)
-            prepare(store.fs, location)
-        if metadata and metadata.get("node_type") == "array":
-            return zarr.Array.from_dict(zarr.storage.StorePath(store), metadata)
-        try:
-            return zarr.open(store, mode="r", path=member)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    return zarr_stores.location_of(array)
 
 
-def location_of(array: Any) -> Location | None:
-    """Where an open zarr array is kept, if it is kept anywhere."""
-    from zarr import storage
+@dataclass(frozen=True)
+class Node:
+    """A zarr array or group of version 2 or 3, as its metadata describes it."""
 
-    store = array.store
-    while isinstance(store, storage.WrapperStore):
-        store = store._store
-    if isinstance(store, storage.LocalStore):
-        return Location.of(store.root / array.path)
-    if isinstance(store, storage.ZipStore):
-        return Location.of(store.path)
-    if isinstance(store, storage.FsspecStore):
-        filesystem = getattr(store.fs, "sync_fs", store.fs)
-        options = {k: v for k, v in filesystem.storage_options.items() if k != "asynchronous"}
-        return Location.of(filesystem.unstrip_protocol(f"{store.path}/{array.path}"), options)
-    return None
+    files: Source
+    metadata: Document
+    attrs: Document
 
-
-def is_plain_folder(array: Any) -> bool:
-    """Whether an open zarr array's store does nothing but read files from a folder."""
-    from zarr.storage import LocalStore
-
-    return type(array.store) is LocalStore
-
-
-class ZarrSource(Source):
-    """The files of an open zarr array, read through its own store object."""
-
-    def __init__(self, array: Any) -> None:
-        self.location = location_of(array)
-        self._path = array.store_path
-
-    def get(self, key: str) -> bytes | None:
-        from zarr.core.sync import sync
-
-        with reporting("read", self.location):
-            data = sync((self._path / key).get())
-        return None if data is None else data.to_bytes()
-
-    def fetch(self, ranges: Iterable[Range]) -> Iterator[np.ndarray]:
-        import asyncio
-
-        from zarr.abc.store import RangeByteRequest
-        from zarr.core.sync import sync
-
-        async def get(key: str, start: int, stop: int) -> Any:
-            data = await (self._path / key).get(byte_range=RangeByteRequest(start, stop))
-            return b"" if data is None else data.as_numpy_array()
-
-        async def get_all(group: list[Range]) -> list[Any]:
-            return await asyncio.gather(*(get(*part) for part in group), return_exceptions=True)
-
-        with reporting("read", self.location):
-            for group in in_groups(ranges):
-                yield from map(bytes_of, sync(get_all(group)), group)
-
-
-class _Memory:
-    """An array's values, from the first read on."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._values: np.ndarray | None = None
-
-    def of(self, array: Any) -> np.ndarray:
-        with self._lock:
-            if self._values is None:
-                self._values = array[...]
-        return self._values
-
-
-class ForeignArray(StoredArray):
-    """A zarr array in any layout. As zarr defines, an absent chunk holds the fill value.
-
-    With `reopen`, a pickle holds only the location and `member`; otherwise it holds the array.
-    """
-
-    def __init__(
-        self, array: Any, location: Location | None, member: str | None, reopen: bool
-    ) -> None:
-        super().__init__(location)
-        self._array, self._member, self._reopen = array, member, reopen
-        self._stored, self._seen = array.dtype, True
-        self._memory: _Memory | None = None
-        self.shape = tuple(array.shape)
-        self.dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-        self.chunks, self.inner_chunks = tuple(array.shards or array.chunks), tuple(array.chunks)
+    @classmethod
+    def read(cls, files: Source) -> Node | None:
+        """The array or group in `files`, if there is one."""
+        for key in (ROOT, _V2_ARRAY, _V2_GROUP):
+            if (metadata := files.document(key)) is None:
+                continue
+            if "zarr_format" not in metadata:
+                raise StoreError(
+                    f"{files.place} is damaged: its {key} is not zarr's metadata. Write the store "
+                    "again, or restore it from a copy."
+                )
+            attrs = (
+                metadata.pop("attributes", {}) if key == ROOT else files.document(_V2_ATTRIBUTES)
+            )
+            return cls(files, metadata, attrs or {})
+        return None
 
     @property
-    def attrs(self) -> dict[str, Any]:
-        return dict(self._opened().attrs)
+    def is_array(self) -> bool:
+        """Whether it is an array, rather than a group."""
+        return "shape" in self.metadata
 
-    def __getstate__(self) -> dict[str, Any]:
-        array = None if self._reopen else self._array
-        return {**self.__dict__, "_array": array, "_seen": False, "_memory": None}
+    def member(self, name: str) -> Node | None:
+        """A group's array of that name, found without a listing."""
+        assert self.files.location is not None
+        node = Node.read(Files.at(self.files.location.child(name)))
+        return node if node is not None and node.is_array else None
 
-    def remember(self) -> None:
-        self._memory = self._memory or _Memory()
+    def members(self) -> dict[str, Node]:
+        """A group's arrays. Where files cannot be listed, X and y are still found."""
+        assert isinstance(self.files, Files)
+        listed = (self.metadata.get("consolidated_metadata") or {}).get("metadata", ())
+        names = sorted({*self.files.children(), *listed, "X", "y"})
+        nodes = {name: self.member(name) for name in names if "/" not in name}
+        return {name: node for name, node in nodes.items() if node is not None}
 
-    def _reconnect(self, location: Location) -> None:
-        self._array, self._reopen = None, True
+    @cached_property
+    def array(self) -> zarr.Array:
+        """zarr's reader of the stored values."""
+        import zarr
 
-    def _opened(self) -> Any:
-        array = self._array
-        if array is None and self.location is not None:
-            if not is_zarr(array := open_node(self.location, self._member)):
-                raise unreachable(self.place)
-            if (array.shape, array.dtype) != (self.shape, self._stored):
-                raise replaced(self.place)
-            self._array = array
-        elif not self._seen:
-            # Were the store out of reach, zarr would give fill values without complaint.
-            marker = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
-            if ZarrSource(array).get(marker) is None:
-                raise unreachable(self.place)
-        self._seen = True
-        return array
+        from dkernel.storage.zarr_stores import SourceStore
 
-    def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
-        array, where = self._opened(), (indexer(rows), indexer(columns))[: self.ndim]
-        with reporting("read", self.location):
-            block = self._memory.of(array)[where].copy() if self._memory else array.oindex[where]
-        return block.reshape(len(rows), len(columns))
+        with reporting("read", self.files.location):
+            path = zarr.storage.StorePath(SourceStore(self.files))
+            return zarr.Array.from_dict(path, dict(self.metadata))
 
-    def can_decode(self, index: tuple[int, ...]) -> bool:
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        """The block that one file holds."""
+        return tuple(self.array.shards or self.array.chunks)
+
+    def indices(self) -> Iterator[Index]:
+        """The index of every chunk."""
+        return chunk_indices(self.array.shape, self.chunks)
+
+    def select(self, where: tuple[slice | np.ndarray, ...], log: ReadLog) -> np.ndarray:
+        """The stored values at the outer product of some positions."""
+        from dkernel.storage.zarr_stores import READ_LOG
+
+        token = READ_LOG.set(log)
+        try:
+            with reporting("read", self.files.location):
+                return np.asarray(self.array.oindex[where])
+        finally:
+            READ_LOG.reset(token)
+
+    def can_decode(self, index: Index) -> bool:
         """Whether zarr reads a chunk without an error."""
         pairs = zip(index, self.chunks, strict=True)
         try:
-            with reporting("read", self.location):
-                self._opened()[tuple(slice(at * size, (at + 1) * size) for at, size in pairs)]
+            self.select(tuple(slice(at * size, (at + 1) * size) for at, size in pairs), [])
         except StoreError:
             return False
         return True
+
+
+@dataclass(frozen=True)
+class _Keys:
+    """The key of each file that an array may have: its metadata, then its chunks."""
+
+    metadata: Document
+
+    def __iter__(self) -> Iterator[str]:
+        import zarr
+
+        yield from (ROOT,) if self.metadata["zarr_format"] == 3 else (_V2_ARRAY, _V2_ATTRIBUTES)
+        nowhere = zarr.storage.StorePath(zarr.storage.MemoryStore())
+        array = zarr.Array.from_dict(nowhere, dict(self.metadata))
+        if array.ndim <= 2:  # No other is read.
+            indices = chunk_indices(array.shape, array.shards or array.chunks)
+            yield from map(array.metadata.encode_chunk_key, indices)
+
+
+class ForeignArray(StoredArray):
+    """A zarr array in any layout. As zarr defines, an absent chunk holds the fill value."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node.files)
+        self._metadata = node.metadata
+        self._snapshot = Snapshot(node.files, _Keys(node.metadata))
+        if repr(Node.read(node.files)) != repr(node):  # By text, since NaN differs from itself.
+            raise replaced(self.place)
+        self._node: Node | None = node
+        self._attrs: Document | None = node.attrs
+        self._remembers = False
+        self._values: np.ndarray | None = None
+        array = node.array
+        stored = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        fill_value = array.fill_value if array.metadata.zarr_format == 2 else None
+        self._packing = Packing.of(node.attrs, stored, fill_value, self.place)
+        self.shape = tuple(array.shape)
+        self.dtype = stored if self._packing is None else self._packing.dtype
+        self.chunks = node.chunks
+        self.inner_chunks = tuple(array.chunks)
+
+    @property
+    def attrs(self) -> Document:
+        if self._attrs is None:
+            node = Node.read(self._files)
+            self._snapshot.verify(self._files)
+            self._attrs = node.attrs if node else {}
+        return self._attrs
+
+    def __getstate__(self) -> dict[str, object]:
+        dropped = {"_node": None, "_attrs": None, "_remembers": False, "_values": None}
+        return self.__dict__ | dropped
+
+    def remember(self) -> None:
+        self._remembers = True
+
+    def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
+        where = (indexer(rows), indexer(columns))[: self.ndim]
+        block = self._whole()[where].copy() if self._remembers else self._decode(where)
+        return block.reshape(len(rows), len(columns))
+
+    def _whole(self) -> np.ndarray:
+        if self._values is None:
+            with process_lock(__name__):  # One thread reads for all.
+                if self._values is None:
+                    self._values = self._decode((slice(None),) * self.ndim)
+        return self._values
+
+    def _decode(self, where: tuple[slice | np.ndarray, ...]) -> np.ndarray:
+        if self._node is None:
+            self._node = Node(self._files, self._metadata, {})
+        stored = self._snapshot.read(self._files, partial(self._node.select, where))
+        return stored if self._packing is None else self._packing.unpack(stored)

@@ -151,8 +151,7 @@ class Layout:
 
     def indices(self) -> Iterator[Index]:
         """The index of every chunk."""
-        pairs = zip(self.shape, self.chunks, strict=True)
-        return product(*(range(-(-length // chunk)) for length, chunk in pairs))
+        return chunk_indices(self.shape, self.chunks)
 
     def extent(self, index: Index) -> tuple[int, ...]:
         """The shape of a chunk without its padding. While rows are unknown, chunks are full."""
@@ -166,12 +165,22 @@ class Layout:
         _, start, separator = SLOTS[self.slot]
         return self.prefix + start + separator.join(map(str, index))
 
+    def chunk_keys(self) -> Iterator[str]:
+        """The key of every chunk."""
+        return map(self.key, self.indices())
+
     def index(self, key: str) -> Index | None:
         """The chunk that a key names, if it is one of this array's."""
         index = parse_key(key, self.prefix, self.slot)
         if index is None or len(index) != len(self.shape) or min(self.extent(index)) < 1:
             return None
         return index
+
+
+def chunk_indices(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterator[Index]:
+    """The index of every chunk of a regular grid, in C order."""
+    pairs = zip(shape, chunks, strict=True)
+    return product(*(range(-(-length // max(chunk, 1))) for length, chunk in pairs))
 
 
 def parse_key(key: str, prefix: str, slot: int) -> Index | None:

@@ -14,7 +14,9 @@ from urllib.parse import unquote
 from dkernel.errors import InputError
 
 # A secret key may hold slashes, so after "user:" everything up to the last "@" is private.
-_LOGIN = re.compile(r"(?<=://)(?:[^/@\s]*:\S*|[^/\s]*)@")
+# In Azure's URLs, a name alone before the "@" is the container.
+_AZURE = "".join(f"(?<!{scheme}://)" for scheme in ("abfs", "abfss", "az", "wasb", "wasbs"))
+_LOGIN = re.compile(rf"(?<=://)(?:[^/@\s]*:\S*|{_AZURE}[^/\s]*)@")
 _QUERY = re.compile(r"(://[^?\s]*)\?\S*")
 _S3 = ("s3://", "s3a://")
 _PUBLIC_OPTIONS = ("endpoint_url", "region_name", "profile")
@@ -53,7 +55,8 @@ class Location:
                 key, _, secret = login[0][:-1].partition(":")
                 options = {"key": unquote(key), "secret": unquote(secret), **options}
             address = "s3://" + _LOGIN.sub("", address).partition("://")[2]
-        return cls(address.rstrip("/"), options)
+        base, mark, query = address.partition("?")
+        return cls(base.rstrip("/") + mark + query, options)
 
     @property
     def is_local(self) -> bool:
@@ -64,6 +67,17 @@ class Location:
     def is_s3(self) -> bool:
         """Whether this is in an S3 bucket."""
         return self.address.startswith(_S3)
+
+    @property
+    def is_http(self) -> bool:
+        """Whether this is on a web server."""
+        return self.address.startswith(("http://", "https://"))
+
+    def child(self, key: str) -> Location:
+        """The place of a file or a folder inside this one."""
+        if self.is_local:
+            return Location.of(Path(self.address, key))
+        return Location(join(self.address, key), self.options)
 
     def overlaps(self, other: Location) -> bool:
         """Whether one of the two places is the other, or lies inside it."""
@@ -90,6 +104,12 @@ class Location:
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
+
+
+def join(url: str, key: str) -> str:
+    """The URL of a key, which goes before the query."""
+    base, mark, query = url.partition("?")
+    return f"{base}/{key}{mark}{query}" if key else url
 
 
 def _lies_in(path: str, folder: str) -> bool:

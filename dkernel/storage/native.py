@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import tee
-from typing import Any
 
 import numpy as np
 
 from dkernel.errors import StoreError
 from dkernel.storage import shards
 from dkernel.storage.arrays import Positions, StoredArray, cut, indexer, runs
-from dkernel.storage.files import Range, Source
+from dkernel.storage.files import Document, Range, Source, replaced, unreachable
 from dkernel.storage.layout import TEXT, Index, Layout
-from dkernel.storage.manifest import ROOT, Manifest, user_attributes
+from dkernel.storage.manifest import ROOT, Manifest
 
 # Bytes to fetch, their chunk, and the part of the result that they fill (None for a tail).
 _Step = tuple[Range, Index, tuple[slice, slice] | None]
@@ -23,20 +22,20 @@ class NativeArray(StoredArray):
     """An array of a dkernel store."""
 
     def __init__(self, files: Source, manifest: Manifest, layout: Layout) -> None:
-        super().__init__(files.location)
-        self._files, self._layout = files, layout
-        self._attrs: dict[str, Any] | None = manifest.attrs
+        super().__init__(files)
+        self._layout = layout
+        self._attrs: Document | None = manifest.attrs
         self.shape, self.dtype, self.chunks = layout.shape, layout.dtype, layout.chunks
         self.inner_chunks = (layout.strip, *layout.chunks[1:])
         self.kind, self.fingerprint = manifest.kind, manifest.fingerprint
 
     @property
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> Document:
         if self._attrs is None:
-            self._attrs = user_attributes(self._files.document(ROOT) or {})
+            self._attrs = self._manifest().attrs
         return self._attrs
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_attrs": None}
 
     def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
@@ -91,29 +90,21 @@ class NativeArray(StoredArray):
                     indexer(columns[across], column * layout.width),
                 ]
 
-    def _failure(self, index: Index) -> StoreError:
+    def _manifest(self) -> Manifest:
+        """The store's manifest as it is now, if it still has this array."""
         manifest = Manifest.read(self._files)
-        if manifest is None:
-            return unreachable(self.place)
-        if self._layout not in manifest.layouts.values():
-            return replaced(self.place)
+        if manifest is None and self._files.get(ROOT) is None:
+            raise unreachable(self.place)
+        if manifest is None or self._layout not in manifest.layouts.values():
+            raise replaced(self.place)
+        return manifest
+
+    def _failure(self, index: Index) -> StoreError:
+        self._manifest()
         return StoreError(
             f"{self.place} is damaged: chunk {self._layout.key(index)} is missing, cut short or "
             "altered. Run the job that wrote it again, which mends it, or restore it from a copy."
         )
-
-
-def unreachable(place: str) -> StoreError:
-    """The error for an array that could be opened, but cannot be found by its reader."""
-    return StoreError(
-        f"This process cannot see {place}. Either it was removed, or this is a worker that does "
-        "not share the client's disk: keep the data on a shared disk or in an object store."
-    )
-
-
-def replaced(place: str) -> StoreError:
-    """The error for an array that is no longer the one that was opened."""
-    return StoreError(f"{place} was replaced after it was opened. Open it again.")
 
 
 def _batches(

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dkernel.errors import InputError, StoreError
-from dkernel.storage import foreign
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.claim import CLAIM
-from dkernel.storage.files import Files, Source, reporting
+from dkernel.storage.files import Files, Source, unreachable
+from dkernel.storage.foreign import ForeignArray, Node, is_zarr
 from dkernel.storage.location import Location
 from dkernel.storage.manifest import ROOT, SOLE, Manifest
 from dkernel.storage.native import NativeArray
 from dkernel.storage.npy import NpyArray
+from dkernel.storage.provenance import authenticate, changed_elsewhere
+
+if TYPE_CHECKING:
+    import zarr
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,9 @@ def open_store(
         If given, a store of any other kind is refused.
     """
     files = Files.at(Location.of(path, storage_options))
-    if (manifest := Manifest.read(files)) is None:
+    if (manifest := _manifest(files)) is None:
         _refuse_partial(files)
-        if files.is_empty():
+        if files.get(ROOT) is None and files.is_empty():
             raise _nothing_at(files.location)
         raise StoreError(f"{files.location} is not a store that dkernel wrote. Check the path.")
     if kind not in (None, manifest.kind):
@@ -80,57 +84,69 @@ def open_array(
     """
     if isinstance(source, StoredArray):
         return source
-    if foreign.is_zarr(source):
+    if is_zarr(source):
         return _from_zarr(source)
-    files = Files.at(Location.of(source, storage_options))
-    found = find(files, member)
+    found = locate(Files.at(Location.of(source, storage_options)))
     if isinstance(found, StoredArray):
-        return found
+        return _sole(found, member)
+    if isinstance(found, Node) and found.is_array:
+        return _sole(ForeignArray(found), member)
     name = member or "X"
-    if name not in found:
-        raise InputError(
-            f"{files.location} is a group with no array {name!r}. Its arrays are: "
-            f"{_listed(found)}. Add one's name to the path."
-        )
-    return found[name]
+    if isinstance(found, Node) and (node := found.member(name)):
+        return ForeignArray(node)
+    if isinstance(found, dict) and name in found:
+        return found[name]
+    names = found.members() if isinstance(found, Node) else found
+    raise InputError(
+        f"{Location.of(source)} is a group with no array {name!r}. Its arrays are: "
+        f"{_listed(names)}. Add one's name to the path."
+    )
 
 
-def find(files: Files, member: str | None = None) -> StoredArray | dict[str, StoredArray]:
-    """The array at a location, or the arrays of the group there."""
-    location = files.location
-    is_npy = str(location).lower().endswith(".npy")
+def find(files: Files) -> StoredArray | dict[str, StoredArray]:
+    """The array at a location, or a group's arrays: of another program's, only X and y."""
+    found = locate(files)
+    if not isinstance(found, Node):
+        return found
+    if found.is_array:
+        return ForeignArray(found)
+    return {name: ForeignArray(node) for name in ("X", "y") if (node := found.member(name))}
+
+
+def locate(files: Files) -> StoredArray | dict[str, StoredArray] | Node:
+    """What is at a location. Another program's store stays a `Node`, which costs no snapshot."""
+    is_npy = files.place.lower().endswith(".npy")
     if is_npy and (start := NpyArray.start_of(files)):
-        return _sole(NpyArray(files, start), member)
-    root = files.document(ROOT) or {}
-    if (manifest := Manifest.parse(root, str(location))) is not None:
+        return NpyArray(files, start)
+    if (manifest := _manifest(files)) is not None:
         arrays = _arrays(files, manifest)
-        return _sole(arrays[SOLE], member) if SOLE in arrays else arrays
-    node = foreign.open_node(location, metadata=root)
-    if node is None:
-        _refuse_partial(files)
-        if start := NpyArray.start_of(files):
-            return _sole(NpyArray(files, start), member)
-        raise _nothing_at(location)
-    if foreign.is_zarr(node):
-        return _sole(foreign.ForeignArray(node, location, None, reopen=True), member)
-    with reporting("read", location):
-        # Looked up by name first, because not every server can list a group.
-        name = member or ""
-        named = name and foreign.is_zarr(array := node.get(name))
-        members = [(name, array)] if named else sorted(node.arrays(), key=lambda pair: pair[0])
-    return {key: foreign.ForeignArray(each, location, key, reopen=True) for key, each in members}
+        return arrays.get(SOLE, arrays)
+    if (node := Node.read(files)) is not None:
+        return node
+    _refuse_partial(files)
+    if start := NpyArray.start_of(files):
+        return NpyArray(files, start)
+    raise _nothing_at(files.location)
 
 
-def _from_zarr(array: Any) -> StoredArray:
-    source: Source = foreign.ZarrSource(array)
-    location, plain = source.location, foreign.is_plain_folder(array)
-    if plain and location is not None:  # Its path may be relative, and so useless to a worker.
-        source = Files.at(location)
-    if "dkernel" in array.attrs:
-        manifest = Manifest.parse(source.document(ROOT) or {}, str(location or "the zarr array"))
-        if manifest is not None and SOLE in manifest.layouts:
-            return _arrays(source, manifest)[SOLE]
-    return foreign.ForeignArray(array, location, None, reopen=plain)
+def _from_zarr(array: zarr.Array) -> StoredArray:
+    from dkernel.storage.zarr_stores import source_of
+
+    files = source_of(array)
+    manifest = _manifest(files) if "dkernel" in array.attrs else None
+    if manifest is not None and SOLE in manifest.layouts:
+        return _arrays(files, manifest)[SOLE]
+    node = Node.read(files)
+    if node is None or not node.is_array:
+        raise unreachable(files.place)
+    return ForeignArray(node)
+
+
+def _manifest(files: Source) -> Manifest | None:
+    manifest, changed = authenticate(files)
+    if changed:
+        raise changed_elsewhere(files.place, changed)
+    return manifest
 
 
 def _arrays(files: Source, manifest: Manifest) -> dict[str, StoredArray]:

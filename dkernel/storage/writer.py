@@ -126,7 +126,7 @@ class Writer:
             self._lease.check()
             with admitted(files, vacant.job):
                 files.put(CLAIM, [vacant.encode()], vacant.job, self._lease.check)
-                alone = files.exclude_others(vacant.job, lease.check)
+                alone = files.fence(vacant.job, lease.check)
             sizes, live = files.sizes(), Manifest.read(files)
             lease.delete(own.garbage(sizes, live))
             # While an earlier job's chunks remain, the claim is what marks them as dkernel's.

@@ -183,7 +183,7 @@ def test_a_disk_that_takes_no_more_is_a_clear_error_and_the_next_run_resumes(dis
     assert begin(disk.path, "test", spec, "a").missing() == {(1,)}
 
 
-def test_a_stopped_server_is_a_clear_error_and_the_next_run_resumes(bucket, s3):
+def test_a_stopped_server_is_a_clear_error_and_the_next_run_resumes(bucket, s3, impatient):
     writer = bucket.fill(bucket.begin(matrix(), "a"), matrix(), limit=4)
     s3.stop()
     try:

@@ -11,8 +11,9 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
+from dkernel.cli.info import info
 from dkernel.errors import InputError, StoreError
-from dkernel.storage import Location, open_array
+from dkernel.storage import Location, describe, open_array
 from tests.s3 import KEY, SECRET
 from tests.storage.places import Place, matrix
 
@@ -101,3 +102,40 @@ def test_a_web_server_without_byte_ranges(tmp_path, disk):
         finally:
             server.shutdown()
     assert "hidden" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("scheme", ["abfs", "abfss", "az"])
+def test_an_azure_url_keeps_its_container(scheme):
+    url = f"{scheme}://container@account.dfs.core.windows.net/W.zarr"
+    location = Location.of(url + "?sig=secret")
+    assert str(location) == location.without_credentials().address == url
+    assert not location.overlaps(Location.of(url.replace("container", "other")))
+    assert "secret" not in str(Location.of(url.replace("container", "ann:secret")))
+
+
+@pytest.mark.parametrize("name", ["store.zarr", "2.zarr/", "3.zarr", "3.zarr/X", "X.npy"])
+def test_a_query_goes_with_every_request(name, web, disk, tmp_path):
+    disk.save({"X": matrix()}, "a")
+    for version in (2, 3):
+        group = zarr.open_group(tmp_path / f"{version}.zarr", zarr_format=version)
+        group.create_array("X", data=matrix(), chunks=(7, 7))
+    np.save(tmp_path / "X.npy", matrix())
+    web.query = "a=1&sig=b/"
+    url = f"{web.url}/{name}?{web.query}"
+    assert_array_equal(pickle.loads(pickle.dumps(open_array(url))).read(), matrix())
+    assert [each["shape"] for each in describe(url, verify=True)["arrays"].values()] == [[20, 13]]
+
+
+def test_a_web_server_that_refuses_head(web, tmp_path):
+    zarr.create_array(tmp_path / "Z", data=matrix(), shards=(8, 8), chunks=(4, 4))
+    web.fault = lambda method, _: 405 if method == "HEAD" else None
+    assert_array_equal(open_array(web.url + "/Z").take([9]), matrix()[[9]])
+
+
+def test_info_needs_no_listing(web, disk, capsys):
+    disk.save({"X": matrix(), "y": np.arange(20).astype(str)}, "a")
+    info(web.url + "/store.zarr", verify=True)
+    assert "complete, 9 of 9 chunks" in capsys.readouterr().out
+    disk.damage("y/c/1", "deleted")
+    with pytest.raises(StoreError, match="1 damaged chunk: .*y/c/1"):
+        info(web.url + "/store.zarr")
