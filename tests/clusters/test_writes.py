@@ -6,8 +6,7 @@ import pytest
 
 import dkernel as dk
 from dkernel import storage
-from dkernel.storage import remote as remote_files
-from dkernel.storage.files import Files, reporting
+from dkernel.storage import Files, connection, protocols, reporting
 from tests.clusters import trials
 from tests.clusters.processes import can_mount
 
@@ -41,13 +40,14 @@ def test_corrected_input_may_use_the_same_path(where, scheduler, remote, points,
         np.testing.assert_allclose(written, low_rank.transform(points), atol=1e-10)
 
 
-def test_a_server_stopped_during_a_write(many_tasks, points, put, s3):
+def test_a_server_stopped_during_a_write(many_tasks, points, put, s3, monkeypatch):
+    monkeypatch.setattr(connection, "RETRY_SECONDS", 0.2)
     path = put(points, "npy")
     assert trials.interrupted_on_s3(trials.write_factor, path, s3, s3.stop, s3.start)
 
 
 def test_a_frozen_server_is_an_error_in_the_middle_of_an_upload(s3, monkeypatch):
-    monkeypatch.setattr(remote_files, "_UPLOAD_PATIENCE", 0.1)
+    monkeypatch.setattr(protocols, "_UPLOAD_PATIENCE", 0.1)
     hasty = {"read_timeout": 0.2, "retries": {"total_max_attempts": 1}}
     files = Files.at(storage.Location.of(s3.url(), s3.options | {"config_kwargs": hasty}))
     s3.process.send_signal(signal.SIGSTOP)
