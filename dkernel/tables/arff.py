@@ -7,31 +7,35 @@ import re
 
 from dkernel.errors import InputError
 from dkernel.tables.cells import tidy
-from dkernel.tables.delimited import DelimitedSource, first_lines
-from dkernel.tables.dialect import Dialect
-from dkernel.tables.heading import Heading
-from dkernel.tables.input_file import InputFile
-from dkernel.tables.source import ReadOptions, TableSource
+from dkernel.tables.delimited import DelimitedSource
+from dkernel.tables.input_file import MAX_LINE, InputFile
+from dkernel.tables.layout import Layout
+from dkernel.tables.parser import Dialect, Excerpt, records_of
+from dkernel.tables.source import ReadOptions
 
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""", re.IGNORECASE)
 
 
-def open_arff(file: InputFile, options: ReadOptions) -> TableSource:
-    names, start = [], 1
-    with file.open_text() as text:
-        for line in iter(lambda: file.read_line(text), ""):
+def open_arff(file: InputFile, options: ReadOptions) -> DelimitedSource:
+    names = []
+    start = 1
+    size = 0
+    with file.open_text() as stream:
+        while line := file.read_line(stream):
             start += 1
+            size += len(line) + 8  # so that empty lines count for something too
+            if size > MAX_LINE:
+                raise InputError(f"{file} has no @data line near its start. Check it.")
             if line.strip().lower().startswith("@data"):
                 break
             if match := _ATTRIBUTE.match(line):
                 names.append(tidy("".join(match.groups(""))))
-        lines = ["\n" if line.startswith("%") else line for line in first_lines(file, text)]
-    head = "".join(lines).lstrip()
-    if not names or not head:
+        head = re.sub(r"(?m)^%.*", "", file.read_head(stream))
+    if not names or not head.strip():
         raise InputError(f"{file} has no @attribute lines, or no rows below @data. Check it.")
-    if head.startswith("{"):
+    if head.lstrip().startswith("{"):
         raise InputError(f"{file} is sparse ARFF. Save it as plain ARFF, or as LIBSVM.")
     quote = '"' if head.count('"') > head.count("'") else "'"
     dialect = Dialect("," if "," in head else " ", quote, escape="\\", comment="%")
-    rows = list(dialect.records(lines, str(file), start))
-    return DelimitedSource(file, options, dialect, Heading(names, len(names), rows))
+    rows = records_of(Excerpt(head.encode(), str(file), start), dialect)
+    return DelimitedSource(file, Layout(dialect, names, len(names), rows), options)

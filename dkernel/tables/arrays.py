@@ -1,8 +1,10 @@
 """Files that already hold arrays: zarr, ``.npy`` and ``.npz``."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -13,89 +15,113 @@ from dkernel.engine.inputs import as_rows, require_length, working_dtype
 from dkernel.engine.results import block_call
 from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.errors import InputError
-from dkernel.storage import Location
+from dkernel.storage import Location, StoredArray
 from dkernel.storage.files import Files
 from dkernel.storage.opening import find
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.messages import listed
-from dkernel.tables.source import Block, ColumnRoles, TableSource, plain, positions
+from dkernel.tables.source import Block, ColumnRoles, Points, TableSource, plain, position_names
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 #: The most features that a sparse file may have, since each gets a name.
-MOST_FEATURES = 5_000_000
+MAX_FEATURES = 5_000_000
 #: A sparse matrix stays so if it has more features than this, and is mostly zeros.
 _WIDE = 1000
 
 
-def _columns(wanted: Any, block: Any) -> Any:
+def require_features(count: int, place: str) -> None:
+    if count > MAX_FEATURES:
+        raise InputError(
+            f"{place} has {count:,} features, and at most {MAX_FEATURES:,} can be read. "
+            "Leave out or renumber those that are never used."
+        )
+
+
+def dense_unless_wide(matrix: csr_array) -> Points:
+    rows, features = matrix.shape
+    narrow = features <= _WIDE and 8 * rows * features <= max(limits.KEPT_BYTES, 80 * matrix.nnz)
+    return matrix.toarray() if narrow or 4 * matrix.nnz > rows * features else matrix
+
+
+def _columns(wanted: np.ndarray | int, block: Points) -> Points:
     return block.reshape(block.shape[0], -1)[:, wanted]
 
 
 class ArraySource(TableSource):
     """A matrix or a vector in any container, with the vectors `y`, `ids` and `rows` if given."""
 
-    #: Whether it is known that no value is missing.
-    complete = False
+    #: Whether `convert` wrote it, and so left no value missing.
+    converted = False
 
     def __init__(
-        self, place: Location | str, X: Any, names: Sequence[str] = (), **vectors: Any
+        self,
+        origin: Location | str,
+        X: Points | StoredArray,
+        names: Sequence[str] = (),
+        **vectors: np.ndarray | StoredArray | None,
     ) -> None:
-        self.place, self.text, self.X = str(place), {}, as_rows(X, str(place))
-        self.origins = frozenset([place] if isinstance(place, Location) else [])
-        if len(self.X.shape) > 2 or not self.X.width * len(self.X):
+        place = str(origin)
+        self.X = as_rows(X, place)
+        if len(self.X.shape) > 2 or 0 in self.X.shape:
             raise InputError(
-                f"{self.place} has shape {self.X.shape}. Give an array with a row for each point, "
+                f"{place} has shape {self.X.shape}. Give an array with a row for each point, "
                 "and a column for each feature."
             )
-        self._dtype, width = working_dtype(self.X.dtype, self.place), (*self.X.shape, 1)[1]
-        if width > MOST_FEATURES:
-            raise InputError(
-                f"{self.place} has {width:,} features, and at most {MOST_FEATURES:,} can be read. "
-                "Leave out or renumber those that are never used."
-            )
-        self.names, self.named = list(names) or positions(width), bool(names)
-        self.vectors = {
+        self._dtype = working_dtype(self.X.dtype, place)
+        width = (*self.X.shape, 1)[1]
+        require_features(width, place)
+        super().__init__(origin, list(names) or position_names(width))
+        self.named = bool(names)
+        self.n_rows = None if self.X.sparse else len(self.X)
+        self._vectors = {
             name: as_rows(each, name) for name, each in vectors.items() if each is not None
         }
-        for name, vector in self.vectors.items():
-            require_length(vector, len(self.X), f"{name} in {self.place}")
+        for name, vector in self._vectors.items():
+            require_length(vector, len(self.X), f"{name} in {place}")
             if vector.width != 1:
-                raise InputError(f"{name} in {self.place} has shape {vector.shape}, not one axis.")
-        self.own_label = "y" if "y" in self.vectors else None
-        self.own_id = "ids" if "ids" in self.vectors else None
+                raise InputError(f"{name} in {place} has shape {vector.shape}, not one axis.")
+        self.own_label = "y" if "y" in self._vectors else None
+        self.own_id = "ids" if "ids" in self._vectors else None
 
-    def chosen(self, roles: ColumnRoles) -> dict[str, Rows]:
-        """The fields of `Block`, for all rows and still unread."""
-        X, found = self.X, dict(self.vectors)
-        if len(X.shape) == 1 or list(roles.features) != list(range(X.shape[1])):
-            select = partial(_columns, np.array(roles.features))
-            X = self._view(select, like(X.dtype, len(roles.features)))
+    def can_stay_stored(self, missing: str) -> bool:
+        """Whether it is in a store, and no row may have to be left out."""
+        return self.X.lazy and (self.converted or missing == "error")
+
+    def select(self, roles: ColumnRoles) -> dict[str, Rows]:
+        """The arrays of a `Block`, for all rows and still unread."""
+        arrays = {"X": self.X, **self._vectors}
+        if len(self.X.shape) == 1 or list(roles.features) != list(range(self.X.shape[1])):
+            arrays["X"] = self._view(np.array(roles.features))
         if not roles.own_labels:
-            found.pop("y", None)
+            arrays.pop("y", None)
         for name, at in (("y", roles.label), ("ids", roles.id)):
             if at is not None:
-                found[name] = self._view(partial(_columns, at), like(X.dtype))
-        return {"X": X, **found}
+                arrays[name] = self._view(at)
+        return arrays
 
-    def _view(self, function: Any, result: np.ndarray) -> Rows:
-        if self.X.array is not None:
-            values = function(self.X.array)
-            return ArrayRows(values.toarray() if self.X.sparse and values.ndim == 1 else values)
-        return view_rows(function, self.X, like=result)
+    def _view(self, wanted: np.ndarray | int) -> Rows:
+        if self.X.array is None:
+            result = like(self.X.dtype, *np.shape(wanted))
+            return view_rows(partial(_columns, wanted), self.X, like=result)
+        values = self.X.array.reshape(len(self.X), -1)[:, wanted]
+        return ArrayRows(values.toarray() if self.X.sparse and values.ndim == 1 else values)
 
     def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
-        fields = self.chosen(roles)
+        arrays = self.select(roles)
         for span in limits.spans(0, len(self.X), limits.block_rows(self.X.width)):
-            X, *vectors = run([block_call("read", rows, *span) for rows in fields.values()])
-            named = dict(
-                zip(list(fields)[1:], (plain(each.ravel()) for each in vectors), strict=True)
-            )
-            block = Block(X.astype(self._dtype, copy=False), **named)
+            calls = [block_call("read", rows, *span) for rows in arrays.values()]
+            values = dict(zip(arrays, run(calls), strict=True))
+            X = values.pop("X")
+            X = X.astype(self._dtype) if self.X.sparse else np.ascontiguousarray(X, self._dtype)
+            block = Block(X, **{name: plain(each.ravel()) for name, each in values.items()})
             if block.y is not None:
-                block.unlabelled = block.y != block.y
+                block.unlabelled = block.y != block.y  # NaN, in an array of any type
             yield block
 
 
-def open_stored(location: Location) -> TableSource:
+def open_stored(location: Location) -> ArraySource:
     """A ``.npy`` file, a zarr array, or a zarr group with the arrays X and perhaps y."""
     found = find(Files.at(location))
     arrays = found if isinstance(found, dict) else {"X": found}
@@ -105,62 +131,63 @@ def open_stored(location: Location) -> TableSource:
             f"{location} holds a similarity matrix, not points. Only `approximate` and `compare` "
             "take one: give the table that it was made from."
         )
-    points = arrays["X"] if "X" in arrays else storage.open_array(location)
     if kind != "table" or not isinstance(found, dict):
+        points = arrays["X"] if "X" in arrays else storage.open_array(location)
         return ArraySource(location, points, y=arrays.get("y"))
-    vectors = {name: arrays.get(name) for name in ("y", "ids", "rows")}
-    attrs = storage.open_store(location).attrs
-    source = ArraySource(location, points, attrs["columns"], **vectors)
-    source.complete = True
-    source.named, source.own_label, source.own_id = attrs["named"], attrs["label"], attrs["id"]
+    # The names and the arrays come from one opening, in case the store has been replaced since.
+    store = storage.open_store(location, kind="table")
+    vectors = {name: store.arrays.get(name) for name in ("y", "ids", "rows")}
+    source = ArraySource(location, store.arrays["X"], store.attrs["columns"], **vectors)
+    source.converted = True
+    source.named = store.attrs["named"]
+    source.own_label = store.attrs["label"]
+    source.own_id = store.attrs["id"]
     return source
 
 
-def dense_unless_wide(matrix: Any) -> Any:
-    rows, features = matrix.shape
-    narrow = features <= _WIDE and 8 * rows * features <= max(limits.KEPT_BYTES, 80 * matrix.nnz)
-    return matrix.toarray() if narrow or 4 * matrix.nnz > rows * features else matrix
-
-
-def _checked_csr(matrix: Any, location: Location) -> Any:
-    """SciPy's compiled loops trust the indices, so they are checked before any of those runs."""
-    limits.require_memory(16 * matrix.shape[0], f"Reading {location}", "Save fewer rows.")
-    if matrix.format in ("csr", "csc", "bsr"):
+def open_npz(file: InputFile) -> ArraySource:
+    """An archive of NumPy's, or a sparse matrix of SciPy's."""
+    with file.open_bytes() as stream:
+        archive = np.lib.npyio.NpzFile(stream)
+        assert archive.zip
+        size = sum(member.file_size for member in archive.zip.infolist())
+        limits.require_memory(size, f"Reading {file}", "Save the points as .npy or zarr.")
         try:
-            matrix.check_format(full_check=True)
-        except ValueError as error:
-            raise InputError(f"{location} is a damaged sparse matrix ({error}).") from None
-    return matrix.tocsr()
-
-
-def open_npz(source: InputFile) -> TableSource:
-    location = source.location
-    with source.open_bytes() as file:
-        try:
-            archive: Any = np.lib.npyio.NpzFile(file)
-            size = sum(member.file_size for member in archive.zip.infolist())
-            limits.require_memory(size, f"Reading {location}", "Save the points as .npy or zarr.")
             if {"format", "data", "shape"} <= set(archive):
-                from scipy.sparse import load_npz
-
-                file.seek(0)
-                return ArraySource(
-                    location, dense_unless_wide(_checked_csr(load_npz(file), location))
-                )
-            names = list(archive)
-            points = next((name for name in ("X", "x", "data") if name in names), None)
-            if points is None and len(names) != 1:
-                raise InputError(
-                    f"{location} holds the arrays {listed(names)}. Save the points as X, and any "
-                    "labels as y."
-                )
-            label = next((name for name in ("y", "label", "labels", "target") if name in names), "")
-            labels = archive[label] if label and points else None
-            return ArraySource(location, archive[points or names[0]], y=labels)
+                return ArraySource(file.location, dense_unless_wide(_load_sparse(stream, file)))
+            return _named_arrays(archive, file)
         except ValueError as error:
             if "pickle" not in str(error):
                 raise
             raise InputError(
-                f"{location} holds pickled objects, which could run code when loaded. Save arrays "
+                f"{file} holds pickled objects, which could run code when loaded. Save arrays "
                 "of numbers or of fixed-width strings instead."
             ) from None
+
+
+def _named_arrays(archive: np.lib.npyio.NpzFile, file: InputFile) -> ArraySource:
+    names = list(archive)
+    if len(names) == 1:
+        return ArraySource(file.location, archive[names[0]])
+    points = next((name for name in ("X", "x", "data") if name in names), None)
+    if points is None:
+        raise InputError(
+            f"{file} holds the arrays {listed(names)}. Save the points as X, and any labels as y."
+        )
+    label = next((name for name in ("y", "label", "labels", "target") if name in names), None)
+    return ArraySource(file.location, archive[points], y=archive[label] if label else None)
+
+
+def _load_sparse(stream: IO[bytes], file: InputFile) -> csr_array:
+    """SciPy's compiled loops trust the indices, so they are checked before any of those runs."""
+    from scipy.sparse import load_npz
+
+    stream.seek(0)
+    matrix = load_npz(stream)
+    limits.require_memory(16 * matrix.shape[0], f"Reading {file}", "Save fewer rows.")
+    if matrix.format in ("csr", "csc", "bsr"):
+        try:
+            matrix.check_format(full_check=True)
+        except ValueError as error:
+            raise InputError(f"{file} is a damaged sparse matrix ({error}).") from None
+    return matrix.tocsr()

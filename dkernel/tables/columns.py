@@ -1,7 +1,6 @@
 """Which columns are the features, the label and the id."""
 
 from numbers import Integral
-from typing import Any
 
 from dkernel.errors import InputError
 from dkernel.tables.cells import tidy
@@ -35,12 +34,13 @@ class _Names:
         return found[0] if found else None
 
 
-def _position(source: TableSource, column: Any, option: str) -> int:
+def _position(source: TableSource, column: str | int, option: str) -> int:
     count = len(source.names)
     if isinstance(column, str):
         if (at := _Names(source.names, source.place).find(column)) is not None:
             return at
-        column = int(column) if column.strip().removeprefix("-").isdecimal() else column
+        if column.strip().removeprefix("-").isdecimal():
+            column = int(column)
     if isinstance(column, Integral) and column is not True and -count <= int(column) < count:
         return int(column) % count
     names = f"a name ({listed(source.names, 20)}) or " if source.named else ""
@@ -50,15 +50,18 @@ def _position(source: TableSource, column: Any, option: str) -> int:
     )
 
 
-def _is_own(column: Any, name: str | None) -> bool:
+def _is_own(column: str | int, name: str | None) -> bool:
     return name is not None and str(column).casefold() == name.casefold()
 
 
 def _dropped(source: TableSource, options: ReadOptions) -> set[int]:
     own = source.own_label, source.own_id
-    columns: list[Any] = []
+    columns: list[str | int] = []
     for each in options.drop:
-        columns += each.split(",") if isinstance(each, str) and each not in source.names else [each]
+        if isinstance(each, str) and each not in source.names:
+            columns += each.split(",")
+        else:
+            columns.append(each)
     columns = [each for each in columns if not any(_is_own(each, name) for name in own)]
     return {_position(source, column, "--drop") for column in columns}
 
@@ -77,15 +80,16 @@ def _usual_label(source: TableSource, free: list[int]) -> int | None:
 
 
 def choose_roles(source: TableSource, options: ReadOptions) -> ColumnRoles:
-    taken, label, id = _dropped(source, options), None, None
+    dropped = _dropped(source, options)
+    label = None
+    id = None
     if options.id is not None and not _is_own(options.id, source.own_id):
         id = _position(source, options.id, "--id")
-    free = [at for at in range(len(source.names)) if at not in taken and at != id]
-    own = options.label is None or _is_own(options.label, source.own_label)
-    own = own and source.own_label is not None
-    if options.label is None and not own:
-        label = _usual_label(source, free)
-    elif options.label is not False and not own:
+    free = [at for at in range(len(source.names)) if at not in dropped and at != id]
+    if options.label is None:
+        own = source.own_label is not None
+        label = None if own else _usual_label(source, free)
+    elif not (own := _is_own(options.label, source.own_label)) and options.label is not False:
         label = _position(source, options.label, "--label")
     if id is None and source.index in free and source.index != label:
         id = source.index
@@ -105,7 +109,8 @@ def choose_roles(source: TableSource, options: ReadOptions) -> ColumnRoles:
 
 def match_roles(source: TableSource, options: ReadOptions, like: Table) -> ColumnRoles:
     """The columns that match a training table's: by name if both have names, else by position."""
-    names, dropped = source.names, _dropped(source, options)
+    names = source.names
+    dropped = _dropped(source, options)
     if names == like.header and (source.named or not like.named):
         features = like.positions
     else:
@@ -120,13 +125,14 @@ def match_roles(source: TableSource, options: ReadOptions, like: Table) -> Colum
             )
         features = [at for at in found if at is not None]
 
-    def column(given: Any, name: str | None, option: str) -> int | None:
+    def column(given: str | int | None, name: str | None, option: str) -> int | None:
         if given is not None:
             return None if given is False else _position(source, given, option)
         at = _Names(names, source.place).find(name)
         return None if at in dropped or at in features else at
 
-    label, id = column(options.label, like.label, "--label"), column(options.id, like.id, "--id")
+    label = column(options.label, like.label, "--label")
+    id = column(options.id, like.id, "--id")
     if text := [source.names[at] for at in features if at in source.text]:
         raise InputError(
             f"The columns {listed(text)} of {source.place} are features in {like.place}, but are "

@@ -4,22 +4,21 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.fingerprints import fingerprint
+from dkernel.engine.inputs import as_rows
 from dkernel.engine.progress import bar
 from dkernel.engine.rows import Rows
 from dkernel.engine.write import Target
 from dkernel.errors import InputError
 from dkernel.tables.arrays import ArraySource
-from dkernel.tables.read import FIELDS, outline
-from dkernel.tables.scan import Scan, whole_pass
+from dkernel.tables.scan import Scan
 from dkernel.tables.source import Block, ColumnRoles, ReadOptions, TableSource
-from dkernel.tables.table import Table
+from dkernel.tables.table import Table, table_of
 
 #: The most rows in a chunk, which bounds the memory of their labels and ids.
 _CHUNK_ROWS = 1 << 17
@@ -30,83 +29,76 @@ def chunk_rows(features: int) -> int:
     return min(limits.block_rows(features), _CHUNK_ROWS)
 
 
-def require_dense(source: TableSource) -> None:
+def convert_table(
+    source: TableSource, roles: ColumnRoles, options: ReadOptions, target: Target
+) -> Table[Rows]:
+    """Write the arrays X and rows, and y and ids if there are any."""
+    _require_dense(source)
+    contents: object
+    if isinstance(source, ArraySource):
+        contents = source.select(roles)
+    else:
+        assert source.file
+        contents = source.file.digest()
+    recipe = fingerprint(contents, roles, replace(options, storage_options=None))
+    store = storage.open_store(_write(Scan(source, roles, options.missing), target, recipe))
+    arrays = {name: as_rows(array, name) for name, array in store.arrays.items()}
+    return table_of(source, roles, arrays, store.attrs["dropped"])
+
+
+def survey_table(source: TableSource, roles: ColumnRoles, options: ReadOptions) -> Table[Rows]:
+    """Check the whole file. The table has the shapes and types that `convert_table` would write."""
+    _require_dense(source)
+    scan = Scan(source, roles, options.missing)
+    (last,) = deque(scan, maxlen=1)
+    if scan.widened:
+        return survey_table(source, roles, options)
+    return _outline(scan, last.arrays())
+
+
+def _require_dense(source: TableSource) -> None:
     if isinstance(source, ArraySource) and source.X.sparse:
         raise InputError(
             f"{source.place} is wide and sparse, and a store is dense. Use it as it is."
         )
 
 
-def _chunks(blocks: Iterable[Block], names: list[str], size: int) -> Iterator[Chunk]:
+def _outline(scan: Scan, chunk: Chunk) -> Table[Rows]:
+    """A finished scan's table, without values."""
+    count = scan.seen - scan.dropped
+    arrays = {name: Rows((count, *each.shape[1:]), each.dtype) for name, each in chunk.items()}
+    return table_of(scan.source, scan.roles, arrays, scan.dropped)
+
+
+def _chunks(blocks: Iterable[Block], size: int) -> Iterator[Chunk]:
     """Chunks of `size` rows and then the rest, each of which is overwritten by the next."""
     chunk: Chunk = {}
-    count = 0
+    filled = 0
     for block in blocks:
-        arrays = {name: getattr(block, name) for name in names}
+        arrays = block.arrays()
         chunk = chunk or {
             name: np.empty((size, *each.shape[1:]), each.dtype) for name, each in arrays.items()
         }
-        first = count
-        for start, stop in limits.spans(first, first + len(block.rows), size):
-            count = start % size + stop - start
+        start = 0
+        while count := min(size - filled, len(block) - start):
             for name, values in arrays.items():
-                chunk[name][start % size : count] = values[start - first : stop - first]
-            if not (count := count % size):
+                chunk[name][filled : filled + count] = values[start : start + count]
+            start += count
+            filled = (filled + count) % size
+            if not filled:
                 yield chunk
-    if count:
-        yield {name: values[:count] for name, values in chunk.items()}
+    if filled:
+        yield {name: values[:filled] for name, values in chunk.items()}
 
 
-def _contents(source: TableSource, roles: ColumnRoles) -> Any:
-    """What decides the source's values."""
-    if isinstance(source, ArraySource):
-        return source.chosen(roles)
-    assert source.file
-    return source.file.digest()
-
-
-def convert_table(
-    source: TableSource, roles: ColumnRoles, options: ReadOptions, target: Target
-) -> Table:
-    """Write the arrays X and rows, and y and ids if there are any."""
-    require_dense(source)
-    recipe = fingerprint(_contents(source, roles), roles, replace(options, storage_options=None))
-    return whole_pass(lambda: _write(source, roles, options.missing, target, recipe))
-
-
-def survey_table(source: TableSource, roles: ColumnRoles, options: ReadOptions) -> Table:
-    """Check the whole source. The table has the shapes and types that `convert` would write."""
-    require_dense(source)
-
-    def attempt() -> Table:
-        scan = Scan(source, roles, options.missing)
-        (last,) = deque(scan, maxlen=1)
-        arrays = {
-            name: Rows((scan.seen - scan.dropped, *values.shape[1:]), values.dtype)
-            for name in FIELDS
-            if (values := getattr(last, name)) is not None
-        }
-        return outline(source, roles).holding(arrays, dropped=scan.dropped)
-
-    return whole_pass(attempt)
-
-
-def _write(
-    source: TableSource, roles: ColumnRoles, missing: str, target: Target, recipe: str | None
-) -> Table:
-    table, scan, size = (
-        outline(source, roles),
-        Scan(source, roles, missing),
-        chunk_rows(len(roles.features)),
-    )
-    blocks = iter(scan)
-    first = next(blocks)
-    names = [name for name in FIELDS if getattr(first, name) is not None]
-    chunks = _chunks(chain([first], blocks), names, size)
-    start = next(chunks)
+def _write(scan: Scan, target: Target, recipe: str | None) -> storage.Location:
+    chunks = _chunks(scan, chunk_rows(len(scan.roles.features)))
+    first = next(chunks)
+    if scan.widened:
+        return _write(scan, target, recipe)
     specs = {
         name: storage.ArraySpec((None, *values.shape[1:]), values.dtype, values.shape)
-        for name, values in start.items()
+        for name, values in first.items()
     }
     writer = storage.begin(
         target.path,
@@ -114,26 +106,29 @@ def _write(
         specs,
         recipe,
         overwrite=target.overwrite,
-        inputs=source.origins,
+        inputs=scan.source.origins,
         storage_options=target.storage_options,
     )
-    if not writer.complete:
-        finished = {name: writer.finished(name) for name in names}
-        try:
-            with bar("convert", None) as tick:
-                for at, chunk in enumerate(chain([start], chunks)):
-                    if source.file:  # A resumed job would keep a chunk of another version.
-                        source.file.require_unchanged()
-                    for name, values in chunk.items():
-                        if (index := (at, 0)[: values.ndim]) not in finished[name]:
-                            writer.sink(name).write(index, values)
-                    if tick:
-                        tick()
-        except InputError:  # The same file would fail again, so nothing can resume.
-            writer.abort()
-            raise
-        keys = "columns", "label", "id", "named"
-        attrs = {key: getattr(table, key) for key in keys} | {"dropped": scan.dropped}
-        writer.commit(attrs, rows=scan.seen - scan.dropped)
-    store = storage.open_store(writer.location)
-    return table.holding(store.arrays, dropped=store.attrs["dropped"])
+    if writer.complete:
+        return writer.location
+    finished = {name: writer.finished(name) for name in first}
+    try:
+        with bar("convert", None) as tick:
+            for at, chunk in enumerate(chain([first], chunks)):
+                if scan.source.file:  # A resumed job would keep a chunk of another version.
+                    scan.source.file.require_unchanged()
+                for name, values in chunk.items():
+                    if (index := (at, 0)[: values.ndim]) not in finished[name]:
+                        writer.sink(name).write(index, values)
+                if tick:
+                    tick()
+    except InputError:  # The same file would fail again, so nothing can resume.
+        writer.abort()
+        raise
+    if scan.widened:
+        writer.abort()
+        return _write(scan, target, recipe)
+    table = _outline(scan, first)
+    attrs = {key: getattr(table, key) for key in ("columns", "label", "id", "named", "dropped")}
+    writer.commit(attrs, rows=len(table.X))
+    return writer.location

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 #: The most characters in a line. It bounds the memory that a small compressed file can ask for.
 MAX_LINE = 32_000_000
+HEAD_SIZE = 1 << 16
+#: The characters within which a quote must close. If it does not, it may just be an inch mark.
+_MAX_QUOTED = 1 << 17
 DECOMPRESSORS: dict[str, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -134,6 +137,26 @@ class InputFile:
     def read_lines(self, text: IO[str], size: int) -> str:
         """The next `size` characters of `open_text`, and the rest of their last line."""
         return text.read(size) + self.read_line(text)
+
+    def read_records(self, text: IO[str], size: int, quote: str = '"') -> str:
+        """`read_lines`, and those further lines that close a quoted cell."""
+        lines = [self.read_lines(text, size)]
+        if quote in lines[0] and lines[0].count(quote) % 2:
+            room = _MAX_QUOTED
+            while room > 0 and (line := self.read_line(text)):
+                lines.append(line)
+                room -= len(line)
+                if line.count(quote) % 2:
+                    break
+        return "".join(lines)
+
+    def read_head(self, text: IO[str]) -> str:
+        """What a layout is judged from. It has a few rows, even if they are long."""
+        head = self.read_records(text, HEAD_SIZE)
+        for count in range(8):
+            if count < 2 or len(head) < MAX_LINE // 8:
+                head += self.read_records(text, 0)
+        return head
 
     def digest(self) -> str:
         """A hash of the bytes."""

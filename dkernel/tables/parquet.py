@@ -1,26 +1,20 @@
-"""Parquet files, and Arrow's columns as NumPy blocks."""
+"""Parquet files, a block at a time."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
 
 from dkernel.engine import limits
-from dkernel.engine.readers import join
 from dkernel.errors import InputError
 from dkernel.tables.cells import tidy
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.source import Block, ColumnRoles, TableSource, as_text
 
 _PANDAS_INDEX = "__index_level_0__"
-
-
-def features_of(table: pa.Table, dtype: Any) -> np.ndarray:
-    """Columns of numbers as a matrix in C order, with NaN for null."""
-    schema = pa.schema([(name, pa.from_numpy_dtype(dtype)) for name in table.column_names])
-    batches = (table if table.schema == schema else table.cast(schema, safe=False)).to_batches()
-    return join([each.to_tensor(null_to_nan=True).to_numpy() for each in batches])
+_LONG_TEXT = "Leave out the columns of long text."
 
 
 def _is_numeric(kind: pa.DataType) -> bool:
@@ -28,54 +22,86 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
+def _matrix(batch: pa.RecordBatch, kind: pa.DataType) -> np.ndarray:
+    """Columns of numbers as a matrix in C order, with NaN for null."""
+    schema = pa.schema([(name, kind) for name in batch.schema.names])
+    if batch.schema != schema:
+        batch = batch.cast(schema, safe=False)
+    return batch.to_tensor(null_to_nan=True).to_numpy()
+
+
 class ParquetSource(TableSource):
+    file: InputFile
     named = True
 
     def __init__(self, file: InputFile) -> None:
-        from pyarrow import parquet
-
-        self.place = str(file)
-        self.origins = frozenset([file.location])
-        self.file: InputFile = file
-        with file.open_bytes() as data:
-            self._schema = schema = parquet.read_schema(data)
+        with file.open_bytes() as stream:
+            reader = parquet.ParquetFile(stream)
+        schema = reader.schema_arrow
         if len(set(schema.names)) < len(schema):
-            raise InputError(f"{self.place} has two columns of one name. Rename one of them.")
-        self.names = list(map(tidy, schema.names))
+            raise InputError(f"{file} has two columns of one name. Rename one of them.")
+        super().__init__(file, list(map(tidy, schema.names)))
+        self.n_rows = reader.metadata.num_rows
         self.text = {at: str(kind) for at, kind in enumerate(schema.types) if not _is_numeric(kind)}
         index = (schema.pandas_metadata or {}).get("index_columns") or [_PANDAS_INDEX]
         self.index = schema.names.index(index[0]) if index[0] in schema.names else None
+        self._schema = schema
+        self._metadata = reader.metadata
 
     def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
-        from pyarrow import parquet
-
-        names, types = self._schema.names, self._schema.types
+        names = self._schema.names
+        types = self._schema.types
         features = [names[at] for at in roles.features]
-        extras = [names[at] for at in (roles.label, roles.id) if at is not None]
+        others = [at for at in (roles.label, roles.id) if at is not None]
+        for at in others:
+            if pa.types.is_nested(types[at]):
+                raise InputError(
+                    f"Column {names[at]!r} of {self.place} holds {types[at]}, not labels."
+                )
+        text = [names[at] for at in others if at in self.text]
+        self._require_room_for(text)
         single = all(types[at] in (pa.float32(), pa.float16()) for at in roles.features)
-        with self.file.open_bytes() as file:
-            reader = parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-            for batch in reader.iter_batches(
-                limits.block_rows(len(features)), columns=[*dict.fromkeys(features + extras)]
-            ):
-                table = pa.table(batch)
-                block = Block(features_of(table.select(features), "f4" if single else "f8"))
+        columns = list(dict.fromkeys([*features, *(names[at] for at in others)]))
+        with self.file.open_bytes() as stream:
+            reader = parquet.ParquetFile(
+                stream,
+                metadata=self._metadata,
+                read_dictionary=text,  # A long text that many rows share is then held once.
+                buffer_size=1 << 16,
+                pre_buffer=False,
+            )
+            for batch in reader.iter_batches(limits.block_rows(len(features)), columns=columns):
+                block = Block(
+                    _matrix(batch.select(features), pa.float32() if single else pa.float64())
+                )
                 if roles.label is not None:
-                    labels = table[extras[0]]
-                    block.y = self._values(labels, extras[0])
-                    block.unlabelled = labels.is_null(nan_is_null=True).to_numpy()
+                    labels = batch[names[roles.label]]
+                    block.y = self._text(labels) if roles.label in self.text else _numbers(labels)
+                    block.unlabelled = labels.is_null(nan_is_null=True).to_numpy(False)
                 if roles.id is not None:
-                    block.ids = self._values(table[extras[-1]].cast(pa.string()), extras[-1])
+                    block.ids = self._text(batch[names[roles.id]])
                 yield block
 
-    def _values(self, column: Any, name: str) -> np.ndarray:
-        """A column in one type for all blocks, whether or not they hold a null."""
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if pa.types.is_nested(column.type):
-            raise InputError(f"Column {name!r} of {self.place} holds {column.type}, not labels.")
-        if pa.types.is_decimal(column.type):
-            column = column.cast(pa.float64())
-        if _is_numeric(column.type):
-            return column.fill_null(pa.scalar(0).cast(column.type)).to_numpy()
-        return as_text(column.cast(pa.string()).fill_null("").to_numpy())
+    def _require_room_for(self, text: list[str]) -> None:
+        """A small file may hold a very long cell, which is decompressed whole."""
+        schema = self._metadata.schema
+        leaves = [at for at in range(len(schema)) if schema.column(at).path in text]
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        sizes = [group.column(at).total_uncompressed_size for group in groups for at in leaves]
+        limits.require_memory(4 * max(sizes, default=0), f"Reading {self.place}", _LONG_TEXT)
+
+    def _text(self, column: pa.Array) -> np.ndarray:
+        """A column of any type as Python's strings, with "" for null."""
+        encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+        distinct = encoded.dictionary.cast(pa.string())
+        size = pc.sum(pc.binary_length(distinct).take(encoded.indices)).as_py() or 0
+        limits.require_memory(size, f"Reading {self.place}", _LONG_TEXT)
+        codes = encoded.indices.cast(pa.int64()).fill_null(len(distinct)).to_numpy()
+        return as_text([*distinct.to_pylist(), ""])[codes]
+
+
+def _numbers(column: pa.Array) -> np.ndarray:
+    """Labels in one type for all blocks, whether or not they hold a null."""
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.float64())
+    return column.fill_null(pa.scalar(0).cast(column.type)).to_numpy(zero_copy_only=False)

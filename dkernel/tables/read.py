@@ -1,7 +1,6 @@
 """A user's file as points and labels."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,90 +12,82 @@ from dkernel.errors import InputError
 from dkernel.parameters import one_of
 from dkernel.tables.arrays import ArraySource
 from dkernel.tables.columns import choose_roles, match_roles
-from dkernel.tables.formats import open_source
+from dkernel.tables.formats import Path, open_source
 from dkernel.tables.scaling import METHODS, measure_scaling
-from dkernel.tables.scan import Scan, whole_pass
-from dkernel.tables.source import ColumnRoles, ReadOptions, TableSource
-from dkernel.tables.table import Table
+from dkernel.tables.scan import Scan
+from dkernel.tables.source import ARRAY_NAMES, Points, ReadOptions
+from dkernel.tables.table import Table, table_of
 
-FIELDS = ("X", "y", "ids", "rows")
 _LARGE = "Convert it with `dkernel convert`, and pass the store's path, which is read in blocks."
 
 
-def outline(source: TableSource, roles: ColumnRoles) -> Table:
-    """A table with its names, and no values yet."""
-    own_label = source.own_label if roles.own_labels else None
-    return Table(
-        columns=[source.names[at] for at in roles.features],
-        label=own_label if roles.label is None else source.names[roles.label],
-        id=source.own_id if roles.id is None else source.names[roles.id],
-        place=source.place,
-        header=source.names,
-        named=source.named,
-        positions=list(roles.features),
-        origins=source.origins,
-    )
-
-
-def _load(table: Table, scan: Scan) -> Table:
-    blocks, size = [], 0
+def _load(scan: Scan) -> dict[str, Points]:
+    """The whole arrays. Joining their blocks takes as much memory again."""
+    what = f"Reading {scan.source.place}"
+    if scan.source.n_rows:
+        row_bytes = 4 * len(scan.roles.features) + 8  # at the least: float32, and the row's number
+        limits.require_memory(2 * scan.source.n_rows * row_bytes, what, _LARGE)
+    blocks = []
+    size = 0
     for block in scan:
-        blocks.append(block)
-        size += (block.X.data if is_sparse(block.X) else block.X).nbytes
-        limits.require_memory(size, f"Reading {table.place}", _LARGE)  # to join the blocks
-    values = {
-        name: join([getattr(block, name) for block in blocks])
-        for name in FIELDS
-        if getattr(blocks[0], name) is not None
-    }
-    if scan.unlabelled:
-        values |= {"y": None, "label": None}
-    return table.holding(values, dropped=scan.dropped)
+        blocks.append(block.arrays())
+        size += sum((each.data if is_sparse(each) else each).nbytes for each in blocks[-1].values())
+        limits.require_memory(size, what, _LARGE)
+    if scan.widened:
+        blocks.clear()
+        return _load(scan)
+    names = [name for name in blocks[0] if name != "y" or not scan.unlabelled]
+    return {name: join([block[name] for block in blocks]) for name in names}
+
+
+def _in_format_of(like: Table, X: Points) -> Points:
+    """Queries are sparse if and only if the training points are."""
+    sparse = like.X.sparse if isinstance(like.X, Rows) else is_sparse(like.X)
+    if sparse == is_sparse(X):
+        return X
+    from scipy.sparse import csr_array
+
+    return csr_array(X) if sparse else csr_array(X).toarray()
 
 
 def open_table(
-    path: Any,
+    path: Path,
     options: ReadOptions,
     scale: str | None = None,
     like: Table | None = None,
     lazy: bool = True,
-) -> Table:
-    """A table whose values are `Rows`. If `lazy`, those in a store stay there."""
+) -> Table[Rows]:
+    """`read_table` for commands. If `lazy`, the values in a store stay there."""
     one_of("scale", scale, (*METHODS, None))
-    source = open_source(path, options, like.columns if like else None)
+    source = open_source(path, options, like.columns if like else ())
     roles = match_roles(source, options, like) if like else choose_roles(source, options)
-    table = outline(source, roles)
-    stored = source if isinstance(source, ArraySource) and source.X.lazy else None
-    if lazy and stored and (stored.complete or options.missing == "error"):
-        table = table.holding(stored.chosen(roles))
+    if like and like.y is not None and like.y.dtype.kind in "OUT":
+        source.label_type = str  # so that "+1" and "1.50" are spelled as they are in training
+    scan = Scan(source, roles, options.missing, labels_optional=like is not None)
+    if lazy and isinstance(source, ArraySource) and source.can_stay_stored(options.missing):
+        arrays = {"rows": Positions(len(source.X)), **source.select(roles)}
     else:
-        limits.require_memory(
-            2 * stored.X.nbytes if stored else 0, f"Reading {table.place}", _LARGE
-        )
-        queries = like is not None
-        table = whole_pass(lambda: _load(table, Scan(source, roles, options.missing, queries)))
-    if like and is_sparse(table.X) != (sparse := getattr(like.X, "sparse", is_sparse(like.X))):
-        from scipy.sparse import csr_array
-
-        table.X = csr_array(table.X) if sparse else table.X.toarray()
+        values = _load(scan)
+        if like:
+            values["X"] = _in_format_of(like, values["X"])
+        arrays = {name: as_rows(each, source.place) for name, each in values.items()}
+    table = table_of(source, roles, arrays, scan.dropped)
     table.X = as_points(table.X, table.place)
-    table.y, table.ids, table.rows = (
-        None if each is None else as_rows(each, table.place)
-        for each in (table.y, table.ids, table.rows)
-    )
-    table.rows = table.rows or Positions(len(table.X))
-    table.scaling = like.scaling if like else measure_scaling(table.X, scale) if scale else None
+    if like:
+        table.scaling = like.scaling
+    elif scale:
+        table.scaling = measure_scaling(table.X, scale)
     if table.scaling:
         table.X = table.scaling.apply(table.X)
     return table
 
 
 def read_table(
-    path: Any,
+    path: Path,
     label: str | int | bool | None = None,
     drop: Sequence[str | int] | str | int = (),
     missing: str = "error",
-    like: Table | None = None,
+    like: Table[np.ndarray] | None = None,
     *,
     id: str | int | None = None,
     scale: str | None = None,
@@ -104,42 +95,80 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    storage_options: Any = None,
-) -> Table:
+    storage_options: Mapping[str, object] | None = None,
+) -> Table[np.ndarray]:
     """Read a table of points, and perhaps their labels, into memory.
+
+    A column is given by its name, in any case, or by its position: from 0, or from -1 for the
+    last. Every column that is not the label, the id or dropped is a feature, and must hold numbers.
 
     Parameters
     ----------
-    path
-        The path or URL of CSV, TSV or space-separated text, ARFF or LIBSVM (each gzipped too),
-        Parquet, ``.npy``, ``.npz`` or zarr; or a sample set, such as ``"sample:digits"``.
-    label
-        A column's name or its position (from 0; negative from the end), or False for no label.
-        By default, the column named label, class, target or y, or else the only one of text.
-    drop
+    path : str or path-like
+        The path or URL of CSV, TSV or space-separated text, ARFF or LIBSVM (each also as ``.gz``,
+        ``.bz2`` or ``.xz``), Parquet, ``.npy``, ``.npz`` or zarr; or a sample set, such as
+        ``"sample:digits"``.
+    label : str, int or False, default=None
+        The column of labels, or False for none. By default it is the column named label, class or
+        target; else the one named y; else the only column of text.
+    drop : str, int or sequence of them, default=()
         Columns to leave out.
-    missing
-        "error", or "drop" to leave out each row that has a missing value.
-    like
+    missing : {"error", "drop"}, default="error"
+        Whether a missing feature or label is an error, or leaves its row out.
+    like : Table, default=None
         A training table, whose features are looked for and whose scaling is applied. Other columns
         are passed over, and `y` is None unless every row has a label.
-    id
-        A column that identifies the rows, and is no feature.
-    scale
-        "standard" for mean 0 and variance 1, or "minmax" for the range from 0 to 1.
-    header, separator, decimal
-        Whether a text file names its columns, what stands between them, and its decimal mark. They
-        are found from the start of the file; an error asks for one that is ambiguous.
-    encoding
-        Of a text file, if not UTF-8.
-    storage_options
+    id : str or int, default=None
+        A column that identifies the rows. By default, the index that pandas or R wrote, if any.
+    scale : {"standard", "minmax"}, default=None
+        Give each feature mean 0 and variance 1, or the range from 0 to 1.
+    header : bool, default=None
+        Whether a text file names its columns. By default this is judged from the start of the file,
+        as are `separator` and `decimal`.
+    separator : {",", ";", "\\t", "|", " "}, default=None
+        What stands between the columns of a text file. A space means any run of spaces and tabs.
+    decimal : {".", ","}, default=None
+        The decimal mark of a text file.
+    encoding : str, default=None
+        The encoding of a text file, by any of Python's names, if it is not UTF-8.
+    storage_options : dict, default=None
         Passed to fsspec for a URL.
+
+    Returns
+    -------
+    Table
+        The points `X`, the labels `y` and the `ids` (each None if there are none), the `rows` of
+        the file that they come from, and the names of the features in `columns`.
+
+    Raises
+    ------
+    InputError
+        If the file is absent, faulty, ambiguous or too large for memory, or changes while it is
+        read; or if a column cannot be found or used. The message names the line and the remedy.
+    StoreError
+        If the file cannot be reached, or is cut short or damaged.
+
+    See Also
+    --------
+    dkernel.tables.table.Table : All the attributes of the result.
 
     Examples
     --------
-    >>> table = read_table("sample:digits")
-    >>> table.X.shape, table.y[:3].tolist(), table.columns[0]
-    ((1797, 64), [0, 1, 2], 'pixel_0_0')
+    >>> import pathlib, tempfile
+    >>> import dkernel as dk
+    >>> dk.read_table("sample:digits").X.shape
+    (1797, 64)
+
+    Queries are matched to a training table by name, and scaled as it was:
+
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     old, new = pathlib.Path(folder, "old.csv"), pathlib.Path(folder, "new.csv")
+    ...     _ = old.write_text("height;mass;kind\\n1,5;10;oak\\n2,5;30;yew\\n")
+    ...     _ = new.write_text("mass,height\\n15,2\\n")
+    ...     training = dk.read_table(old, scale="minmax")
+    ...     queries = dk.read_table(new, like=training)
+    >>> training.y.tolist(), queries.columns, queries.X.tolist()
+    (['oak', 'yew'], ['height', 'mass'], [[0.5, 0.25]])
     """
     if like is not None and not isinstance(like, Table):
         raise InputError(f"like must be a table from read_table, not a {type(like).__name__}.")
@@ -149,9 +178,6 @@ def read_table(
     options = ReadOptions(
         label, columns, missing, id, header, separator, decimal, encoding, storage_options
     )
-    table = open_table(path, options, scale, like, lazy=False)
-    return table.holding({name: _array(getattr(table, name)) for name in FIELDS})
-
-
-def _array(rows: Rows | None) -> np.ndarray | None:
-    return None if rows is None else rows.array
+    fields = vars(open_table(path, options, scale, like, lazy=False))
+    arrays = {name: fields[name].array for name in ARRAY_NAMES if fields[name] is not None}
+    return Table(**fields | arrays)

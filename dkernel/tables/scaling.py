@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,22 @@ from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.errors import InputError
 
 METHODS = ("standard", "minmax")
-#: A count, and each feature's mean, sum of squared deviations, least and greatest value.
-Moments = tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+class _Moments(NamedTuple):
+    """Of each feature, over some rows."""
+
+    n_rows: int
+    mean: np.ndarray
+    squared_deviations: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
+    """X = (values − offset) / spread, with an offset and a spread for each feature."""
+
     method: str
     offset: np.ndarray
     spread: np.ndarray
@@ -42,27 +53,30 @@ def _scaled(offset: np.ndarray, spread: np.ndarray, block: np.ndarray) -> np.nda
     return np.ascontiguousarray(shifted, block.dtype)
 
 
-def _moments(block: np.ndarray) -> Moments:
+def _moments(block: np.ndarray) -> _Moments:
     with np.errstate(over="ignore", invalid="ignore"):
         mean = block.mean(axis=0, dtype=np.float64)
         squares = np.square(block - mean).sum(axis=0)
-    return len(block), mean, squares, block.min(axis=0), block.max(axis=0)
+    return _Moments(len(block), mean, squares, block.min(axis=0), block.max(axis=0))
 
 
-def _merge(first: Moments, second: Moments) -> Moments:
-    count, gap = first[0] + second[0], second[1] - first[1]
-    squares = first[2] + second[2] + gap**2 * (first[0] * second[0] / count)
-    mean = first[1] + gap * (second[0] / count)
-    return count, mean, squares, np.minimum(first[3], second[3]), np.maximum(first[4], second[4])
+def _merge(a: _Moments, b: _Moments) -> _Moments:
+    """The pairwise update of Chan, Golub and LeVeque."""
+    n_rows = a.n_rows + b.n_rows
+    gap = b.mean - a.mean
+    mean = a.mean + gap * (b.n_rows / n_rows)
+    squares = a.squared_deviations + b.squared_deviations + gap**2 * (a.n_rows * b.n_rows / n_rows)
+    return _Moments(n_rows, mean, squares, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
 
 
 def measure_scaling(points: Rows, method: str) -> Scaling:
     """A constant feature becomes zero: the rounding of its mean is not taken for a spread."""
     _require_dense(points)
     count, mean, squares, low, high = reduce_rows("measure-scale", _moments, points, merge=_merge)
-    low, varies = low.astype(np.float64), high > low
-    offset, spread = (mean, np.sqrt(squares / count)) if method == "standard" else (low, high - low)
-    offset, spread = np.where(varies, offset, low), np.where(varies, spread, 1.0)
+    low = low.astype(np.float64)
+    varies = high > low
+    offset = np.where(varies, mean, low) if method == "standard" else low
+    spread = np.where(varies, np.sqrt(squares / count) if method == "standard" else high - low, 1.0)
     if not (usable := np.isfinite(spread) & (spread > 0)).all():
         raise InputError(
             f"The spread of feature {np.argmin(usable)} (counted from 0) leaves float64's range. "

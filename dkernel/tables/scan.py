@@ -1,19 +1,15 @@
-"""One pass over a source, which numbers its rows and deals with missing values."""
+"""One pass over a table, which numbers its rows and deals with missing values."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 
 from dkernel.errors import InputError
 from dkernel.tables.messages import counted, listed
-from dkernel.tables.source import Block, ColumnRoles, StartOver, TableSource
-
-T = TypeVar("T")
+from dkernel.tables.source import Block, ColumnRoles, Points, TableSource
 
 
-def _cells_not_finite(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _not_finite(X: Points) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, columns and values of the entries that are NaN or infinite, in order."""
     if isinstance(X, np.ndarray):
         finite = np.isfinite(X)
@@ -23,67 +19,93 @@ def _cells_not_finite(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.searchsorted(X.indptr, at, "right") - 1, X.indices[at], X.data[at]
 
 
-def whole_pass(attempt: Callable[[], T]) -> T:
-    """Repeat a pass over a source until its labels have one type throughout: at most twice."""
-    while True:
-        with suppress(StartOver):
-            return attempt()
-
-
 class Scan:
     """Iterates over blocks without a missing value, each with its `rows`.
 
-    Queries need no labels: with `labels_optional`, a missing one only sets `unlabelled`.
+    Attributes
+    ----------
+    seen, dropped : int
+        The rows that the last pass read, and those of them that had a missing value.
+    unlabelled : bool
+        Whether a label was missing where `labels_optional` allows that, as it does for queries.
+    widened : bool
+        Whether a late label of a text file needed a wider type than the earlier ones had. The
+        blocks stop there. The source then knows the type of all, so a second pass gives them all.
     """
 
     def __init__(
         self, source: TableSource, roles: ColumnRoles, missing: str, labels_optional: bool = False
     ) -> None:
-        self._sheet, self._roles = source, roles
-        self._drop, self._labels_optional = missing == "drop", labels_optional
-        self.seen = self.dropped = 0
+        self.source = source
+        self.roles = roles
+        self._drop = missing == "drop"
+        self._labels_optional = labels_optional
+        self._reset()
+
+    def _reset(self) -> None:
+        self.seen = 0
+        self.dropped = 0
         self.unlabelled = False
+        self.widened = False
+        self._missing_cells = 0
+        self._first_missing = ""
 
     def __iter__(self) -> Iterator[Block]:
-        source, cells, first = self._sheet, 0, ""
-        for block in source.blocks(self._roles):
-            count = block.X.shape[0]
+        self._reset()
+        label_type = None
+        for block in self.source.blocks(self.roles):
             if block.rows is None:
-                block.rows = np.arange(self.seen, self.seen + count)
-            self.seen += count
-            rows, columns, values = _cells_not_finite(block.X)
-            if (infinite := np.flatnonzero(np.isinf(values))).size:
-                place = self._place(block, rows[infinite[0]], columns[infinite[0]])
-                raise InputError(f"{source.place} has an infinite value {place}. Mend or empty it.")
-            unlabelled = np.flatnonzero([] if block.unlabelled is None else block.unlabelled)
-            self.unlabelled |= self._labels_optional and bool(unlabelled.size)
-            holes = np.concatenate([rows, unlabelled[: 0 if self._labels_optional else None]])
-            if holes.size:
-                at = int(np.argmin(holes))
-                first = first or self._place(
-                    block, holes[at], columns[at] if at < len(rows) else None
-                )
-                whole = np.delete(np.arange(count), holes)
-                cells, self.dropped = cells + holes.size, self.dropped + count - len(whole)
-                block = Block(
-                    *(None if each is None else each[whole] for each in vars(block).values())
-                )
-            if len(block.rows) and (self._drop or not cells):
-                yield block
-        if cells and (not self._drop or self.dropped == self.seen):
-            remedy = "Leave those rows out with --missing drop, or the column with --drop."
-            if self.dropped == self.seen:
-                remedy = "No row is complete. Fill them in, or leave the column out with --drop."
-            raise InputError(
-                f"{source.place} has {counted(cells, 'missing value')} in "
-                f"{counted(self.dropped, 'row')}, the first {first}. {remedy}"
-            )
-        if not self.seen:
-            raise InputError(f"{source.place} has no rows. Give at least one.")
+                block.rows = np.arange(self.seen, self.seen + len(block))
+            self.seen += len(block)
+            block = self._complete_rows(block)
+            if len(block) and (self._drop or not self.dropped):
+                label_type = label_type or self.source.label_type
+                self.widened = label_type is not self.source.label_type
+                if not self.widened:
+                    yield block
+        self._require_rows()
 
-    def _place(self, block: Block, row: Any, feature: Any) -> str:
-        at = self._roles.label if feature is None else self._roles.features[feature]
-        name = listed([str(self._sheet.own_label) if at is None else self._sheet.names[at]])
-        if block.lines is None:
-            return f"in row {block.rows[row]} (counted from 0), column {name}"
-        return f"on line {block.lines[row]}, in column {name}"
+    def _complete_rows(self, block: Block) -> Block:
+        rows, features, values = _not_finite(block.X)
+        for at in np.flatnonzero(np.isinf(values))[:1]:
+            place = self._place(block, rows[at], self.roles.features[features[at]])
+            raise InputError(
+                f"{self.source.place} has an infinite value {place}. Mend or empty it."
+            )
+        if block.unlabelled is not None and block.unlabelled.any():
+            if self._labels_optional:
+                self.unlabelled = True
+            else:
+                rows = np.concatenate([rows, np.flatnonzero(block.unlabelled)])
+        if not len(rows):
+            return block
+        if not self._missing_cells:
+            at = np.argmin(rows)
+            column = self.roles.features[features[at]] if at < len(features) else self.roles.label
+            self._first_missing = self._place(block, rows[at], column)
+        complete = np.delete(np.arange(len(block)), rows)
+        self._missing_cells += len(rows)
+        self.dropped += len(block) - len(complete)
+        return block.take(complete)
+
+    def _require_rows(self) -> None:
+        if not self.seen:
+            raise InputError(f"{self.source.place} has no rows. Give at least one.")
+        if self.dropped == self.seen:
+            remedy = "No row is complete. Fill them in, or leave the column out with --drop."
+        elif self.dropped and not self._drop:
+            remedy = "Leave those rows out with --missing drop, or the column with --drop."
+        else:
+            return
+        raise InputError(
+            f"{self.source.place} has {counted(self._missing_cells, 'missing value')} in "
+            f"{counted(self.dropped, 'row')}, the first {self._first_missing}. {remedy}"
+        )
+
+    def _place(self, block: Block, row: int, column: int | None) -> str:
+        """A `column` of None stands for the labels that the file keeps apart."""
+        name = listed([str(self.source.own_label) if column is None else self.source.names[column]])
+        if block.lines is not None:
+            return f"on line {block.lines[row]}, in column {name}"
+        assert block.rows is not None
+        return f"in row {block.rows[row]} (counted from 0), column {name}"

@@ -1,53 +1,104 @@
 """A file's points and labels, and how they were chosen."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
+import numpy as np
+
+from dkernel.engine.rows import Rows
+from dkernel.storage import Location
 from dkernel.tables.scaling import Scaling
+from dkernel.tables.source import ColumnRoles, TableSource
+
+#: Users get arrays. Commands get rows, which may still be in a store.
+Values = TypeVar("Values", np.ndarray, Rows)
 
 
-@dataclass(repr=False, eq=False)
-class Table:
-    """What `read_table` gives.
+@dataclass(repr=False, eq=False, kw_only=True)
+class Table(Generic[Values]):
+    """The points and labels of a file, as `read_table` returns them.
 
     Attributes
     ----------
-    X
-        The points: a NumPy array, or a SciPy CSR array for a wide sparse file.
-    y, ids
-        Each row's label and id, or None.
-    rows
-        Each row's place among the rows of the file, from 0.
-    columns
+    X : ndarray or scipy.sparse.csr_array of shape (n_rows, n_features)
+        The points, all finite: float32 if the file holds that or float16, and otherwise float64.
+        They are sparse only if the file is both wide and sparse.
+    y : ndarray of shape (n_rows,) or None
+        Each row's label: numbers, or Python strings.
+    ids : ndarray of shape (n_rows,) or None
+        Each row's id. Those from text and Parquet are Python strings.
+    rows : ndarray of int of shape (n_rows,)
+        Each row's place among the rows of the file, from 0, counting those that were left out.
+    columns : list of str
         The names of the features. A column without a name has its position for one.
-    label, id
-        The names of the columns that `y` and `ids` come from, or None.
-    dropped
+    label, id : str or None
+        The names of the columns that `y` and `ids` come from.
+    dropped : int
         The number of rows that were left out because a value was missing.
-    scaling
-        The `offset` and `spread` with which X = (values − offset) / spread, or None.
+    scaling : Scaling or None
+        The `method`, and the `offset` and `spread` with which X = (values − offset) / spread.
+    place : str
+        The file's path, or its URL without credentials.
+    header : list of str
+        The names of all the file's columns.
+    named : bool
+        Whether those names come from the file.
+    positions : list of int
+        Where the features stand in `header`.
+    origins : frozenset
+        The places that were read, which dkernel never overwrites with a result.
+
+    See Also
+    --------
+    read_table : Makes a table.
+
+    Examples
+    --------
+    >>> import dkernel as dk
+    >>> table = dk.read_table("sample:iris")
+    >>> table
+    <Table 150 × 4, label 'target', from sample:iris>
+    >>> table.columns[0], table.y[0], table.rows[:3].tolist()
+    ('sepal length (cm)', 'setosa', [0, 1, 2])
     """
 
+    X: Values
+    rows: Values
+    y: Values | None
+    ids: Values | None
     columns: list[str]
     label: str | None
     id: str | None
+    dropped: int
+    scaling: Scaling | None = None
     place: str
-    #: The names of all the file's columns, whether they come from the file, and the features'.
     header: list[str]
     named: bool
     positions: list[int]
-    X: Any = None
-    y: Any = None
-    ids: Any = None
-    rows: Any = None
-    dropped: int = 0
-    scaling: Scaling | None = None
-    origins: frozenset = field(default_factory=frozenset)
-
-    def holding(self, values: Mapping[str, Any], **others: Any) -> "Table":
-        return replace(self, **values, **others)
+    origins: frozenset[Location]
 
     def __repr__(self) -> str:
         label = "no label" if self.label is None else f"label {self.label!r}"
         return f"<Table {self.X.shape[0]:,} × {self.X.shape[1]:,}, {label}, from {self.place}>"
+
+
+def table_of(
+    source: TableSource, roles: ColumnRoles, arrays: dict[str, Rows], dropped: int = 0
+) -> Table[Rows]:
+    """The table with the `arrays` that were read from those columns of a source."""
+    label = source.own_label if roles.label is None else source.names[roles.label]
+    return Table(
+        X=arrays["X"],
+        rows=arrays["rows"],
+        y=arrays.get("y"),
+        ids=arrays.get("ids"),
+        columns=[source.names[at] for at in roles.features],
+        label=label if "y" in arrays else None,
+        id=source.own_id if roles.id is None else source.names[roles.id],
+        dropped=dropped,
+        place=source.place,
+        header=source.names,
+        named=source.named,
+        positions=list(roles.features),
+        origins=source.origins,
+    )

@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dkernel.errors import StoreError
 from dkernel.storage import Location
 from dkernel.storage.files import reporting
 from dkernel.tables.input_file import filesystem
+from dkernel.tables.source import as_text
 
 #: Vectors of equal length, by name.
 Columns = dict[str, np.ndarray]
@@ -59,10 +60,10 @@ def _publish(draft: str, location: Location, overwrite: bool) -> None:
         raise already_exists(location) from None
 
 
-def _inert(values: np.ndarray) -> Any:
+def _escape_formulas(values: np.ndarray) -> np.ndarray:
     if values.dtype != object:
         return values
-    return [f"'{cell}" if _FORMULA.match(cell) else cell for cell in values]
+    return as_text([f"'{cell}" if _FORMULA.match(cell) else cell for cell in values])
 
 
 def write_columns(file: IO[bytes], suffix: str, blocks: Iterable[Columns]) -> None:
@@ -74,7 +75,7 @@ def write_columns(file: IO[bytes], suffix: str, blocks: Iterable[Columns]) -> No
     try:
         for block in blocks:
             if suffix != ".parquet":
-                block = {name: _inert(values) for name, values in block.items()}
+                block = {name: _escape_formulas(values) for name, values in block.items()}
             table = pa.table(block)
             if writer is None and suffix == ".parquet":
                 writer = parquet.ParquetWriter(file, table.schema)

@@ -13,10 +13,8 @@ def save(tmp_path):
     return save
 
 
-@pytest.fixture(params=["python", "arrow", "small blocks"])
-def any_parser(request, monkeypatch):
-    """Small files, read as small ones are, as large ones are, and a few lines at a time."""
-    if request.param != "python":
-        monkeypatch.setattr(delimited, "ARROW_SIZE", 0)
+@pytest.fixture(params=["one block", "small blocks"])
+def any_block_size(request, monkeypatch):
+    """Small files, read whole and a few lines at a time."""
     if request.param == "small blocks":
         monkeypatch.setattr(delimited, "BLOCK_SIZE", 24)

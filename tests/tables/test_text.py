@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dkernel as dk
-from dkernel.tables import delimited
+from dkernel.tables import input_file
 
-pytestmark = pytest.mark.usefixtures("any_parser")
+pytestmark = pytest.mark.usefixtures("any_block_size")
 
 HEADER, BODY = "a,b,kind\n", "1.5,-2000.25,café\n3,4e-3,thé\n0.125,6,café\n"
 CLEAN, X, Y = HEADER + BODY, [[1.5, -2000.25], [3, 0.004], [0.125, 6]], ["café", "thé", "café"]
@@ -146,7 +146,7 @@ def test_missing_values_are_counted_or_left_out(save):
 
 
 def test_a_fault_far_below_the_start_has_its_line(save, monkeypatch):
-    monkeypatch.setattr(delimited, "HEAD_SIZE", 20)
+    monkeypatch.setattr(input_file, "HEAD_SIZE", 20)
     with pytest.raises(dk.InputError, match="'x' on line 63 "):
         dk.read_table(save("a,b\n" + "1,2\n" * 30 + "\n" + "1,2\n" * 30 + "3,x\n"))
 
