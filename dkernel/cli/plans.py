@@ -116,7 +116,7 @@ def plan_search(
         steps.append(rows_step("choose k", searcher.nearest(unread(table.X), k), table.X))
     steps.append(rows_step("search", found, table.X))
     if votes:
-        found = [table.y] * (1 + ((others or table).y is not None))
+        found = [each for each in (table.y, (others or table).y) if each is not None]
     elif table.ids is not None:
         found = [*found, *[table.ids] * k]
     _plan_scores(report, job, (table, others), steps, found, target)
