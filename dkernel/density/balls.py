@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.checks import magnitudes
+from dkernel.backend.arrays import magnitudes
 from dkernel.backend.cpu.geometry import Differences
 from dkernel.backend.cpu.tile import Formula, identity
 from dkernel.backend.cpu.windows import NearestDistinct

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.panels import middle
+from dkernel.backend.arrays import robust_centre
 from dkernel.backend.cpu.windows import Omit
 from dkernel.density.attempts import Queries, Summation
 from dkernel.density.frames import Frame, Whitening, local_order
@@ -68,7 +68,7 @@ class Block:
         expands = count >= INDEXED_ROWS and self.plan.tasks[0].may_expand(features)
         raw = raw or (dtype == np.float64 and whitening.exact and not expands)
         large = count >= INDEXED_ROWS  # if not, a poor centre costs less than finding a good one
-        centre = None if raw else middle(self.rows) if large else self.rows[count // 2]
+        centre = None if raw else robust_centre(self.rows) if large else self.rows[count // 2]
         return Frame(whitening, self.rows, self.weights, centre, dtype, indexed and large)
 
     def log_sums(self, points: np.ndarray, positions: np.ndarray | None) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.checks import require_width
+from dkernel.backend.arrays import require_width
 from dkernel.density.binning import cell_keys
 from dkernel.engine import limits
 from dkernel.errors import InputError

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.geometry import Expansion, rounded_terms
-from dkernel.backend.cpu.kdtree import Tree, grow
+from dkernel.backend.cpu.geometry import Expansion
+from dkernel.backend.cpu.kdtree import KDTree, build_tree
 from dkernel.backend.cpu.panels import by_lane, pack
 from dkernel.backend.cpu.program import bind
+from dkernel.backend.cpu.rounding import rounded_terms
 from dkernel.backend.cpu.tile import Formula
 from dkernel.backend.cpu.walk import WHOLE, plain_route, pruned_route, sweep
 from dkernel.backend.cpu.whitening import whitened
@@ -43,7 +44,11 @@ class Whitening:
 
 
 def sweep_rows(
-    formula: Formula, tree: Tree | None, count: int, queries: np.ndarray, arguments: dict[str, Any]
+    formula: Formula,
+    tree: KDTree | None,
+    count: int,
+    queries: np.ndarray,
+    arguments: dict[str, Any],
 ) -> None:
     """Run a formula over `count` rows, down their tree if they have one."""
     if tree is None:
@@ -55,7 +60,7 @@ def sweep_rows(
 
 def local_order(queries: np.ndarray) -> np.ndarray:
     """An order in which neighbours share a panel, and so skip the same rows."""
-    return grow(queries, 16, queries.shape[1])[2].astype(np.intp)
+    return build_tree(queries, 16, queries.shape[1])[2].astype(np.intp)
 
 
 class Frame:
@@ -78,7 +83,7 @@ class Frame:
         (self.rows, norms), self.weights = self.place(rows), weights
         self.tree, self.order, self.farthest = None, None, norms.max()
         if indexed and self.features <= MOST_BOXED and self.farthest < 1e15:
-            self.tree, self.rows, self.order = grow(
+            self.tree, self.rows, self.order = build_tree(
                 self.rows, 48 + 24 * self.features, self.features
             )
             self.weights = None if weights is None else weights[self.order]

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.arrays import robust_centre
 from dkernel.backend.cpu.geometry import Differences
-from dkernel.backend.cpu.kdtree import Tree, grow
-from dkernel.backend.cpu.panels import middle, pack
+from dkernel.backend.cpu.kdtree import KDTree, build_tree
+from dkernel.backend.cpu.panels import pack
 from dkernel.backend.cpu.profiles import LOG2_E
 from dkernel.backend.cpu.series import ORDERS, Series, cell_labels, cell_series, exponents
 from dkernel.backend.cpu.tile import Formula, identity
@@ -29,7 +30,7 @@ def _side(features: int, slip: float) -> float:
 
 @dataclass(frozen=True)
 class Summary:
-    tree: Tree
+    tree: KDTree
     centres: np.ndarray
     series: np.ndarray
     mass: float
@@ -65,7 +66,7 @@ def summarise(task: Summation, frame: Frame) -> Summary | None:
     if task.window.name != "gaussian" or frame.features not in ORDERS or frame.tree is None:
         return None
     side = _side(frame.features, task.slip) * task.radius
-    labels = cell_labels(frame.rows, middle(frame.rows), side)
+    labels = cell_labels(frame.rows, robust_centre(frame.rows), side)
     sizes = np.bincount(labels)
     # Queries tend to lie where the rows do, so what counts is the crowd around the usual row.
     if sizes @ sizes < len(labels) * (len(exponents(frame.features)) + 45) / 9:
@@ -74,5 +75,5 @@ def summarise(task: Summation, frame: Frame) -> Summary | None:
     centres = (sums / sizes[:, None]).astype(frame.dtype)
     weights = np.ones(len(labels)) if frame.weights is None else frame.weights
     series = cell_series(frame.rows, weights, labels, centres, task.radius)
-    tree, centres, order = grow(centres, 12, frame.features)
+    tree, centres, order = build_tree(centres, 12, frame.features)
     return Summary(tree, centres, series[order].astype(frame.dtype), float(weights.sum()))

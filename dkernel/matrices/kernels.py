@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.arrays import unit_rows
 from dkernel.backend.cpu import profiles
 from dkernel.backend.cpu.geometry import Differences, Geometry
 from dkernel.backend.cpu.pairs import Form, Pairs
 from dkernel.backend.cpu.sparse import SparsePairs, sparse_unit_rows, squared_lengths
 from dkernel.backend.cpu.tile import identity
-from dkernel.backend.cpu.units import unit_rows
 from dkernel.errors import InputError
 
 #: Promised accuracy in rounding units (1e-5 and 1e-12), less a margin for the profile's own error.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.checks import magnitudes
+from dkernel.backend.arrays import magnitudes
 from dkernel.backend.cpu.exact import UNDERFLOW
 from dkernel.backend.cpu.geometry import Differences
 from dkernel.backend.cpu.pairs import Form, Pairs

@@ -20,7 +20,7 @@ from dkernel.backend.cpu.geometry import (
     IntegerExpansion,
     rounded_terms,
 )
-from dkernel.backend.cpu.kdtree import Tree
+from dkernel.backend.cpu.kdtree import KDTree
 from dkernel.backend.cpu.panels import by_lane, centred, pack
 from dkernel.backend.cpu.quantising import LONGEST_QUERY, LONGEST_ROW, quantised
 
@@ -29,7 +29,7 @@ class Frame(NamedTuple):
     """A block's rows in the order of their tree, and what is known of their size."""
 
     rows: np.ndarray
-    tree: Tree
+    tree: KDTree
     power: float
     centre: np.ndarray
     #: No row is farther from the centre.
@@ -73,7 +73,7 @@ class Filter:
         slack = spread * (1 + 1 / self.leeway) ** (self.degree - 1) * moved**self.degree
         return growth, np.broadcast_to(slack + growth * absolute, lengths.shape)
 
-    def prepare(self) -> tuple[Tree, dict[str, np.ndarray]]:
+    def prepare(self) -> tuple[KDTree, dict[str, np.ndarray]]:
         """Make the rows' side now, rather than for the first query that needs it."""
         return self.tree, self.row_arrays
 
@@ -84,11 +84,11 @@ class Filter:
         return centred(points, self.centre[: points.shape[1]], self.scale, self.dtype)[0]
 
     @cached_property
-    def tree(self) -> Tree:
+    def tree(self) -> KDTree:
         tree = self.frame.tree
         boxes = self.moved(tree.boxes.reshape(-1, tree.boxes.shape[2])).reshape(tree.boxes.shape)
         thresholds = (tree.thresholds - self.centre[tree.nodes[:, -1]]) * self.scale
-        return Tree(tree.nodes, thresholds.astype(self.dtype), boxes)
+        return KDTree(tree.nodes, thresholds.astype(self.dtype), boxes)
 
     @cached_property
     def row_arrays(self) -> dict[str, np.ndarray]:

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
+from dkernel.backend.arrays import require_width, robust_centre, spatial_order
 from dkernel.backend.compiling import frozen
-from dkernel.backend.cpu.checks import require_width
-from dkernel.backend.cpu.kdtree import grow, into_regions
-from dkernel.backend.cpu.ordering import into_panels
-from dkernel.backend.cpu.panels import lengths, middle
+from dkernel.backend.cpu.kdtree import build_tree, into_regions
+from dkernel.backend.cpu.panels import lengths
 from dkernel.backend.cpu.repeats import find_repeats
 from dkernel.backend.cpu.rerank import Truth
 from dkernel.backend.cpu.walk import LONGEST_RUN
@@ -32,7 +31,7 @@ class Index:
         placed = metric.place_rows(rows)
         repeats = find_repeats(placed.exact)
         space = placed.space.take(repeats.firsts, axis=0) if repeats else placed.space
-        centre = middle(space)
+        centre = robust_centre(space)
         self.projection = find_projection(space, centre) if metric.power == 2 else None
         if self.projection:
             space = self.projection(space)
@@ -40,7 +39,7 @@ class Index:
         self.length, self.tight = placed.length, placed.tight and not self.projection
         self.features, boxed = _telling_features(space), min(space.shape[1], _BOXED)
         self.walk = _walk_for(self.features, bool(self.projection))
-        tree, ordered, order = grow(space, self.walk.leaf, boxed)
+        tree, ordered, order = build_tree(space, self.walk.leaf, boxed)
         corner = np.abs(tree.boxes[0] - centre[:boxed]).max(axis=0)
         radius = math.hypot(*corner) if len(centre) < 6 else float(lengths(space, centre).max())
         self.filters = sharp_enough(filters_for(Frame(ordered, tree, metric.power, centre, radius)))
@@ -70,7 +69,7 @@ class Index:
         rows = frozen(self.exact), self.ordered, frozen(self.order), frozen(self.later)
         truth = Truth(metric.kind, float(metric.p), *rows, self.first, frozen(exact, float))
         if len(space) > 16 and self.count > LONGEST_RUN:
-            waiting = into_panels(space[:, :_BOXED], 8)
+            waiting = spatial_order(space)
         else:
             waiting = np.arange(len(space), dtype=np.uint32)
         for sieve in self.filters:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.backend.arrays import unit_rows
 from dkernel.backend.cpu import exact
-from dkernel.backend.cpu.units import unit_rows
 from dkernel.errors import InputError
 from dkernel.parameters import number, one_of
 

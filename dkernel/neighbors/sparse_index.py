@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.arrays import magnitudes
 from dkernel.backend.cpu import exact
-from dkernel.backend.cpu.checks import magnitudes
 from dkernel.backend.cpu.sparse import SparsePairs, as_csr, sparse_unit_rows
 from dkernel.backend.cpu.top_k import offer_all
 from dkernel.engine import limits

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkernel.backend.cpu.kdtree import CHILD, START, STOP, grow
-from dkernel.backend.cpu.ordering import into_panels
+from dkernel.backend.arrays import spatial_order
+from dkernel.backend.cpu.kdtree import CHILD, START, STOP, build_tree
 from dkernel.backend.cpu.repeats import find_repeats
 
 
@@ -25,7 +25,7 @@ def awkward_points(draw):
 
 @given(awkward_points())
 def test_leaves_partition_the_points_and_boxes_are_tight(points):
-    tree, ordered, order = grow(points, 48, points.shape[1])
+    tree, ordered, order = build_tree(points, 48, points.shape[1])
     np.testing.assert_array_equal(ordered, points[order])
     assert sorted(order) == list(range(len(points)))
     leaves = tree.nodes[tree.nodes[:, CHILD] == np.arange(len(tree.nodes))]
@@ -37,7 +37,7 @@ def test_leaves_partition_the_points_and_boxes_are_tight(points):
 
 @given(awkward_points())
 def test_panels_are_a_permutation(points):
-    assert sorted(into_panels(points, 8)) == list(range(len(points)))
+    assert sorted(spatial_order(points, 8)) == list(range(len(points)))
 
 
 def test_repeats(rng):

@@ -22,6 +22,14 @@ def squares(x: np.ndarray, y: np.ndarray) -> float:
 
 
 @inlined_sum
+def squared_norm(row: np.ndarray) -> float:
+    total = 0.0
+    for feature in range(len(row)):
+        total += np.float64(row[feature]) * np.float64(row[feature])
+    return total
+
+
+@inlined_sum
 def _absolutes(x: np.ndarray, y: np.ndarray) -> float:
     total = 0.0
     for at in range(len(x)):

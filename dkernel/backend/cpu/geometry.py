@@ -12,14 +12,6 @@ import numpy as np
 from dkernel.backend.cpu.code import Code
 from dkernel.backend.cpu.vector import Value
 
-#: Features are summed in runs of this many, so that rounding does not grow with their number.
-RUN = 64
-
-
-def rounded_terms(features: int) -> int:
-    """A bound on the number of roundings that one term of a sum over the features goes through."""
-    return min(features, RUN) + features // RUN + 2
-
 
 @dataclass(frozen=True)
 class Geometry:

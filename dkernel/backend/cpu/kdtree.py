@@ -6,7 +6,7 @@ import numpy as np
 
 from dkernel.backend.compiling import compiled, frozen, in_place, inlined
 
-#: The columns of `Tree.nodes`. A node's children are CHILD and CHILD + 1; a leaf is its own CHILD.
+#: The columns of `nodes`. A node's children are CHILD and CHILD + 1; a leaf is its own CHILD.
 START, STOP, CHILD, FEATURE = range(4)
 #: No path is longer, which bounds the stack of a walk.
 DEPTH = 96
@@ -14,7 +14,7 @@ _BATCH = 64
 
 
 @dataclass(frozen=True)
-class Tree:
+class KDTree:
     """A node holds rows START to STOP. Its second child has those above its threshold."""
 
     nodes: np.ndarray
@@ -23,7 +23,7 @@ class Tree:
     boxes: np.ndarray
 
 
-def grow(points: np.ndarray, leaf: int, boxed: int) -> tuple[Tree, np.ndarray, np.ndarray]:
+def build_tree(points: np.ndarray, leaf: int, boxed: int) -> tuple[KDTree, np.ndarray, np.ndarray]:
     """A tree over the first `boxed` features, the points in its order, and their old positions.
 
     The splits come from a sample, so each point is moved once, not once for each level.
@@ -36,7 +36,7 @@ def grow(points: np.ndarray, leaf: int, boxed: int) -> tuple[Tree, np.ndarray, n
     ordered = np.empty_like(points) if boxed == points.shape[1] else points.take(order, axis=0)
     boxes = np.empty((len(nodes), 2, boxed), points.dtype)
     _enclose(points, order, nodes, ordered, boxes)
-    return Tree(nodes, thresholds, boxes), ordered, order
+    return KDTree(nodes, thresholds, boxes), ordered, order
 
 
 def into_regions(points: np.ndarray, regions: int) -> np.ndarray:
@@ -159,3 +159,48 @@ def _enclose(
                 low = min(boxes[child, 0, feature], boxes[child + 1, 0, feature])
                 high = max(boxes[child, 1, feature], boxes[child + 1, 1, feature])
             boxes[node, 0, feature], boxes[node, 1, feature] = low, high
+
+
+@inlined
+def _select(keys: np.ndarray, rank: int) -> None:
+    """Move the `rank` smallest of some distinct keys to the front."""
+    start, stop = np.uint64(0), np.uint64(len(keys))
+    one, target = np.uint64(1), np.uint64(rank)
+    while start < target < stop:
+        last, at = stop - one, start + (stop * np.uint64(40503) >> one) % (stop - start)
+        pivot, keys[at], middle = keys[at], keys[last], start
+        for at in range(start, last):  # a partition without a branch
+            key = keys[at]
+            keys[at], keys[middle] = keys[middle], key
+            middle += np.uint64(key < pivot)
+        keys[last], keys[middle] = keys[middle], pivot
+        start, stop = (middle + one, stop) if middle < target else (start, middle)
+
+
+@compiled
+def median_split_order(points: np.ndarray, width: int) -> np.ndarray:
+    """The order after halving the points, along their widest feature, down to `width` each."""
+    count = len(points)
+    order, keys = np.empty(count, np.uint32), np.empty(count, np.int64)
+    for at in range(count):
+        order[at] = at
+    stack, top = np.empty((64, 2), np.int64), 1
+    stack[0, 0], stack[0, 1] = 0, count
+    while top:
+        top -= 1
+        start, stop = stack[top, 0], stack[top, 1]
+        members, own = order[start:stop], keys[start:stop]
+        half = (len(members) + width - 1) // width // 2 * width
+        if not half:
+            continue
+        feature, mean = widest(points, members, max(1, len(members) // 16))
+        feature = max(feature, 0)
+        for at in range(len(members)):  # a float's bits, made to sort as it does, above the row
+            bits = np.float32(points[members[at], feature] - mean).view(np.int32)
+            own[at] = np.int64(bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | members[at]
+        _select(own, half)
+        for at in range(len(members)):
+            members[at] = own[at]
+        stack[top, 1], stack[top + 1, 0], stack[top + 1, 1] = start + half, start + half, stop
+        top += 2
+    return order

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.checks import require_width
-from dkernel.backend.cpu.geometry import Differences, Expansion, Geometry, rounded_terms
-from dkernel.backend.cpu.panels import by_lane, centred, middle, pack
+from dkernel.backend.arrays import require_width, robust_centre
+from dkernel.backend.cpu.geometry import Differences, Expansion, Geometry
+from dkernel.backend.cpu.panels import by_lane, centred, pack
 from dkernel.backend.cpu.program import bind
 from dkernel.backend.cpu.reductions import Entries, Sums
+from dkernel.backend.cpu.rounding import rounded_terms
 from dkernel.backend.cpu.tile import Formula, Profile, Reduction
 from dkernel.backend.cpu.walk import BELOW, DIAGONAL, LONGEST_RUN, WHOLE, plain_route, sweep
 
@@ -51,7 +52,7 @@ class Pairs:
     def _prepare_expansion(self) -> None:
         # For a row near enough to count, the error is about (terms + 6)|y|² rounding units, with
         # y the centred query. It grows with the distance, but more slowly than any profile falls.
-        self._centre = middle(self.queries)
+        self._centre = robust_centre(self.queries)
         queries, norms = centred(self.queries, self._centre, self.form.scale**0.5, self.dtype)
         largest = self.form.allowance / (rounded_terms(self.formula.features) + 6)
         self._safe = by_lane(norms <= largest, self.width, bool).reshape(-1, self.width).all(axis=1)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.compiling import frozen, in_place, inlined_sum
-from dkernel.backend.cpu.checks import require_width
-from dkernel.backend.cpu.exact import squares
+from dkernel.backend.arrays import require_width
+from dkernel.backend.compiling import frozen, in_place
+from dkernel.backend.cpu.exact import squared_norm, squares
 
 _CACHE_LINE = 64
 
@@ -47,14 +47,6 @@ def by_lane(values: np.ndarray, width: int, dtype: Any) -> np.ndarray:
     return lanes
 
 
-@inlined_sum
-def squared_norm(row: np.ndarray) -> float:
-    total = 0.0
-    for feature in range(len(row)):
-        total += np.float64(row[feature]) * np.float64(row[feature])
-    return total
-
-
 @in_place
 def _lengths(rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(rows)):
@@ -67,14 +59,6 @@ def lengths(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
     out = np.empty(len(rows))
     _lengths(frozen(rows), frozen(centre, np.float64), out)
     return out
-
-
-def middle(rows: np.ndarray) -> np.ndarray:
-    """A point amid most of the rows, which outliers do not move."""
-    sample = np.sort(rows[:: max(1, len(rows) // 128)].astype(np.float64), axis=0)
-    tail = len(sample) // 16
-    kept = sample[tail : len(sample) - tail]
-    return (kept / 512).mean(axis=0) * 512  # exact, and a sum of under 512 rows cannot overflow
 
 
 @in_place

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from dkernel.backend.cpu.tile import Profile
-from dkernel.backend.cpu.vector import halvings
+from dkernel.backend.cpu.vector import exp2_neg
 
 Numbers = Callable[[str], Any]
 LOG2_E = 1 / math.log(2)
 
 
 def decay(value: Any, number: Numbers) -> Any:
-    return halvings(value)
+    return exp2_neg(value)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Matern:
 
     def __call__(self, value: Any, number: Numbers) -> Any:
         r = np.sqrt(np.minimum(np.maximum(value, 0), 1e6))  # or 0 × infinity could arise
-        falling = halvings(r * LOG2_E)
+        falling = exp2_neg(r * LOG2_E)
         if self.nu == 0.5:
             return falling
         return falling * (r + 1 if self.nu == 1.5 else (r * (1 / 3) + 1) * r + 1)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dkernel.backend.arrays import require_width
 from dkernel.backend.compiling import frozen, in_place
-from dkernel.backend.cpu.checks import require_width
 
 #: The longest row and query. Twice a row fits 16 bits, and a squared distance fits 31.
 LONGEST_ROW, LONGEST_QUERY = 14_000, 32_000

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkernel.backend.compiling import compiled, frozen, inlined
+from dkernel.backend.compiling import compiled, frozen, in_place, inlined
 
 _SAMPLE = 2048
 
@@ -36,6 +36,12 @@ def _hash(row: np.ndarray) -> np.uint64:
     for word in row:
         state = (state ^ (state >> np.uint64(29)) ^ np.uint64(word)) * np.uint64(0x9E3779B97F4A7C15)
     return state ^ (state >> np.uint64(32))
+
+
+@in_place
+def hash_rows(words: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(words)):
+        out[row] = _hash(words[row])
 
 
 @inlined

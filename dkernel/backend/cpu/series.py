@@ -18,7 +18,7 @@ from dkernel.backend.cpu.code import Variable
 from dkernel.backend.cpu.profiles import LOG2_E
 from dkernel.backend.cpu.reductions import add_to_totals
 from dkernel.backend.cpu.tile import Reduction, Tile
-from dkernel.backend.cpu.vector import Value, halvings
+from dkernel.backend.cpu.vector import Value, exp2_neg
 
 #: The power p, for each number of features that is worth a series.
 ORDERS = {1: 12, 2: 8, 3: 6}
@@ -139,8 +139,8 @@ class Series(Reduction):
                 value: Any = reduce(Value.__add__, [each * each for each in u])
                 value = value * tile.number("scale")
                 near, growth = value < FARTHEST, np.sqrt(value) * reach
-                total.value += near.choose(halvings(value) * polynomial(origin, u), 0)
-                remainder = halvings(value - growth) * value ** (order // 2) * factor
+                total.value += near.choose(exp2_neg(value) * polynomial(origin, u), 0)
+                remainder = exp2_neg(value - growth) * value ** (order // 2) * factor
                 error.value += near.choose(remainder, 0)
         add_to_totals(tile, sums)
         add_to_totals(tile, errors, "errors")
@@ -152,5 +152,5 @@ class Series(Reduction):
         for query, value in zip(tile.queries, values, strict=True):
             gap: Any = np.maximum(np.sqrt(value) - tile.number("margin"), 0)  # type: ignore
             total = tile.array("totals", np.float64).load(query).astype(tile.dtype)
-            masks.append(halvings(gap * gap) > total * tile.number("share"))
+            masks.append(exp2_neg(gap * gap) > total * tile.number("share"))
         return masks

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dkernel.backend.arrays import require_width
 from dkernel.backend.compiling import frozen, in_place, inlined
-from dkernel.backend.cpu.checks import require_width
 from dkernel.backend.cpu.exact import LEAST_SUM, UNDERFLOW
 
 #: A feature that this share of the queries have is held densely, so that vectors can add it.

@@ -13,14 +13,15 @@ from llvmlite import ir
 
 from dkernel.backend.cpu import machine
 from dkernel.backend.cpu.code import Code, Slots, Variable
-from dkernel.backend.cpu.geometry import RUN, Differences, Geometry
+from dkernel.backend.cpu.geometry import Differences, Geometry
+from dkernel.backend.cpu.rounding import RUN
 from dkernel.backend.cpu.vector import Value
 
 #: A multiple of every panel's width and of the rows in a step, on every CPU.
 GRAIN = 48
 
 #: A profile maps the geometry's value to the kernel's. It may use NumPy's sqrt, abs, minimum and
-#: maximum, and `halvings`. Its second argument gives the function's named numbers.
+#: maximum, and `exp2_neg`. Its second argument gives the function's named numbers.
 Profile = Callable[[Any, Callable[[str], Any]], Any]
 #: The values of one row against a panel: a vector for each of `Tile.queries`.
 RowValues = tuple[Value, list[Value]]

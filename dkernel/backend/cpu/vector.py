@@ -74,9 +74,6 @@ class Value:
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     equals = _comparison("==")
 
-    def __invert__(self) -> Value:
-        return self.new(self.builder.not_(self.raw))
-
     def __abs__(self) -> Value:
         return self.call("fabs")
 
@@ -153,7 +150,7 @@ _UFUNCS: dict[np.ufunc, Callable[..., Value]] = {
 
 
 @cache
-def _halving_polynomial(degree: int) -> list[float]:
+def _exp2_neg_polynomial(degree: int) -> list[float]:
     """2⁻ˣ on [-1/2, 1/2], highest power first. It is exactly 1 at zero."""
     nodes = np.cos(np.pi * (np.arange(degree) + 0.5) / degree) / 2 + 1e-9
     slopes = np.expm1(-np.log(2) * nodes) / nodes
@@ -172,7 +169,7 @@ def halvings(x: Any) -> Any:
     rounder = 1.5 * 2.0**mantissa + bias
     shifted = rounder - x
     fraction = x + (shifted - rounder)
-    highest, *coefficients = _halving_polynomial(degree)
+    highest, *coefficients = _exp2_neg_polynomial(degree)
     result = x.like(highest)
     for coefficient in coefficients:
         result = fraction * result + coefficient

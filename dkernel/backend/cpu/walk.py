@@ -13,7 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from dkernel.backend.compiling import in_place, inlined
-from dkernel.backend.cpu.kdtree import CHILD, DEPTH, FEATURE, START, STOP, Tree
+from dkernel.backend.cpu.kdtree import CHILD, DEPTH, FEATURE, START, STOP, KDTree
 from dkernel.backend.cpu.panels import pack
 from dkernel.backend.cpu.program import bind
 from dkernel.backend.cpu.tile import GRAIN, Formula, emit_reach
@@ -71,7 +71,7 @@ def plain_route(formula: Formula, rows: int, queries: int) -> Route:
 
 
 def pruned_route(
-    formula: Formula, tree: Tree, queries: np.ndarray, arguments: dict[str, Any], group: int = 1
+    formula: Formula, tree: KDTree, queries: np.ndarray, arguments: dict[str, Any], group: int = 1
 ) -> Route:
     """Rows meet only the queries to which they matter. Adds its arrays to `arguments`."""
     outlines = pack(queries, formula.width, formula.boxed)

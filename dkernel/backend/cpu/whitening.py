@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.arrays import require_width
 from dkernel.backend.compiling import compiled, frozen
-from dkernel.backend.cpu.checks import require_width
 
 _BATCH = 64
 

@@ -12,7 +12,7 @@ import numpy as np
 from dkernel.backend.cpu.code import Variable
 from dkernel.backend.cpu.reductions import add_to_totals
 from dkernel.backend.cpu.tile import Reduction, Tile
-from dkernel.backend.cpu.vector import Value, halvings
+from dkernel.backend.cpu.vector import Value, exp2_neg
 
 #: A term is at most 2 to this power, so that a run's sum cannot overflow float32.
 _HEADROOM = 64
@@ -92,7 +92,7 @@ class Decays(WindowSums):
                     value = value + weight if self.weighted else value
                     least[at].value = np.minimum(value, least[at].value)  # type: ignore
                     # Not fused with the product before it: the nearest row must give exactly 0.
-                    sums[at].value += halvings(
+                    sums[at].value += exp2_neg(
                         value.new(tile.builder.fsub(value.raw, shifts[at].raw))
                     )
                 drops = [shift - low.value for shift, low in zip(shifts, least, strict=True)]
@@ -102,7 +102,7 @@ class Decays(WindowSums):
                         totals = tile.array("totals", np.float64)
                         for query, low, drop in zip(tile.queries, least, drops, strict=True):
                             tile.array("shifts").store(query, low.value)
-                            shrunk = totals.load(query) * halvings(drop.astype(np.float64))
+                            shrunk = totals.load(query) * exp2_neg(drop.astype(np.float64))
                             totals.store(query, shrunk)
                     with done:
                         add_to_totals(tile, sums)
@@ -112,7 +112,7 @@ class Decays(WindowSums):
         """All that is skipped comes to less than `share` × the rows' weight × the total."""
         states = _loaded(tile, "shifts"), _loaded(tile, "totals", np.float64)
         return [
-            halvings(np.maximum(value - shift, -_HEADROOM)).astype(np.float64)  # type: ignore
+            exp2_neg(np.maximum(value - shift, -_HEADROOM)).astype(np.float64)  # type: ignore
             >= total * tile.array("share", np.float64).broadcast(0)
             for value, shift, total in zip(values, *states, strict=True)
         ]
