@@ -11,8 +11,8 @@ __version__ = "0.1.0"
 _MODULES = {
     "KernelMatrix": "matrices.computed",
     "StoredMatrix": "matrices.stored",
-    "approximate": "lowrank.approximating",
-    "compare": "lowrank.comparing",
+    "approximate": "lowrank.approximate",
+    "compare": "lowrank.compare",
     "LowRank": "lowrank.lowrank",
     "Nystroem": "estimators.nystroem",
     "KernelRidge": "estimators.kernel_ridge",
@@ -48,8 +48,8 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from dkernel.estimators.neighbors_density import KNeighborsDensity as KNeighborsDensity
     from dkernel.estimators.nystroem import Nystroem as Nystroem
     from dkernel.estimators.spectral_clustering import SpectralClustering as SpectralClustering
-    from dkernel.lowrank.approximating import approximate as approximate
-    from dkernel.lowrank.comparing import compare as compare
+    from dkernel.lowrank.approximate import approximate as approximate
+    from dkernel.lowrank.compare import compare as compare
     from dkernel.lowrank.lowrank import LowRank as LowRank
     from dkernel.matrices.computed import KernelMatrix as KernelMatrix
     from dkernel.matrices.stored import StoredMatrix as StoredMatrix

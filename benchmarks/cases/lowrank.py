@@ -20,7 +20,7 @@ from benchmarks.harness import (
     timed,
 )
 from dkernel.lowrank.entries import Entries
-from dkernel.lowrank.estimating import estimate
+from dkernel.lowrank.error_estimate import estimate
 from dkernel.lowrank.features import FeatureMap
 
 

@@ -18,9 +18,9 @@ from scipy.stats import gmean
 import dkernel as dk
 from benchmarks.harness import Figure, case, data_folder, real, standardised
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.comparing import best_errors
+from dkernel.lowrank.compare import best_errors
 from dkernel.lowrank.entries import Entries
-from dkernel.lowrank.estimating import estimate
+from dkernel.lowrank.error_estimate import estimate
 
 UCI = ["sonar", "haberman", "liver", "libras", "pima", "cmc", "segment", "waveform"]
 REAL = ["letter", "magic", "california_housing", "shuttle", "skin"]

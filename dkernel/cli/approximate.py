@@ -40,7 +40,7 @@ def approximate(
     from dkernel.cli.inputs import open_matrix
     from dkernel.cli.targets import store_target
     from dkernel.cli.working import working
-    from dkernel.lowrank.approximating import method_name
+    from dkernel.lowrank.methods import method_name
 
     method, target = method_name(method), None if out is None else store_target(out, [data], job)
     with working(job) as report:
@@ -57,7 +57,7 @@ def approximate(
 
 
 def _describe(report: Report, result: Any) -> None:
-    from dkernel.lowrank.comparing import EXACT_ROWS
+    from dkernel.lowrank.compare import EXACT_ROWS
 
     n, count = result.shape[0], result.n_columns
     report.say(

@@ -63,8 +63,7 @@ def compare(
     from dkernel.cli.inputs import open_matrix
     from dkernel.cli.targets import plot_target, table_target
     from dkernel.cli.working import working
-    from dkernel.lowrank.approximating import method_name
-    from dkernel.lowrank.methods import METHODS
+    from dkernel.lowrank.methods import METHODS, method_name
     from dkernel.parameters import integer
 
     least = rank or 12

@@ -19,7 +19,7 @@ from dkernel.cli.results import identity, result_rows
 from dkernel.density.sample import Sample
 from dkernel.engine import limits
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
-from dkernel.lowrank.approximating import CORES, most_columns
+from dkernel.lowrank.approximate import CORES, most_columns
 from dkernel.storage import Location
 from dkernel.tables.convert import chunk_rows
 from dkernel.tables.delimited import BLOCK_SIZE
@@ -45,9 +45,10 @@ def plan_approximation(
     rank: int | None,
     saved: bool = False,
 ) -> None:
-    from dkernel.lowrank.comparing import EXACT_ROWS
+    from dkernel.lowrank import adaptive
+    from dkernel.lowrank.compare import EXACT_ROWS
     from dkernel.lowrank.entries import Entries
-    from dkernel.lowrank.methods import METHODS, adaptive
+    from dkernel.lowrank.methods import METHODS
 
     n = matrix.shape[0]
     count = min(most_columns(columns, rank), n)

@@ -15,7 +15,7 @@ from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.approximating import approximate, require_core_fits
+from dkernel.lowrank.approximate import approximate, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample
 from dkernel.lowrank.features import FeatureMap
 from dkernel.matrices.computed import KernelMatrix

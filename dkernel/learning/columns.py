@@ -10,9 +10,10 @@ import numpy as np
 
 from dkernel.engine.rows import Rows
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.approximating import approximate, method_name, require_core_fits
+from dkernel.lowrank.approximate import approximate, require_core_fits
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.methods import method_name
 from dkernel.lowrank.resolution import Resolution, resolution
 from dkernel.matrices.matrix import Matrix
 

@@ -12,7 +12,7 @@ from dkernel.learning.columns import Columns
 from dkernel.learning.eigenpairs import leading_eigenpairs
 from dkernel.learning.moments import attempts
 from dkernel.linalg import symmetric
-from dkernel.lowrank.core import CLEARLY, not_semidefinite
+from dkernel.lowrank.core import PSD_RTOL, not_semidefinite
 from dkernel.lowrank.features import FeatureMap, inverse_roots
 
 #: An eigenvalue below this share of the uncentred matrix's trace is rounding.
@@ -43,7 +43,7 @@ class Components:
 def _axes(centred: np.ndarray, count: int | None, trace: float) -> tuple[np.ndarray, np.ndarray]:
     """The leading eigenpairs that are not rounding."""
     values, vectors = leading_eigenpairs(centred, count)
-    if values[-1] < -CLEARLY * abs(trace):
+    if values[-1] < -PSD_RTOL * abs(trace):
         raise not_semidefinite(f"centred, it has the eigenvalue {values[-1]:.3g}")
     real = np.count_nonzero(values > max(_NOISE * trace, -2 * values[-1]))
     return values[:real], vectors[:, :real]

@@ -11,10 +11,10 @@ import numpy as np
 
 from dkernel.engine.passes import reduce_rows, sample_positions, take
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows, view_rows
+from dkernel.engine.sampling import WeightedSampler
 from dkernel.learning.columns import Columns
 from dkernel.learning.moments import Moments, attempts
 from dkernel.learning.systems import Spectrum, factorise
-from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.features import FeatureMap
 
@@ -75,7 +75,7 @@ def _weighty_rows(weights: Rows | None, count: int, most: int) -> np.ndarray:
     positions = sample_positions(count, most)
     if weights is None or count <= most or take(weights, positions).all():
         return positions
-    positive = Lottery(map_rows(np.sign, weights, like=like(np.float64)))
+    positive = WeightedSampler(map_rows(np.sign, weights, like=like(np.float64)))
     return np.unique(positive.at((np.arange(most) + 0.5) / most)[0])
 
 

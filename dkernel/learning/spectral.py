@@ -8,7 +8,7 @@ from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.learning.clustering import Clusters, cluster, neighbor_gamma
-from dkernel.lowrank.approximating import approximate
+from dkernel.lowrank.approximate import approximate
 from dkernel.matrices.computed import KernelMatrix
 from dkernel.parameters import integer, number, one_of, seed
 

@@ -6,13 +6,13 @@ from dkernel.errors import InputError
 from dkernel.linalg import triangular
 
 #: Asymmetry, or a negative eigenvalue, beyond this share of the largest is not rounding.
-CLEARLY = 2e-5
+PSD_RTOL = 2e-5
 
 
 def require_symmetric(core: np.ndarray, indices: np.ndarray) -> None:
     gaps = core - core.T
     i, j = np.unravel_index(np.argmax(gaps), gaps.shape)
-    if gaps[i, j] > CLEARLY * max(core.max(), -core.min()):
+    if gaps[i, j] > PSD_RTOL * max(core.max(), -core.min()):
         raise InputError(
             f"The matrix is not symmetric: row {indices[i]}, column {indices[j]} holds "
             f"{core[i, j]:.6g}, and its mirror image {core[j, i]:.6g}. Average it with its "
@@ -30,7 +30,7 @@ def not_semidefinite(evidence: str) -> InputError:
 def eigenpairs(core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues, largest first, and eigenvectors of a block that must be semidefinite."""
     values, vectors = np.linalg.eigh(core)
-    if values[0] < -CLEARLY * abs(values[-1]):
+    if values[0] < -PSD_RTOL * abs(values[-1]):
         raise not_semidefinite(
             f"a {len(core)} × {len(core)} block on its diagonal has the eigenvalue {values[0]:.3g}"
         )

@@ -13,9 +13,9 @@ from dkernel.engine.passes import check, reduce_rows, sample_positions, take
 from dkernel.engine.persist import persist
 from dkernel.engine.readers import join
 from dkernel.engine.rows import Positions, Rows, like, view_rows
+from dkernel.engine.sampling import WeightedSampler
 from dkernel.errors import InputError
 from dkernel.lowrank.core import not_semidefinite, require_symmetric
-from dkernel.lowrank.drawing import Lottery
 from dkernel.matrices.computed import KernelMatrix, similarity_rows
 from dkernel.matrices.kernels import AnyKernel, Kernel
 from dkernel.matrices.matrix import Matrix
@@ -85,10 +85,10 @@ class Entries:
         return ones
 
     @cached_property
-    def by_diagonal(self) -> Lottery:
+    def by_diagonal(self) -> WeightedSampler:
         """Draws rows in proportion to the diagonal."""
         reduce_rows("check-diagonal", _check_diagonal, self.diagonal, Positions(self.n))
-        lottery = Lottery(self.diagonal)
+        lottery = WeightedSampler(self.diagonal)
         if not lottery.total:
             self.require_range(self.sample(sample_positions(self.n, 256)), np.zeros(1))
             raise InputError(

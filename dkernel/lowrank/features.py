@@ -14,7 +14,7 @@ from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.linalg import symmetric, triangular
 from dkernel.lowrank.core import inverse_root
 from dkernel.lowrank.entries import Entries, Sample, squares
-from dkernel.lowrank.measuring import as_type
+from dkernel.lowrank.error import as_type
 from dkernel.matrices.computed import Similarities, similarity_rows
 from dkernel.matrices.kernels import AnyKernel
 

@@ -19,9 +19,9 @@ from dkernel.engine.rows import Rows, StoredRows, like, map_rows
 from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank import measuring, saving
+from dkernel.lowrank import error, store
 from dkernel.lowrank.entries import Entries
-from dkernel.lowrank.estimating import Estimate, estimate, is_far
+from dkernel.lowrank.error_estimate import Estimate, estimate, is_far
 from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
 from dkernel.lowrank.selection import Selection
 from dkernel.matrices.matrix import Matrix, as_vectors
@@ -86,7 +86,7 @@ class LowRank:
             return features.rows(self._inputs(), dtype)
         if matrix is None:
             return self._source
-        return measuring.combination((self._source, matrix.astype(dtype or self.dtype)))
+        return error.combination((self._source, matrix.astype(dtype or self.dtype)))
 
     def _deliver(self, name: str, rows: Rows) -> Any:
         return to_output(name, rows, lazy=self._source.lazy)[0]
@@ -101,9 +101,9 @@ class LowRank:
         dtype = np.result_type(self.dtype, rows.dtype)
         if isinstance(self._source, Matrix):  # Tᵀ (Cᵀ V) costs far less than F does
             columns = self.features.similarity_rows(self._inputs())
-            inner = self.features.coefficients.T @ measuring.inner(columns, rows)
+            inner = self.features.coefficients.T @ error.inner(columns, rows)
         else:
-            inner = measuring.inner(self._source, rows)
+            inner = error.inner(self._source, rows)
         product = self.factor_rows(inner.reshape(self.rank, -1), dtype)
         if len(rows.shape) == 1:
             product = map_rows(np.ravel, product, like=like(dtype))
@@ -124,8 +124,8 @@ class LowRank:
         with one_blas_thread():
             values, axes = principal_axes(gram(factor))
         # From F itself: one fused product would round differently, and lose orthogonality.
-        vectors = measuring.combination((factor, axes * inverse_roots(values)))
-        vectors = measuring.as_type(vectors, self.dtype)
+        vectors = error.combination((factor, axes * inverse_roots(values)))
+        vectors = error.as_type(vectors, self.dtype)
         return values.astype(self.dtype), self._deliver("eigenvectors", vectors)
 
     def transform(self, X: Any, storage_options: Any = None) -> Any:
@@ -158,7 +158,7 @@ class LowRank:
         matrix
             W, which an approximation that was loaded from a store does not have.
         """
-        measure = measuring.NORMS[one_of("norm", norm, measuring.NORMS)]
+        measure = error.NORMS[one_of("norm", norm, error.NORMS)]
         matrix = self._source if matrix is None else matrix
         if not isinstance(matrix, Matrix) or matrix.shape != self.shape or not matrix.symmetric:
             raise InputError(
@@ -187,7 +187,7 @@ class LowRank:
 
     def _attributes(self) -> dict[str, Any]:
         own = {"method": self.method, "n_columns": self.n_columns, "rank": self.rank}
-        return own | {"error": asdict(self.estimate_error())} | saving.attributes(self.features)
+        return own | {"error": asdict(self.estimate_error())} | store.attributes(self.features)
 
     def to_zarr(self, path: Any, overwrite: bool = False, storage_options: Any = None) -> None:
         """Save the factor, the landmarks and the error estimate, resuming if interrupted.
@@ -201,8 +201,8 @@ class LowRank:
         storage_options
             Passed to fsspec for a URL.
         """
-        arrays: Any = {"factor": self.factor_rows()} | saving.arrays(self._selection, self.features)
-        write(Target(path, overwrite, storage_options), saving.KIND, arrays, self._attributes)
+        arrays: Any = {"factor": self.factor_rows()} | store.arrays(self._selection, self.features)
+        write(Target(path, overwrite, storage_options), store.KIND, arrays, self._attributes)
 
     @classmethod
     def from_zarr(cls, path: Any, storage_options: Any = None, kernel: Any = None) -> LowRank:
@@ -210,10 +210,10 @@ class LowRank:
 
         If its kernel was a function, `transform` needs that again, as `kernel`.
         """
-        store = storage.open_store(path, storage_options, saving.KIND)
-        factor = StoredRows(store.arrays["factor"])
-        loaded = cls(factor, store.attrs["method"], *saving.load(store, kernel))
-        loaded._estimate = Estimate(**store.attrs["error"])
+        saved = storage.open_store(path, storage_options, store.KIND)
+        factor = StoredRows(saved.arrays["factor"])
+        loaded = cls(factor, saved.attrs["method"], *store.load(saved, kernel))
+        loaded._estimate = Estimate(**saved.attrs["error"])
         return loaded
 
     def __getstate__(self) -> dict[str, Any]:

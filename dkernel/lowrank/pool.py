@@ -7,17 +7,17 @@ import numpy as np
 from dkernel.engine.bands import in_bands
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import like, map_rows, view_rows
+from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg import triangular
-from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import squares
-from dkernel.lowrank.pivoting import CONTEST, Pivots
 from dkernel.lowrank.products import column_products, subtract_product
+from dkernel.lowrank.rpcholesky import CONTEST, Pivots
 
 #: The share of the draws that go by the matrix's own diagonal.
 _PLAIN = 0.3
 
 
-def by_bound(pivots: Pivots) -> Lottery:
+def by_bound(pivots: Pivots) -> WeightedSampler:
     """Draws by the last residual diagonal. It needs no pass, and serves if that is still close."""
     return pivots.bounds.blended(pivots.entries.by_diagonal, _PLAIN)
 
@@ -33,7 +33,7 @@ def _column(at: int, block: np.ndarray) -> np.ndarray:
     return block[:, at]
 
 
-def by_stake(pivots: Pivots, root: np.ndarray, loads: np.ndarray) -> Lottery:
+def by_stake(pivots: Pivots, root: np.ndarray, loads: np.ndarray) -> WeightedSampler:
     """Draws by the present residual and, as often, by how much a row relies on the pivots.
 
     A small cluster around a pivot has no residual, yet must be seen before that pivot is dropped.
@@ -44,7 +44,7 @@ def by_stake(pivots: Pivots, root: np.ndarray, loads: np.ndarray) -> Lottery:
     rows = map_rows(partial(_stakes, root, loads), *inputs, like=like(float, 2), work=root.size)
     rows = persist(rows, "residual-diagonal")
     residual, reliance = (
-        Lottery(view_rows(partial(_column, at), rows, like=like(float))) for at in (0, 1)
+        WeightedSampler(view_rows(partial(_column, at), rows, like=like(float))) for at in (0, 1)
     )
     return residual.blended(reliance, 0.5).blended(entries.by_diagonal, _PLAIN)
 
@@ -52,7 +52,7 @@ def by_stake(pivots: Pivots, root: np.ndarray, loads: np.ndarray) -> Lottery:
 class Pool:
     """At most `size` rows from a lottery, their weights, and their rows of the factor."""
 
-    def __init__(self, pivots: Pivots, lottery: Lottery, size: int, most: int) -> None:
+    def __init__(self, pivots: Pivots, lottery: WeightedSampler, size: int, most: int) -> None:
         self.pivots, entries = pivots, pivots.entries
         if size >= entries.n:
             indices, self.weights = np.arange(entries.n), np.ones(entries.n)

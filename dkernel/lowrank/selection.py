@@ -1,6 +1,5 @@
-"""What a method is: a way to select and weight columns, and a way to cut the result to a rank."""
+"""Selected columns with their weights, and the ways to cut their approximation to a rank."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,15 +36,3 @@ def best_of_whole(entries: Entries, selection: Selection, rank: int) -> FeatureM
         return features
     factor = features.rows(entries.inputs(selection.landmarks), np.float64)
     return features.then(principal_axes(gram(factor), rank)[1])
-
-
-@dataclass(frozen=True)
-class Method:
-    select: Callable[[Entries, int, np.random.Generator], Selection]
-    truncate: Callable[[Entries, Selection, int], FeatureMap] = best_of_core
-    #: Whether, asked for all n columns, `select` gives every one.
-    exhaustive: bool = False
-    #: Whether the seed matters.
-    random: bool = True
-    #: Whether it needs the column norms, which cost a sweep of the whole matrix.
-    scans: bool = False

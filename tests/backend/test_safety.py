@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 import dkernel as dk
 from dkernel import storage
 from dkernel.backend.cpu.whitening import whitened
-from dkernel.lowrank import saving
+from dkernel.lowrank.store import KIND, load
 from dkernel.matrices.kernels import Kernel
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import metric_of
@@ -113,9 +113,9 @@ def test_a_saved_approximation_whose_arrays_disagree(rng, tmp_path, name):
     x = rng.random((30, 3))
     points = csr_array(x) if name == "landmarks_indices" else x
     dk.approximate(dk.KernelMatrix(points), 5).to_zarr(tmp_path / "A.zarr")
-    store = storage.open_store(tmp_path / "A.zarr", None, saving.KIND)
+    store = storage.open_store(tmp_path / "A.zarr", None, KIND)
     values = store.arrays[name].read(slice(0, store.arrays[name].shape[0]))
     values = values + 3 if name == "landmarks_indices" else values[..., :-1]
     changed = {name: SimpleNamespace(shape=values.shape, read=values.__getitem__)}
     with pytest.raises(dk.StoreError, match="damaged"):
-        saving.load(SimpleNamespace(arrays=store.arrays | changed, attrs=store.attrs), None)
+        load(SimpleNamespace(arrays=store.arrays | changed, attrs=store.attrs), None)

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import dkernel as dk
-from dkernel.lowrank import comparing, estimating
+from dkernel.lowrank import compare, error_estimate
 from tests.lowrank import dense
 
 
 @pytest.fixture
 def sampled(monkeypatch):
-    monkeypatch.setattr(estimating, "_EXACT_ROWS", 0)
+    monkeypatch.setattr(error_estimate, "_EXACT_ROWS", 0)
 
 
 @pytest.mark.parametrize("method", ["adaptive", "uniform"])
@@ -82,7 +82,7 @@ def test_compare_estimates_the_errors_of_a_large_matrix(rng, monkeypatch, sample
     W = dk.KernelMatrix(rng.standard_normal((500, 3)))
     exact = dk.compare(W, 20, 5, "nbkm", 1).iloc[0]
     for name in ("EXACT_ROWS", "SPECTRUM_ROWS"):
-        monkeypatch.setattr(comparing, name, 100)
+        monkeypatch.setattr(compare, name, 100)
     row = dk.compare(W, 20, 5, "nbkm", 1).iloc[0]
     assert row["estimated"] and np.isnan(row["best_error"])
     for column in ("relative_error", "squared_error"):

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 import dkernel as dk
 from dkernel.engine.inputs import as_points
 from dkernel.engine.results import collect
-from dkernel.lowrank import pivoting, thinning
+from dkernel.lowrank import elimination, rpcholesky
 from dkernel.lowrank.normalised import normalise
 from tests import reference
 from tests.lowrank import dense
@@ -67,7 +67,7 @@ def test_draws_follow_their_probabilities(rng, method):
 
 @pytest.mark.parametrize("small", [0, 4], ids=["by rejection", "from the whole matrix"])
 def test_pivots_are_drawn_by_the_residual_diagonal(rng, monkeypatch, small):
-    monkeypatch.setattr(pivoting, "_SMALL", small)
+    monkeypatch.setattr(rpcholesky, "_SMALL", small)
     x = rng.standard_normal((4, 3))
     matrix, chances = x @ x.T, {}
     for first, second in itertools.permutations(range(4), 2):
@@ -84,7 +84,7 @@ def test_pivots_are_drawn_by_the_residual_diagonal(rng, monkeypatch, small):
 
 
 def test_thinning_and_exchanges_match_a_search_by_brute_force(rng, monkeypatch):
-    monkeypatch.setattr(thinning, "_BATCH", 4)
+    monkeypatch.setattr(elimination, "_BATCH", 4)
     matrix = reference.kernel(rng.standard_normal((80, 2)))
 
     def trace(kept):
@@ -95,9 +95,9 @@ def test_thinning_and_exchanges_match_a_search_by_brute_force(rng, monkeypatch):
         kept = min((kept - {each} for each in kept), key=trace)
     core = matrix[:20, :20]
     weights = np.linalg.solve(core, matrix[:20])
-    thinned = thinning.thin(np.linalg.inv(core), weights @ weights.T, 6)
+    thinned = elimination.thin(np.linalg.inv(core), weights @ weights.T, 6)
     assert set(thinned) == kept
-    final = set(thinning.exchange(core, weights @ weights.T, np.arange(6), 1e-16))
+    final = set(elimination.exchange(core, weights @ weights.T, np.arange(6), 1e-16))
     swaps = (final - {i} | {j} for i in final for j in set(range(20)) - final)
     assert trace(final) < min(trace(range(6)), *map(trace, swaps))
 

@@ -11,19 +11,15 @@ from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.lowrank import LowRank
-from dkernel.lowrank.methods import ALIASES, METHODS
+from dkernel.lowrank.methods import METHODS, method_name
 from dkernel.lowrank.selection import unweighted
 from dkernel.lowrank.tolerance import fewest_columns
 from dkernel.matrices.matrix import Matrix
-from dkernel.parameters import integer, number, one_of, seed
+from dkernel.parameters import integer, number, seed
 
 _TOL, _CAP = 0.01, 2000
 #: The c×c arrays that are held at once while the core is inverted.
 CORES = 6
-
-
-def method_name(method: Any) -> str:
-    return ALIASES.get(one_of("method", method, [*METHODS, *ALIASES]), method)
 
 
 def require_matrix(matrix: Any, what: str) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 
 from dkernel.engine.results import collect
 from dkernel.errors import InputError
-from dkernel.lowrank import measuring
-from dkernel.lowrank.approximating import approximate, method_name, require_matrix
+from dkernel.lowrank.approximate import approximate, require_matrix
 from dkernel.lowrank.entries import Entries
+from dkernel.lowrank.error import frobenius
 from dkernel.lowrank.lowrank import LowRank
-from dkernel.lowrank.methods import METHODS
+from dkernel.lowrank.methods import METHODS, method_name
 from dkernel.matrices.matrix import Matrix
 from dkernel.parameters import integer, seed
 
@@ -38,7 +38,7 @@ def best_errors(matrix: Matrix) -> np.ndarray:
 def _errors(result: LowRank, matrix: Matrix, exact: bool) -> tuple[float, float]:
     """The relative error, and the squared absolute one."""
     if exact:
-        residual, whole = measuring.frobenius(matrix, result.factor_rows())
+        residual, whole = frobenius(matrix, result.factor_rows())
         return residual / (whole or 1), residual**2
     estimate = result.estimate_error()
     return estimate.value, estimate.absolute**2

@@ -37,7 +37,7 @@ def _blend(first: float, second: float, weights: np.ndarray, others: np.ndarray)
     return first * weights + second * others
 
 
-class Lottery:
+class WeightedSampler:
     """Draws rows in proportion to their weights, which are cheap to read and not negative."""
 
     def __init__(self, weights: Rows) -> None:
@@ -47,11 +47,11 @@ class Lottery:
         self._starts, self._edges = np.array(starts), np.cumsum([0, *totals])
         self.total = float(self._edges[-1])
 
-    def blended(self, other: "Lottery", share: float) -> "Lottery":
+    def blended(self, other: "WeightedSampler", share: float) -> "WeightedSampler":
         """Makes a share of its draws as the other does. Its weights add up to 1."""
         share = share if self.total else 1
         blend = partial(_blend, (1 - share) / (self.total or 1), share / other.total)
-        return Lottery(view_rows(blend, self.weights, other.weights, like=like(np.float64)))
+        return WeightedSampler(view_rows(blend, self.weights, other.weights, like=like(np.float64)))
 
     def at(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows, and their weights, at which the running total passes some shares of it."""

@@ -11,10 +11,10 @@ import numpy as np
 from dkernel.engine.passes import reduce_rows, take
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank import measuring
-from dkernel.lowrank.drawing import Lottery
 from dkernel.lowrank.entries import Entries, Sample, out_of_range, squares
+from dkernel.lowrank.error import as_type, combination, frobenius, residual_diagonal
 from dkernel.lowrank.features import FeatureMap
 
 #: The columns of a rough estimate, the least of a full one, and the most in one pass and in all.
@@ -72,13 +72,11 @@ class _Residual:
 
     def __init__(self, entries: Entries, inputs: Rows, features: FeatureMap) -> None:
         self.entries, self.inputs, self.features = entries, inputs, features
-        self.factor = measuring.as_type(features.rows(inputs))
-        rows = map_rows(
-            measuring.residual_diagonal, self.factor, entries.diagonal, like=like(float)
-        )
+        self.factor = as_type(features.rows(inputs))
+        rows = map_rows(residual_diagonal, self.factor, entries.diagonal, like=like(float))
         self.diagonal = persist(rows, "residual-diagonal")
         self.on_diagonal = reduce_rows("total", _sum_of_squares, self.diagonal)
-        own, plain = Lottery(self.diagonal), entries.by_diagonal
+        own, plain = WeightedSampler(self.diagonal), entries.by_diagonal
         self.lottery = own.blended(plain, _PLAIN)
         # One product gives columns of F Fᵀ without F, but also without F's own rounding.
         self.fused = inputs.dtype != np.float32 or own.total > 1e-3 * plain.total
@@ -91,7 +89,7 @@ class _Residual:
         if self.fused:
             approximated = self.features.then(right).rows(self.inputs, np.float64)
         else:
-            approximated = measuring.combination((self.factor, right))
+            approximated = combination((self.factor, right))
         inputs = self.entries.column_rows(self.entries.sample(distinct)), approximated
         costs: dict = {"work": 4 * count, "scratch": 8 * count}
         sums = reduce_rows("estimate-error", _column_squares, *inputs, **costs)
@@ -107,7 +105,7 @@ def estimate(
     """With `tol`, a rough estimate will do if it lies far to one side of that."""
     inputs = entries.inputs(landmarks)
     if entries.n <= _EXACT_ROWS:
-        size, whole = map(float, measuring.frobenius(entries.matrix, features.rows(inputs)))
+        size, whole = map(float, frobenius(entries.matrix, features.rows(inputs)))
         value = size / (whole or 1)
         return Estimate(value, value, value, size)
     residual, rng = _Residual(entries, inputs, features), np.random.default_rng([seed, 1])

@@ -1,4 +1,4 @@
-"""Sweeps of a candidate into or out of a selection. `lowrank.thinning` explains S and M."""
+"""Sweeps of a candidate into or out of a selection. `lowrank.elimination` explains S and M."""
 
 import numpy as np
 

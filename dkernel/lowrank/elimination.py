@@ -10,7 +10,7 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
-from dkernel.lowrank import exchanges
+from dkernel.lowrank import sweep_operator
 from dkernel.lowrank.core import inverse_cholesky
 from dkernel.lowrank.products import column_products, product
 
@@ -39,7 +39,7 @@ def thin(inverse: np.ndarray, gram: np.ndarray, count: int) -> np.ndarray:
     while True:
         changes = np.empty((3, min(_BATCH, len(kept) - count), len(kept)))
         used = gram.diagonal().copy()
-        exchanges.drop(inverse, gram, inverse.diagonal().copy(), used, changes)
+        sweep_operator.drop(inverse, gram, inverse.diagonal().copy(), used, changes)
         left = np.flatnonzero(used < np.inf)
         if len(kept := kept[left]) == count:
             return kept
@@ -50,7 +50,7 @@ def thin(inverse: np.ndarray, gram: np.ndarray, count: int) -> np.ndarray:
 
 def _gains(swept: np.ndarray, gram: np.ndarray, kept: np.ndarray, others: np.ndarray) -> np.ndarray:
     gains = np.empty((len(kept), len(others)))
-    exchanges.gains(swept, gram, kept, others, gains)
+    sweep_operator.gains(swept, gram, kept, others, gains)
     return gains
 
 
@@ -90,7 +90,7 @@ def exchange(core: np.ndarray, gram: np.ndarray, kept: np.ndarray, rounding: flo
         if gains[i, j] <= least or swept[outs[j], outs[j]] <= 0:
             break
         for at in (outs[j], ins[i]):
-            exchanges.sweep(swept, gram, at, np.empty((2, len(short))))
+            sweep_operator.sweep(swept, gram, at, np.empty((2, len(short))))
         ins[i], outs[j] = outs[j], ins[i]
     kept = order[:count].copy()
     kept[inside] = order[short[ins]]

@@ -11,11 +11,11 @@ import numpy as np
 
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import like, map_rows
+from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg import triangular
-from dkernel.lowrank.core import CLEARLY, eigenpairs
-from dkernel.lowrank.drawing import Lottery
+from dkernel.lowrank.cholesky import accept_in_turn, draw_in_turn
+from dkernel.lowrank.core import PSD_RTOL, eigenpairs
 from dkernel.lowrank.entries import Entries, Sample, squares
-from dkernel.lowrank.pivots import accept_in_turn, draw_in_turn
 
 #: The most proposals that are settled against each other, one by one.
 CONTEST = 256
@@ -89,7 +89,7 @@ class Pivots:
         residual = partial(_residual, self.upper.copy(), 2 * self.noise)
         inputs = self.entries.column_rows(self.sample), self.entries.diagonal
         rows = map_rows(residual, *inputs, like=like(np.float64), work=len(self) ** 2 / 2)
-        self.bounds, self._rate = Lottery(persist(rows, "residual-diagonal")), 1.0
+        self.bounds, self._rate = WeightedSampler(persist(rows, "residual-diagonal")), 1.0
         self._stock = self.sample[:0], np.empty(0)
 
     def _try(self, proposals: Sample, bounds: np.ndarray, count: int) -> None:
@@ -132,7 +132,7 @@ class Pivots:
         block, own = self.entries.diagonal_block(rows), self.entries.diagonal_of(rows)
         columns, chosen = np.empty((count, len(own))), np.empty(count, np.int64)
         residuals, draws = own.astype(np.float64), self.rng.random(count)
-        made = draw_in_turn(block, residuals, self.noise, CLEARLY, draws, columns, chosen)
+        made = draw_in_turn(block, residuals, self.noise, PSD_RTOL, draws, columns, chosen)
         self._append(rows, chosen[:made], columns, residuals, own)
 
     def _append(
@@ -151,6 +151,6 @@ class Pivots:
     def _check(self, rows: Sample, residuals: np.ndarray, own: np.ndarray) -> None:
         """A negative residual shows that the entries are noisy, or the matrix not semidefinite."""
         shares = residuals / np.where(own > 0, own, 1)
-        if shares[at := int(shares.argmin())] < -CLEARLY:
+        if shares[at := int(shares.argmin())] < -PSD_RTOL:
             eigenpairs(self.entries.diagonal_block(self.sample + rows[at : at + 1]))
-        self.noise = max(self.noise, min(-shares[at], CLEARLY))
+        self.noise = max(self.noise, min(-shares[at], PSD_RTOL))

@@ -3,12 +3,12 @@
 import numpy as np
 
 from dkernel.linalg import triangular
+from dkernel.lowrank.elimination import exchange, thin
 from dkernel.lowrank.entries import Entries
-from dkernel.lowrank.pivoting import Pivots
 from dkernel.lowrank.pool import Pool, by_bound, by_stake
 from dkernel.lowrank.products import column_products
-from dkernel.lowrank.selection import Method, Selection, best_of_whole, unweighted
-from dkernel.lowrank.thinning import exchange, thin
+from dkernel.lowrank.rpcholesky import Pivots
+from dkernel.lowrank.selection import Selection, unweighted
 
 #: Candidates for each column that is kept, from the most accurate to the cheapest.
 _SURPLUSES = 4, 3.5, 3, 2.5, 2, 1.75, 1.5, 1.35, 1.2
@@ -70,6 +70,3 @@ def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
     if most >= 2 * count:
         kept = exchange(column_products(pivots.upper, "upper"), gram, kept, entries.rounding)
     return unweighted(pivots.sample[kept])
-
-
-METHOD = Method(select, best_of_whole)

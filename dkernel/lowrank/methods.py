@@ -1,0 +1,98 @@
+"""The ways to select columns. A new one is a function here, and a line in `METHODS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dkernel.engine.persist import persist
+from dkernel.engine.rows import like, view_rows
+from dkernel.engine.sampling import WeightedSampler, largest
+from dkernel.lowrank import adaptive
+from dkernel.lowrank.entries import Entries
+from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.normalised import normalise
+from dkernel.lowrank.rpcholesky import Pivots
+from dkernel.lowrank.selection import (
+    Selection,
+    as_if_drawn,
+    best_of_core,
+    best_of_whole,
+    unweighted,
+)
+from dkernel.parameters import one_of
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to select and weight columns, and a way to cut the result to a rank."""
+
+    select: Callable[[Entries, int, np.random.Generator], Selection]
+    truncate: Callable[[Entries, Selection, int], FeatureMap] = best_of_core
+    #: Whether, asked for all n columns, `select` gives every one.
+    exhaustive: bool = False
+    #: Whether the seed matters.
+    random: bool = True
+    #: Whether it needs the column norms, which cost a sweep of the whole matrix.
+    scans: bool = False
+
+
+def _rpcholesky(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+    """Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber, arXiv 2207.06503)."""
+    pivots = Pivots(entries, rng, count)
+    pivots.extend(count)
+    return unweighted(pivots.sample)
+
+
+def _ikbla(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+    """The columns of highest probability, weighted as if they had been drawn (Gao)."""
+    return as_if_drawn(entries, *largest(entries.probabilities(), count))
+
+
+def _kbla(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+    """Independent draws by squared column norm (Drineas and Mahoney, 2005, as Gao has it)."""
+    sampler = WeightedSampler(persist(entries.probabilities(), "column-probabilities"))
+    return as_if_drawn(entries, *sampler.draw(count, rng))
+
+
+def _uniform(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+    """Distinct columns, uniformly (Williams and Seeger, 2001). Gao calls it NBKM."""
+    indices = rng.choice(entries.n, count, replace=False)
+    return as_if_drawn(entries, indices, np.full(count, 1 / entries.n))
+
+
+def _diagonal(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+    """Independent draws by the square of the diagonal: Drineas and Mahoney's own probabilities."""
+    squared = view_rows(np.square, entries.by_diagonal.weights, like=like(np.float64))
+    sampler = WeightedSampler(squared)
+    indices, weights = sampler.draw(count, rng)
+    return as_if_drawn(entries, indices, weights / sampler.total)
+
+
+def _ns(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+    """Uniform columns, without weights (Fowlkes et al., 2004)."""
+    return unweighted(_uniform(entries, count, rng).landmarks)
+
+
+def _best_of_normalised(entries: Entries, selection: Selection, rank: int) -> FeatureMap:
+    """V Λ^(1/2), scaled back by the degrees, is F U: the degrees only choose the axes."""
+    features = FeatureMap.of_core(entries, selection.landmarks)
+    inputs = entries.inputs(selection.landmarks)
+    return features.then(normalise(features, inputs, entries.diagonal, rank).axes)
+
+
+METHODS: dict[str, Method] = {
+    "adaptive": Method(adaptive.select, best_of_whole),
+    "rpcholesky": Method(_rpcholesky, best_of_whole),
+    "ikbla": Method(_ikbla, exhaustive=True, random=False, scans=True),
+    "kbla": Method(_kbla, scans=True),
+    "uniform": Method(_uniform, exhaustive=True),
+    "diagonal": Method(_diagonal),
+    "ns": Method(_ns, _best_of_normalised, exhaustive=True),
+}
+_ALIASES = {"nbkm": "uniform"}
+
+
+def method_name(method: str) -> str:
+    """The key in `METHODS` of a name that a user gave."""
+    return _ALIASES.get(one_of("method", method, [*METHODS, *_ALIASES]), method)
