@@ -15,9 +15,7 @@ from dkernel.engine.inputs import as_rows, require_length, working_dtype
 from dkernel.engine.results import block_call
 from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.errors import InputError
-from dkernel.storage import Location, StoredArray
-from dkernel.storage.files import Files
-from dkernel.storage.opening import find
+from dkernel.storage import Files, Location, StoredArray, find
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.messages import listed
 from dkernel.tables.source import Block, ColumnRoles, Points, TableSource, plain, position_names

@@ -113,10 +113,10 @@ class _RowParser:
             words = are_words(cells, decimal).reshape(len(features), -1)
         row, feature = np.argwhere(words.T)[0]
         cell = batch.columns[features[feature]][row].as_py().strip()
-        other = "." if decimal == "," else ","
         remedy = "Mend it, or leave the column out with --drop."
-        if NUMBERS[other].fullmatch(cell):
-            remedy = f"Use one decimal mark throughout, and name it with --decimal {other}"
+        if marks := [mark for mark, number in NUMBERS.items() if number.fullmatch(cell)]:
+            choices = " or ".join(f"--decimal {mark}" for mark in marks)
+            remedy = f"Use one decimal mark throughout, and name it with {choices}"
         raise InputError(
             f"{listed([cell])} on line {batch.lines[row]} of {place}, in column "
             f"{listed([self.names[features[feature]]])}, is not a number. {remedy}"

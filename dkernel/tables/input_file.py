@@ -8,16 +8,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import IO, TYPE_CHECKING, cast
+from typing import IO, cast
 
 import xxhash
 
 from dkernel.errors import InputError
-from dkernel.storage import Location
-from dkernel.storage.files import reporting
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
+from dkernel.storage import Location, filesystem, reporting
 
 #: The most characters in a line. It bounds the memory that a small compressed file can ask for.
 MAX_LINE = 32_000_000
@@ -35,15 +31,6 @@ _VERSION_KEYS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", 
 
 def suffixes(location: Location) -> list[str]:
     return PurePosixPath(str(location).lower()).suffixes or [""]
-
-
-def filesystem(location: Location) -> tuple["AbstractFileSystem", str]:
-    """The fsspec file system of a URL and the path in it, which is never taken for a pattern."""
-    from fsspec.core import url_to_fs
-
-    from dkernel.storage.remote import filesystem_options
-
-    return url_to_fs(location.address, **filesystem_options(location))
 
 
 def is_file(location: Location) -> bool:

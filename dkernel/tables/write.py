@@ -11,9 +11,7 @@ from typing import IO
 import numpy as np
 
 from dkernel.errors import StoreError
-from dkernel.storage import Location
-from dkernel.storage.files import reporting
-from dkernel.tables.input_file import filesystem
+from dkernel.storage import Location, filesystem, reporting
 from dkernel.tables.source import as_text
 
 #: Vectors of equal length, by name.

@@ -89,6 +89,11 @@ def test_queries_with_other_features_are_refused(save, text, message):
         dk.read_table(save(text, "queries.csv"), like=dk.read_table(save(TRAINING), id=0))
 
 
+def test_labels_of_queries_are_spelled_as_in_training(save):
+    training = dk.read_table(save("a,label\n1,1.50\n2,other\n"))
+    assert dk.read_table(save("a,label\n1,1.50\n", "new.csv"), like=training).y.tolist() == ["1.50"]
+
+
 @pytest.mark.parametrize("container", ["npy", "zarr"])
 def test_a_store_is_scaled_in_blocks(put, rng, small_plans, container):
     points = np.column_stack(

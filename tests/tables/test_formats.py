@@ -11,6 +11,7 @@ from scipy.io import arff
 from sklearn import datasets
 
 import dkernel as dk
+from dkernel.engine import limits
 from dkernel.tables.samples import SAMPLES
 
 
@@ -59,10 +60,18 @@ def test_arrays(tmp_path, rng):
     assert dk.read_table(tmp_path / "vector.npy", missing="drop").X.tolist() == [[1], [3]]
 
 
+def test_a_large_array_in_column_order(tmp_path, small_plans, rng):
+    points = np.asfortranarray(rng.normal(size=(limits.BLOCK_VALUES, 2)))
+    np.savez(tmp_path / "X.npz", points)
+    np.testing.assert_array_equal(dk.read_table(tmp_path / "X.npz").X, points)
+
+
 def test_libsvm_stays_sparse_only_when_wide(save):
     narrow = dk.read_table(save("+1 1:0.5 3:2 # a note\n-1 2:1\n1\n", "narrow"))
     assert (narrow.X.tolist(), narrow.y.tolist()) == ([[0.5, 0, 2], [0, 1, 0], [0] * 3], [1, -1, 1])
     assert dk.read_table(save("1 2:7\n", "short"), like=narrow).X.tolist() == [[0, 7, 0]]
+    with pytest.warns(UserWarning, match="1 feature that the training file lacks, such as 4"):
+        assert dk.read_table(save("1 2:7 4:1\n", "more"), like=narrow).X.tolist() == [[0, 7, 0]]
     wide = dk.read_table(save("1 0:1 90000:2\n2 5:3\n", "wide"))
     assert sparse.issparse(wide.X) and wide.X.shape == (2, 90001) and wide.X[0, 90000] == 2
     queries = dk.read_table(save("1 5:4\n", "few"), like=wide)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dkernel as dk
-from dkernel.tables import input_file
+from dkernel.tables import delimited, input_file
 
 pytestmark = pytest.mark.usefixtures("any_block_size")
 
@@ -70,6 +70,10 @@ def test_a_saved_file_reads_as_the_clean_one(save, form):
         ("y\n1\n2.5\n", {}, [[1], [2.5]], None),
         ("1,5\n2,7\n", {}, [[1, 5], [2, 7]], None),
         ("x\n1,5\n2,7\n", {"separator": ";"}, [[1.5], [2.7]], None),
+        ("1,5\n2,07\n", {"separator": ","}, [[1, 5], [2, 7]], None),
+        ("x\n1\n# later\n2.5\n", {}, [[1], [2.5]], None),
+        ("k,a,\n#f00,1,\n#0f0,3,\n", {}, [[1], [3]], ["#f00", "#0f0"]),
+        ('a  k\n1  "x  y"\n2  z\n', {"separator": " "}, [[1], [2]], ["x  y", "z"]),
         ("1,2,3\n4,5,6\n", {}, [[1, 2, 3], [4, 5, 6]], None),
         ("0,1,2\n.5,.6,.7\n", {}, [[0.5, 0.6, 0.7]], None),
         ("0,1\n.5,.6\n", {"header": True}, [[0.5, 0.6]], None),
@@ -123,6 +127,9 @@ REFUSED = [
     ("k,a\nu,1\nv,2\nTotal,3\n", "last row .* totals"),
     (YEARS, "Line 1 .* counts up .*--header or --no-header"),
     ("0,1\n.5,.6\n", "counts up"),
+    ("400.5,412,431.25\n" + "0.5,0.3,0.9\n" * 6, "Line 1 .* counts up .*--header"),
+    ("1,5\n2,07\n", "'2,07' on line 2 .* one number or two.*--separator"),
+    (CLEAN + "#N/A,1\n", "Line 5 .* has 2 values"),
     (CLEAN.encode("cp1252"), "not UTF-8 text.*--encoding"),
     (CLEAN.encode("utf-16"), "not UTF-8 text.*--encoding"),
 ]
@@ -183,3 +190,61 @@ def test_whatever_a_csv_writer_writes_comes_back_exactly(save, rows, separator, 
     table = dk.read_table(save(text.getvalue()))
     np.testing.assert_array_equal(table.X, [row[:2] for row in rows])
     assert table.y.tolist() == [row[2] for row in rows]
+
+
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.sampled_from(["", "\n", "\n\n", "  \n", ",,\n", "# so, far\n", "# a, b, c\n"]),
+            st.text('a \n",#', max_size=6).map(lambda text: f"x{text}y"),
+            st.sampled_from(["", ",", ", ,"]),
+        ),
+        max_size=8,
+    ),
+    padding=st.sampled_from(["", " "]),
+    fault=st.sampled_from(["1,x,u", "1,,u", "1,2", "1,2,u,v", "1,inf,u"]),
+)
+def test_rows_and_lines_are_counted_through_anything_between(save, rows, padding, fault):
+    text = "a,b,k\n" + "0.5,1,u\n" * 9
+    for at, (before, label, after) in enumerate(rows):
+        text += '{}{},1,{}"{}"{}\n'.format(before, at, padding, label.replace('"', '""'), after)
+    table = dk.read_table(save(text))
+    assert table.X[9:, 0].tolist() == list(range(len(rows)))
+    assert table.y[9:].tolist() == [label for _, label, _ in rows]
+    line = text.count("\n") + 1
+    with pytest.raises(dk.InputError, match=rf"[Ll]ine {line}\b"):
+        dk.read_table(save(text + fault))
+
+
+@pytest.mark.parametrize(
+    ("separator", "last", "expected"),
+    [
+        (",", '"1,234.5"', "'1,234.5' on line 42.*--decimal"),
+        (",", "1 234.5", 1234.5),
+        (",", "+1.5E+2", 150),
+        (",", " −2 ", -2),
+        (",", "2020-01-02", "'2020-01-02' on line 42"),
+        (",", "nan(1)", r"'nan\(1\)' on line 42"),
+        (",", "-NAN", "1 missing value .* line 42"),
+        (",", "1e999", "infinite value on line 42"),
+        (";", "1,5", 1.5),
+        (";", "1.234", "'1.234' on line 42 .* may mean"),
+        ("\t", "1,5", "'1,5' on line 42 .*--decimal ,"),
+    ],
+)
+def test_a_number_in_a_style_that_the_start_does_not_show(
+    save, monkeypatch, separator, last, expected
+):
+    monkeypatch.setattr(input_file, "HEAD_SIZE", 20)
+    path = save(("a,b\n" + "5,2\n" * 40).replace(",", separator) + f"7{separator}{last}\n")
+    if isinstance(expected, str):
+        with pytest.raises(dk.InputError, match=expected):
+            dk.read_table(path)
+    else:
+        assert dk.read_table(path).X.tolist() == [[5, 2]] * 40 + [[7, expected]]
+
+
+def test_the_first_fault_is_named_however_tasks_are_run(save, monkeypatch):
+    monkeypatch.setattr(delimited, "_WORK_PER_BYTE", 1e9)
+    with pytest.raises(dk.InputError, match="'x' on line 32 "):
+        dk.read_table(save("a,b\n" + "1,2\n" * 30 + "3,x\n" + "1,2\n3,y\n1,2\n" * 20))

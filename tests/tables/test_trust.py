@@ -73,6 +73,19 @@ def test_sparse_archives_are_not_trusted(tmp_path, monkeypatch):
         dk.read_table(path)
 
 
+def test_a_small_parquet_file_of_huge_contents_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "KEPT_BYTES", 0)
+    monkeypatch.setattr(limits, "free_memory", lambda: 10**7)
+    for columns in [
+        {"a": np.zeros(10**6)},
+        {"a": [1.0], "label": ["x" * 10**7]},
+        {"a": np.ones(1000), "label": pd.Categorical(["x" * 10**5] * 1000)},
+    ]:
+        pd.DataFrame(columns).to_parquet(path := tmp_path / "table.parquet", compression="zstd")
+        with pytest.raises(dk.InputError, match="would take .* of memory"):
+            dk.read_table(path)
+
+
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_a_file_replaced_after_its_header_was_read_is_refused(tmp_path, kind):
     path = tmp_path / f"table.{kind}"
