@@ -157,7 +157,7 @@ def _exp2_neg_polynomial(degree: int) -> list[float]:
     return [*np.linalg.solve(np.vander(nodes), slopes).tolist(), 1.0]
 
 
-def halvings(x: Any) -> Any:
+def exp2_neg(x: Any) -> Any:
     """2⁻ˣ to a few rounding units, for x above -127; zero where that is not a normal number."""
     if not isinstance(x, Value):
         return np.exp2(-x)
