@@ -18,11 +18,11 @@ from dkernel.backend.cpu.geometry import (
     Expansion,
     Geometry,
     IntegerExpansion,
-    rounded_terms,
 )
 from dkernel.backend.cpu.kdtree import KDTree
 from dkernel.backend.cpu.panels import by_lane, centred, pack
 from dkernel.backend.cpu.quantising import LONGEST_QUERY, LONGEST_ROW, quantised
+from dkernel.backend.cpu.rounding import rounded_terms
 
 
 class Frame(NamedTuple):
