@@ -36,7 +36,6 @@ def info(
       dkernel info W.zarr --verify
     """
     from dkernel import storage
-    from dkernel.engine.limits import readable_size
     from dkernel.tables.formats import is_sample, is_store
     from dkernel.tables.messages import counted, listed
 
@@ -46,7 +45,8 @@ def info(
             f"{store if is_sample(store) else location} is a table, not a store. To see how it is "
             "read, add --dry-run to another command."
         )
-    found, report = storage.describe(location, verify=verify), Report()
+    found = storage.describe(location, verify=verify)
+    report = Report()
     report.say(f"{found['path']}: {_KINDS.get(found['kind'], found['kind'])}", **found)
     report.say(f"State: {_state(found)}")
     if found["replacement"]:
@@ -54,14 +54,8 @@ def info(
     for name, value in found["attrs"].items():
         text = json.dumps(value, ensure_ascii=False)
         report.say(f"  {name}: {text if len(text) < 160 else text[:156] + '...'}")
-    report.table(
-        ["array", "shape", "type", "chunks", "size"],
-        [
-            (name or "-", _shape(each["shape"]), each["dtype"], _shape(each["chunks"]), size)
-            for name, each in found["arrays"].items()
-            for size in [readable_size(each["bytes"])]
-        ],
-    )
+    rows = [_array_row(name, array) for name, array in found["arrays"].items()]
+    report.table(["array", "shape", "type", "chunks", "size"], rows)
     report.show(sys.stdout, as_json)
     if changed := found["changed"]:
         raise storage.changed_elsewhere(str(location), changed)
@@ -72,6 +66,13 @@ def info(
         )
     if verify and not found["complete"]:
         raise StoreError(f"{location} is incomplete. Run the job that writes it again, to resume.")
+
+
+def _array_row(name: str, array: dict[str, Any]) -> tuple[str, ...]:
+    from dkernel.engine.limits import readable_size
+
+    size = readable_size(array["bytes"])
+    return name or "-", _shape(array["shape"]), array["dtype"], _shape(array["chunks"]), size
 
 
 def _shape(lengths: list[int | None]) -> str:

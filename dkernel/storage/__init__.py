@@ -1,15 +1,15 @@
 """zarr stores and ``.npy`` files: checked reads, and writes that resume and destroy nothing."""
 
 from dkernel.storage.arrays import StoredArray
-from dkernel.storage.beginning import begin
 from dkernel.storage.connection import filesystem
-from dkernel.storage.describing import describe
 from dkernel.storage.files import Files, reporting
 from dkernel.storage.foreign import is_zarr, location_of
 from dkernel.storage.layout import ArraySpec
 from dkernel.storage.location import Location
-from dkernel.storage.opening import Store, find, open_array, open_store
 from dkernel.storage.provenance import changed_elsewhere
+from dkernel.storage.stores import Store, find, open_array, open_store
+from dkernel.storage.summary import describe
+from dkernel.storage.write import begin
 from dkernel.storage.writer import Sink, Writer
 
 __all__ = [

@@ -6,14 +6,12 @@ import copy
 import math
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from dkernel.errors import InputError
 from dkernel.storage.files import ALL, Document, Files, Source
-from dkernel.storage.location import Location
+from dkernel.storage.location import Location, StorageOptions
 
 # Positions along an axis: not empty, increasing, and without repeats.
 Positions = range | np.ndarray
@@ -28,15 +26,17 @@ class StoredArray(ABC):
 
     Attributes
     ----------
-    shape, dtype
+    shape : tuple of int
         As for a NumPy array.
-    chunks
+    dtype : numpy.dtype
+        The type of the values that are read, after any unpacking.
+    chunks : tuple of int
         The block that reads should be aligned to.
-    inner_chunks
+    inner_chunks : tuple of int
         The smallest block that can be read alone.
-    location
+    location : Location or None
         Where the array is, or None for a zarr array that has no place.
-    kind, fingerprint
+    kind, fingerprint : str or None
         What dkernel recorded on writing it, or None.
     """
 
@@ -81,7 +81,7 @@ class StoredArray(ABC):
         """Whether it has a place that another process could read it from."""
         return self.location is not None and not self.location.address.startswith("memory://")
 
-    def with_credentials(self, options: Mapping[str, Any] | None) -> StoredArray:
+    def with_credentials(self, options: StorageOptions | None) -> StoredArray:
         """The same array, opened by these storage options and none of its own secrets."""
         if self.location is None or self.location.is_local:
             return self
@@ -165,10 +165,11 @@ def indexer(positions: Positions, origin: int = 0) -> slice | np.ndarray:
     return positions - origin
 
 
-def cut(positions: Positions, size: int) -> list[tuple[int, slice]]:
+def split_by_cell(positions: Positions, size: int) -> list[tuple[int, slice]]:
     """Each cell of a grid of `size` that holds positions, and the slice of them that it holds."""
     if isinstance(positions, range):
-        start, stop = positions.start, positions.stop
+        start = positions.start
+        stop = positions.stop
         return [
             (cell, slice(max(cell * size, start) - start, min((cell + 1) * size, stop) - start))
             for cell in range(start // size, (stop - 1) // size + 1)

@@ -6,10 +6,9 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from dkernel.errors import StoreError
-from dkernel.storage.files import Files
+from dkernel.storage.files import Buffer, Files
 from dkernel.storage.layout import Layout, parse_key
 from dkernel.storage.manifest import FORMAT, ROOT, Manifest, check_format, prefix_of, to_json
 
@@ -24,8 +23,8 @@ class ClaimLost(StoreError):
 class Claim:
     """A job's hold on a path.
 
-    `plan` is the store that the job will publish. `leftovers` lists the array names and slots
-    that earlier jobs used there: their chunks are the only files that this job may delete.
+    `plan` is the store that the job will publish. `leftovers` lists the array names and key
+    encodings that earlier jobs used there: their chunks are the only files that it may delete.
     """
 
     plan: Manifest | None
@@ -42,7 +41,7 @@ class Claim:
         place = str(files.location)
         check_format(document.get("format"), place)
         try:
-            leftovers = frozenset((name, slot) for name, slot in document["leftovers"])
+            leftovers = frozenset((name, encoding) for name, encoding in document["leftovers"])
             job = uuid.UUID(document["job"]).hex
             return cls(Manifest.parse(document["plan"], place), leftovers, job)
         except (KeyError, TypeError, ValueError):
@@ -56,10 +55,14 @@ class Claim:
 
     def garbage(self, keys: Iterable[str], *kept: Manifest | None) -> list[str]:
         """The keys that this job or earlier ones wrote, and that none of the `kept` stores uses."""
-        written = {(prefix_of(name), slot) for name, slot in self.leftovers | slots_of(self.plan)}
+        written = {
+            (prefix_of(name), encoding)
+            for name, encoding in self.leftovers | encodings_of(self.plan)
+        }
         layouts = [layout for store in kept if store for layout in store.layouts.values()]
         gone = {prefix for prefix, _ in written} - {"", *(layout.prefix for layout in layouts)}
-        documents, chunks = [], []
+        documents = []
+        chunks = []
         for key in keys:
             if key.endswith(ROOT) and key.removesuffix(ROOT) in gone:
                 documents.append(key)
@@ -71,10 +74,10 @@ class Claim:
         return documents + chunks
 
 
-def slots_of(manifest: Manifest | None) -> frozenset[tuple[str, int]]:
-    """The name and the slot of each array of a store."""
+def encodings_of(manifest: Manifest | None) -> frozenset[tuple[str, int]]:
+    """The name and the key encoding of each array of a store."""
     layouts = manifest.layouts if manifest else {}
-    return frozenset((name, layout.slot) for name, layout in layouts.items())
+    return frozenset((name, layout.encoding) for name, layout in layouts.items())
 
 
 @contextmanager
@@ -110,7 +113,7 @@ class Lease:
                 "Give each job its own path."
             )
 
-    def put(self, key: str, pieces: Iterable[Any]) -> None:
+    def put(self, key: str, pieces: Iterable[Buffer]) -> None:
         """Write a file."""
         self.files.put(key, pieces, self.job, self.check)
 

@@ -42,7 +42,7 @@ def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
     """The fsspec file system of a URL and the path in it, which is never taken for a pattern."""
     from fsspec.core import url_to_fs
 
-    system, path = url_to_fs(location.address, **filesystem_options(location))
+    system, path = url_to_fs(location.address, **_options(location))
     if system.async_impl and id(system) not in _IN_USE:
         if location.is_s3 and "retries" not in location.options.get("config_kwargs", {}):
             system.connect().meta.events.register("needs-retry.s3", _retry_s3, unique_id=__name__)
@@ -53,7 +53,7 @@ def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
     return system, path
 
 
-def filesystem_options(location: Location) -> dict[str, Any]:
+def _options(location: Location) -> dict[str, Any]:
     """The user's options, over defaults under which a stopped server is reported promptly."""
     options = dict(location.options)
     if location.is_s3:

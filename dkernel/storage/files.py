@@ -109,7 +109,7 @@ class Source(ABC):
 
     @abstractmethod
     async def request(self, key: str, part: slice = ALL) -> Reply:
-        """Some bytes of a file, from any event loop. A negative start counts from the end."""
+        """Some bytes of a file, for zarr to decode. A negative start counts from the end."""
 
     @abstractmethod
     def versions(self, keys: Iterable[str]) -> dict[str, Version]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,17 +17,18 @@ from dkernel.storage.layout import Index, chunk_indices
 from dkernel.storage.location import Location
 from dkernel.storage.manifest import ROOT
 from dkernel.storage.packing import Packing
-from dkernel.storage.snapshot import Snapshot, process_lock
+from dkernel.storage.snapshot import Snapshot, in_turn
 
 if TYPE_CHECKING:
     import zarr
+    from typing_extensions import TypeIs
 
 _V2_ARRAY = ".zarray"
 _V2_GROUP = ".zgroup"
 _V2_ATTRIBUTES = ".zattrs"
 
 
-def is_zarr(obj: object) -> TypeGuard[zarr.Array]:
+def is_zarr(obj: object) -> TypeIs[zarr.Array]:
     """Whether `obj` is a zarr array. None can exist before zarr is imported.
 
     Examples
@@ -112,14 +113,10 @@ class Node:
 
     def select(self, where: tuple[slice | np.ndarray, ...], log: ReadLog) -> np.ndarray:
         """The stored values at the outer product of some positions."""
-        from dkernel.storage.zarr_stores import READ_LOG
+        from dkernel.storage.zarr_stores import select
 
-        token = READ_LOG.set(log)
-        try:
-            with reporting("read", self.files.location):
-                return np.asarray(self.array.oindex[where])
-        finally:
-            READ_LOG.reset(token)
+        with reporting("read", self.files.location):
+            return select(self.array, self.files, where, log)
 
     def can_decode(self, index: Index) -> bool:
         """Whether zarr reads a chunk without an error."""
@@ -192,7 +189,7 @@ class ForeignArray(StoredArray):
 
     def _whole(self) -> np.ndarray:
         if self._values is None:
-            with process_lock(__name__):  # One thread reads for all.
+            with in_turn(__name__):
                 if self._values is None:
                     self._values = self._decode((slice(None),) * self.ndim)
         return self._values

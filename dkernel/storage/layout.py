@@ -9,15 +9,19 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dkernel.errors import InputError
+from dkernel.storage.files import Document
 
 Index = tuple[int, ...]
+#: Integers. Only while a store is being written can the first be None, for rows not yet counted.
+Shape = tuple[Any, ...]
 TEXT = np.dtypes.StringDType()
 
 # zarr's ways to name a chunk. Three sets of chunks can share a folder: those of the store being
 # replaced, those of a job that was taken over, and the new ones.
-SLOTS = (("default", "c/", "/"), ("default", "c.", "."), ("v2", "", "."))
+KEY_ENCODINGS = (("default", "c/", "/"), ("default", "c.", "."), ("v2", "", "."))
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CHECKSUM = {"name": "crc32c"}
 
@@ -28,23 +32,24 @@ class ArraySpec:
 
     Parameters
     ----------
-    shape
+    shape : tuple of int
         One or two lengths. The first may be None, and is then given to `Writer.commit`.
-    dtype
+    dtype : dtype-like
         A float, integer or boolean type; ``str`` or ``object`` for text.
-    chunks
+    chunks : tuple of int
         The block that one task writes.
-    strip
+    strip : int, optional
         The rows of a chunk that can be read without the rest. By default, all of them.
 
     Examples
     --------
+    >>> from dkernel.storage import ArraySpec
     >>> ArraySpec((20_000, 20_000), "float32", chunks=(2048, 2048), strip=16).dtype
     dtype('float32')
     """
 
-    shape: tuple[Any, ...]
-    dtype: Any
+    shape: Shape
+    dtype: DTypeLike
     chunks: tuple[int, ...]
     strip: int | None = None
 
@@ -75,19 +80,20 @@ class ArraySpec:
 class Layout:
     """Where and how an array's chunks are stored.
 
-    ``prefix`` starts its keys; ``seal`` identifies its contents, and is stamped on every chunk.
+    ``prefix`` starts its keys, and ``encoding`` is their place in `KEY_ENCODINGS`. ``seal``
+    identifies its contents, and is stamped on every chunk.
     """
 
-    shape: tuple[Any, ...]
+    shape: Shape
     dtype: np.dtype
     chunks: tuple[int, ...]
     strip: int
     prefix: str
-    slot: int
+    encoding: int
     seal: str
 
     @classmethod
-    def plan(cls, spec: ArraySpec, prefix: str, slot: int, seal: str) -> Layout:
+    def plan(cls, spec: ArraySpec, prefix: str, encoding: int, seal: str) -> Layout:
         """The layout of a new array. zarr pads chunks, so none is made larger than the array."""
         rows, *columns = (
             chunk if length is None else max(1, min(chunk, length))
@@ -95,22 +101,23 @@ class Layout:
         )
         strip = rows if spec.strip is None or spec.dtype == TEXT else min(int(spec.strip), rows)
         chunks = (-(-rows // strip) * strip, *columns)
-        return cls(spec.shape, spec.dtype, chunks, strip, prefix, slot, seal)
+        return cls(spec.shape, np.dtype(spec.dtype), chunks, strip, prefix, encoding, seal)
 
     @classmethod
-    def parse(cls, metadata: dict[str, Any], prefix: str) -> Layout | None:
+    def parse(cls, metadata: Document, prefix: str) -> Layout | None:
         """The layout that `metadata` describes, or None if dkernel did not lay the array out."""
         try:
-            name, record = metadata["data_type"], metadata["attributes"]["dkernel"]
+            name = metadata["data_type"]
+            record = metadata["attributes"]["dkernel"]
             layout = cls(
                 shape=tuple(metadata["shape"]),
                 dtype=TEXT if name == "string" else np.dtype(name),
                 chunks=tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"]),
                 strip=metadata["codecs"][0]["configuration"]["chunk_shape"][0],
                 prefix=prefix,
-                slot=[_encoding(slot) for slot in range(len(SLOTS))].index(
-                    metadata["chunk_key_encoding"]
-                ),
+                encoding=[
+                    _encoding_metadata(encoding) for encoding in range(len(KEY_ENCODINGS))
+                ].index(metadata["chunk_key_encoding"]),
                 seal=record["seal"],
             )
             inner = [codec["name"] for codec in metadata["codecs"][0]["configuration"]["codecs"]]
@@ -118,7 +125,7 @@ class Layout:
             return None
         return layout if inner[1:] == ["crc32c"] else None
 
-    def metadata(self, attributes: dict[str, Any]) -> dict[str, Any]:
+    def metadata(self, attributes: Document) -> Document:
         """The array's zarr.json."""
         text = self.dtype == TEXT
         sharding = {
@@ -133,14 +140,14 @@ class Layout:
             "shape": self.shape,
             "data_type": "string" if text else self.dtype.name,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
-            "chunk_key_encoding": _encoding(self.slot),
+            "chunk_key_encoding": _encoding_metadata(self.encoding),
             "fill_value": "NaN" if self.dtype.kind == "f" else self.fill,
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "attributes": {**attributes, "dkernel": {**attributes["dkernel"], "seal": self.seal}},
         }
 
     @property
-    def fill(self) -> Any:
+    def fill(self) -> object:
         """The value that pads a chunk."""
         return {"f": np.nan, "b": False, "T": ""}.get(self.dtype.kind, 0)
 
@@ -162,7 +169,7 @@ class Layout:
 
     def key(self, index: Index) -> str:
         """The key of a chunk."""
-        _, start, separator = SLOTS[self.slot]
+        _, start, separator = KEY_ENCODINGS[self.encoding]
         return self.prefix + start + separator.join(map(str, index))
 
     def chunk_keys(self) -> Iterator[str]:
@@ -171,7 +178,7 @@ class Layout:
 
     def index(self, key: str) -> Index | None:
         """The chunk that a key names, if it is one of this array's."""
-        index = parse_key(key, self.prefix, self.slot)
+        index = parse_key(key, self.prefix, self.encoding)
         if index is None or len(index) != len(self.shape) or min(self.extent(index)) < 1:
             return None
         return index
@@ -183,15 +190,15 @@ def chunk_indices(shape: tuple[int, ...], chunks: tuple[int, ...]) -> Iterator[I
     return product(*(range(-(-length // max(chunk, 1))) for length, chunk in pairs))
 
 
-def parse_key(key: str, prefix: str, slot: int) -> Index | None:
-    """The chunk that a key names under a prefix and a slot, or None."""
-    _, start, separator = SLOTS[slot]
+def parse_key(key: str, prefix: str, encoding: int) -> Index | None:
+    """The chunk that a key names under a prefix and a key encoding, or None."""
+    _, start, separator = KEY_ENCODINGS[encoding]
     number = "(0|[1-9][0-9]*)"
     pattern = f"{re.escape(prefix + start)}{number}(?:{re.escape(separator)}{number})?"
     match = re.fullmatch(pattern, key)
     return tuple(int(part) for part in match.groups() if part) if match else None
 
 
-def _encoding(slot: int) -> dict[str, Any]:
-    name, _, separator = SLOTS[slot]
+def _encoding_metadata(encoding: int) -> Document:
+    name, _, separator = KEY_ENCODINGS[encoding]
     return {"name": name, "configuration": {"separator": separator}}

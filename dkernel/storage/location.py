@@ -20,6 +20,8 @@ _LOGIN = re.compile(rf"(?<=://)(?:[^/@\s]*:\S*|{_AZURE}[^/\s]*)@")
 _QUERY = re.compile(r"(://[^?\s]*)\?\S*")
 _S3 = ("s3://", "s3a://")
 _PUBLIC_OPTIONS = ("endpoint_url", "region_name", "profile")
+#: fsspec's keyword arguments, which differ from one file system to the next.
+StorageOptions = Mapping[str, Any]
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,15 +32,16 @@ class Location:
 
     Examples
     --------
+    >>> from dkernel.storage import Location
     >>> str(Location.of("https://ann:secret@example.org/W.zarr?token=secret"))
     'https://example.org/W.zarr'
     """
 
     address: str
-    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    options: StorageOptions = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, path: Any, storage_options: Mapping[str, Any] | None = None) -> Location:
+    def of(cls, path: Place, storage_options: StorageOptions | None = None) -> Location:
         """The location of a path, a URL or another location."""
         options = dict(storage_options or {})
         if isinstance(path, Location):
@@ -77,7 +80,11 @@ class Location:
         """The place of a file or a folder inside this one."""
         if self.is_local:
             return Location.of(Path(self.address, key))
-        return Location(join(self.address, key), self.options)
+        # In a chain such as "zip://X.zarr::s3://bucket/all.zip", the first URL has the path.
+        links = re.split(r"::(?=[a-z/])", self.address)
+        first = next(at for at, link in enumerate(links) if "://" in link)
+        links[first] = join(links[first], key)
+        return Location("::".join(links), self.options)
 
     def overlaps(self, other: Location) -> bool:
         """Whether one of the two places is the other, or lies inside it."""
@@ -106,6 +113,9 @@ class Location:
         return f"Location({str(self)!r})"
 
 
+Place = str | os.PathLike[str] | Location
+
+
 def join(url: str, key: str) -> str:
     """The URL of a key, which goes before the query."""
     base, mark, query = url.partition("?")
@@ -125,7 +135,7 @@ def _public(text: str) -> str:
     return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 
-def _public_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def _public_options(options: StorageOptions) -> dict[str, Any]:
     """What says where the server is, or only switches something on."""
     kept: dict[str, Any] = {}
     for name, value in options.items():
@@ -138,7 +148,7 @@ def _public_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _secrets(value: Any) -> Iterator[str]:
+def _secrets(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping):

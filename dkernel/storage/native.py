@@ -9,12 +9,12 @@ import numpy as np
 
 from dkernel.errors import StoreError
 from dkernel.storage import shards
-from dkernel.storage.arrays import Positions, StoredArray, cut, indexer, runs
+from dkernel.storage.arrays import Positions, StoredArray, indexer, runs, split_by_cell
 from dkernel.storage.files import Document, Range, Source, replaced, unreachable
 from dkernel.storage.layout import TEXT, Index, Layout
 from dkernel.storage.manifest import ROOT, Manifest
 
-# Bytes to fetch, their chunk, and the part of the result that they fill (None for a tail).
+# Bytes to fetch, their chunk, and the part of the result that they fill (None for a footer).
 _Step = tuple[Range, Index, tuple[slice, slice] | None]
 
 
@@ -25,9 +25,12 @@ class NativeArray(StoredArray):
         super().__init__(files)
         self._layout = layout
         self._attrs: Document | None = manifest.attrs
-        self.shape, self.dtype, self.chunks = layout.shape, layout.dtype, layout.chunks
+        self.shape = layout.shape
+        self.dtype = layout.dtype
+        self.chunks = layout.chunks
         self.inner_chunks = (layout.strip, *layout.chunks[1:])
-        self.kind, self.fingerprint = manifest.kind, manifest.fingerprint
+        self.kind = manifest.kind
+        self.fingerprint = manifest.fingerprint
 
     @property
     def attrs(self) -> Document:
@@ -49,10 +52,10 @@ class NativeArray(StoredArray):
         fetched = self._files.fetch(step[0] for step in ahead)
         for ((_, start, stop), index, part), data in zip(steps, fetched, strict=True):
             if part is None:
-                if data.tobytes() != shards.tail(layout, index, layout.extent(index), start):
+                if data.tobytes() != shards.footer(layout, index, layout.extent(index), start):
                     raise self._failure(index)
                 continue
-            if len(data) != stop - start or not shards.is_sound(data, size):
+            if len(data) != stop - start or not shards.checksums_match(data, size):
                 raise self._failure(index)
             top = index[0] * layout.chunks[0] + start // size * layout.strip
             down = indexer(rows[part[0]], top)
@@ -64,23 +67,24 @@ class NativeArray(StoredArray):
         layout = self._layout
         size = shards.strip_bytes(layout)
         batch = -(-self._files.batch_bytes // size) * layout.strip
-        column_cells = cut(columns, layout.width)
-        for row, held in cut(rows, layout.chunks[0]):
+        column_cells = split_by_cell(columns, layout.width)
+        for row, held in split_by_cell(rows, layout.chunks[0]):
             parts = []
             for first, last, part in _batches(rows[held], row * layout.chunks[0], batch, layout):
                 down = slice(held.start + part.start, held.start + part.stop)
                 parts.append((first * size, (last + 1) * size, down))
             for column, across in column_cells:
                 index = (row, column)[: self.ndim]
-                key, body = layout.key(index), shards.body_bytes(layout, layout.extent(index)[0])
+                key = layout.key(index)
+                body = shards.body_bytes(layout, layout.extent(index)[0])
                 for start, stop, down in parts:
                     yield (key, start, stop), index, (down, across)
-                yield (key, body, body + shards.tail_bytes(layout)), index, None
+                yield (key, body, body + shards.footer_bytes(layout)), index, None
 
     def _fill_with_text(self, out: np.ndarray, rows: Positions, columns: Positions) -> None:
         layout = self._layout
-        for row, down in cut(rows, layout.strip):
-            for column, across in cut(columns, layout.width):
+        for row, down in split_by_cell(rows, layout.strip):
+            for column, across in split_by_cell(columns, layout.width):
                 index = (row, column)[: self.ndim]
                 text = shards.decode_text(layout, index, self._files.get(layout.key(index)))
                 if text is None:
@@ -113,12 +117,13 @@ def _batches(
     """Runs of consecutive strips in one chunk: the first, the last, and the rows that they hold."""
     if isinstance(rows, range):
         inside: Positions = range(rows.start - top, rows.stop - top)
-        parts = [part for _, part in cut(inside, batch)]
+        parts = [part for _, part in split_by_cell(inside, batch)]
     else:
         inside = rows - top
         parts = runs((np.diff(inside // layout.strip) > 1) | (np.diff(inside // batch) > 0))
     for part in parts:
-        first, last = int(inside[part.start]), int(inside[part.stop - 1])
+        first = int(inside[part.start])
+        last = int(inside[part.stop - 1])
         yield first // layout.strip, last // layout.strip, part
 
 
@@ -126,13 +131,15 @@ def _copy(
     strips: np.ndarray, rows: slice | np.ndarray, columns: slice | np.ndarray, out: np.ndarray
 ) -> None:
     """Copy rows, counted from the top of the first strip, without joining the strips first."""
-    height, strips = strips.shape[1], strips[:, :, columns]
+    height = strips.shape[1]
+    strips = strips[:, :, columns]
     if not isinstance(rows, slice):
         out[:] = strips[rows // height, rows % height]
     elif len(strips) == 1:
         out[:] = strips[0, rows]
     else:
-        head, whole = height - rows.start, len(strips) - 2
+        head = height - rows.start
+        whole = len(strips) - 2
         end = head + whole * height
         out[:head] = strips[0, rows.start :]
         out[head:end].reshape(whole, height, out.shape[1])[:] = strips[1:-1]

@@ -15,7 +15,7 @@ from aiohttp import ClientPayloadError, ServerTimeoutError
 from dkernel.errors import StoreError
 from dkernel.storage.connection import backoff
 from dkernel.storage.files import ALL, Guard, Reply, Version
-from dkernel.storage.remote import RemoteFiles
+from dkernel.storage.remote import RemoteFiles, coroutine_of
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -98,12 +98,12 @@ class S3Files(_Server):
 
     def _unchanged(self, key: str) -> dict[str, str]:
         """The condition of a write that the key is still as it is now."""
-        version = self._submit(self._version(key)).result()
+        version = self.submit(self._version(key)).result()
         return {"IfNoneMatch": "*"} if version is None else {"IfMatch": version.tag}
 
     def _upload(self, key: str, data: bytes, condition: dict[str, str]) -> BaseException | None:
         """The error, if any. No timeout covers sending, and a slow link must not count as one."""
-        upload = self._submit(self._call_on("put_object", key, Body=data, **condition))
+        upload = self.submit(self._call_on("put_object", key, Body=data, **condition))
         try:
             while not wait([upload], _UPLOAD_PATIENCE).done:
                 self._unchanged(key)
@@ -133,7 +133,10 @@ class S3Files(_Server):
             raise FileNotFoundError(path)
         if version_id:
             arguments["VersionId"] = version_id
-        return await self._call("call_s3", operation, Bucket=bucket, Key=name, **arguments)
+        # The blocking `call_s3` could neither read a reply's body nor be cancelled.
+        return await coroutine_of(system, "call_s3")(
+            operation, Bucket=bucket, Key=name, **arguments
+        )
 
 
 class HttpFiles(_Server):

@@ -43,7 +43,7 @@ def changed_elsewhere(place: str, keys: list[str]) -> StoreError:
 
 def _stamped_keys(files: Source, layout: Layout) -> list[str]:
     sizes = files.sizes_of(layout.chunk_keys())
-    return [layout.key(each) for each in shards.sound_chunks(files, layout, sizes, verify=False)]
+    return [layout.key(each) for each in shards.valid_chunks(files, layout, sizes, verify=False)]
 
 
 def _is_altered(files: Source, layout: Layout) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from dkernel.storage.connection import REQUESTS_AT_ONCE, filesystem, filesystem_options
+from dkernel.storage.connection import REQUESTS_AT_ONCE, filesystem
 from dkernel.storage.files import (
     ALL,
     Buffer,
@@ -30,7 +30,6 @@ from dkernel.storage.location import Location, join
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-__all__ = ["RemoteFiles", "filesystem_options", "in_groups"]
 T = TypeVar("T")
 _BYTES_AT_ONCE = 32 << 20
 # Up to so many files cost less to ask for one by one than to list, with whatever lies beside them.
@@ -54,7 +53,7 @@ class RemoteFiles(Files):
 
     def get(self, key: str) -> bytes | None:
         with reporting("read", self.location):
-            return self._submit(self._read(key, ALL)).result().data
+            return self.submit(self._read(key, ALL)).result().data
 
     def fetch(self, ranges: Iterable[Range], log: ReadLog | None = None) -> Iterator[np.ndarray]:
         seen: dict[str, Version | None] = {}
@@ -72,10 +71,10 @@ class RemoteFiles(Files):
             log.extend((key, found.get(key)) for key in seen)
 
     async def request(self, key: str, part: slice = ALL) -> Reply:
-        reply = await asyncio.wrap_future(self._submit(self._read(key, part)))
+        reply = await self._read(key, part)
         if self.versioned_replies or reply.data is None:
             return reply
-        return Reply(reply.data, await asyncio.wrap_future(self._submit(self._version(key))))
+        return Reply(reply.data, await self._version(key))
 
     def versions(self, keys: Iterable[str]) -> dict[str, Version]:
         keys = list(keys)
@@ -120,14 +119,14 @@ class RemoteFiles(Files):
 
     async def _read(self, key: str, part: slice) -> Reply:
         try:
-            data = await self._call("cat_file", self._open(key)[1], start=part.start, end=part.stop)
+            data = await self._call_on_file("cat_file", key, start=part.start, end=part.stop)
         except (FileNotFoundError, IsADirectoryError):
             return Reply(None, None)
         return Reply(bytes(data), None)
 
     async def _version(self, key: str) -> Version | None:
         try:
-            entry = await self._call("info", self._open(key)[1])
+            entry = await self._call_on_file("info", key)
         except FileNotFoundError:
             return None
         return _version_in(entry) if entry["type"] == "file" else None
@@ -167,14 +166,20 @@ class RemoteFiles(Files):
             self._connections[os.getpid()] = (system, root)
         return system, join(root, key)
 
-    async def _call(self, method: str, *args: object, **keywords: object) -> Any:
-        """A method of the file system. fsspec names its coroutine with a leading underscore."""
-        system, _ = self._open()
-        if system.async_impl:
-            return await getattr(system, f"_{method}")(*args, **keywords)
-        return await asyncio.to_thread(lambda: getattr(self._open()[0], method)(*args, **keywords))
+    async def _call_on_file(self, method: str, key: str, **keywords: object) -> Any:
+        """A method of the file system, in a thread unless it has a coroutine."""
 
-    def _submit(self, coroutine: Coroutine[None, None, T]) -> Future[T]:
+        def call() -> object:
+            system, path = self._open(key)
+            return getattr(system, method)(path, **keywords)
+
+        if os.getpid() not in self._connections:
+            return await asyncio.to_thread(call)
+        system, path = self._open(key)
+        return await coroutine_of(system, method)(path, **keywords)
+
+    def submit(self, coroutine: Coroutine[None, None, T]) -> Future[T]:
+        """Start a coroutine on the file system's event loop, where `request` must be awaited."""
         from fsspec.asyn import get_loop
 
         try:
@@ -188,7 +193,12 @@ class RemoteFiles(Files):
         async def together() -> list[T]:
             return await asyncio.gather(*coroutines)
 
-        return self._submit(together()).result()
+        return self.submit(together()).result()
+
+
+def coroutine_of(system: AbstractFileSystem, method: str) -> Callable[..., Awaitable[Any]]:
+    """The coroutine behind a blocking method, which fsspec names with a leading underscore."""
+    return getattr(system, f"_{method}")
 
 
 def in_groups(ranges: Iterable[Range]) -> Iterator[list[Range]]:

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import xxhash
@@ -26,6 +27,7 @@ _HASHED_FILES = 256
 # Of more, some samples tell apart files that an archive gave the same size and time.
 _SAMPLES = 16
 _SAMPLE_BYTES = 4096
+_PATIENCE_SECONDS = 20
 _REMEMBERED = 64
 _KNOWN: dict[tuple[str, bytes], Versions] = {}
 # By process, because a forked child inherits a lock as it is, but not the thread that holds it.
@@ -86,7 +88,7 @@ class Snapshot:
 
     def _expected(self, files: Source) -> Versions:
         if self._versions is None:
-            with process_lock(__name__):  # One thread looks for all.
+            with in_turn(__name__):
                 self._versions = _KNOWN.get((files.place, self._digest)) or self.verify(files)
         return self._versions
 
@@ -96,9 +98,16 @@ class Snapshot:
             _KNOWN.pop(oldest, None)
 
 
-def process_lock(name: str) -> threading.Lock:
-    """This process's lock of that name."""
-    return _LOCKS.setdefault((os.getpid(), name), threading.Lock())
+@contextmanager
+def in_turn(name: str) -> Iterator[None]:
+    """Let one thread do what others then need not. They do not queue up behind a dead server."""
+    lock = _LOCKS.setdefault((os.getpid(), name), threading.Lock())
+    acquired = lock.acquire(timeout=_PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        if acquired:
+            lock.release()
 
 
 def _digest(files: Source, versions: Versions) -> bytes:

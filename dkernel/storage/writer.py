@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from dkernel.errors import InputError, StoreError
 from dkernel.storage import shards
-from dkernel.storage.claim import CLAIM, Claim, ClaimLost, Lease, admitted, slots_of
-from dkernel.storage.files import Files
+from dkernel.storage.claim import CLAIM, Claim, ClaimLost, Lease, admitted, encodings_of
+from dkernel.storage.files import Document, Files
 from dkernel.storage.layout import TEXT, Index, Layout
 from dkernel.storage.location import Location
 from dkernel.storage.manifest import ROOT, SOLE, Manifest, to_json
@@ -26,7 +25,8 @@ class Sink:
 
     def write(self, chunk_index: tuple[int, ...], block: np.ndarray) -> None:
         """Store one chunk, whole or not at all. A block at the array's edge is not padded."""
-        layout, block = self.layout, np.asarray(block)
+        layout = self.layout
+        block = np.asarray(block)
         index = tuple(map(int, chunk_index))
         place = self.lease.files.location
         if len(index) != len(layout.shape) or layout.index(layout.key(index)) is None:
@@ -53,7 +53,7 @@ class Writer:
 
     Attributes
     ----------
-    complete
+    complete : bool
         Whether the store is there whole, so that nothing is left to do.
     """
 
@@ -65,7 +65,10 @@ class Writer:
         finished: dict[str, set[Index]],
         complete: bool = False,
     ) -> None:
-        self._lease, self._claim, self._plan, self._finished = lease, claim, plan, finished
+        self._lease = lease
+        self._claim = claim
+        self._plan = plan
+        self._finished = finished
         self.complete = complete
 
     @property
@@ -90,15 +93,20 @@ class Writer:
         """What writes the chunks of an array."""
         return Sink(self._lease, self._plan.layouts[self._member(name)])
 
-    def commit(self, attrs: dict[str, Any] | None = None, *, rows: int | None = None) -> None:
+    def commit(self, attrs: Document | None = None, *, rows: int | None = None) -> None:
         """Check that every chunk is there, publish the store, and remove the one it replaces.
 
         Parameters
         ----------
-        attrs
+        attrs : dict, optional
             JSON values to keep with the store.
-        rows
+        rows : int, optional
             The length of each array whose spec left it open.
+
+        Raises
+        ------
+        StoreError
+            If a chunk is missing, or another job has taken the path over.
         """
         if self.complete:
             return
@@ -114,23 +122,30 @@ class Writer:
     def abort(self, settled: bool = True) -> None:
         """Give up a write that is not worth resuming: remove its chunks and its claim.
 
-        A store that it was to replace stays as it is. Unless `settled`, tasks may still be writing.
-        A server cannot stop those, so a claim stays there, which admits any job to clear up.
+        A store that it was to replace stays as it is.
+
+        Parameters
+        ----------
+        settled : bool, default=True
+            Whether all of this job's tasks have ended. If not, uploads to a server may still
+            arrive, so a claim without a plan is left, under which the next job deletes them.
         """
         if self.complete:
             return
-        files, own = self._lease.files, Claim(self._plan)
-        vacant = Claim(None, self._claim.leftovers | slots_of(self._plan))
+        files = self._lease.files
+        own = Claim(self._plan)
+        vacant = Claim(None, self._claim.leftovers | encodings_of(self._plan))
         lease = Lease(files, vacant.job)
         with suppress(ClaimLost):
             self._lease.check()
             with admitted(files, vacant.job):
                 files.put(CLAIM, [vacant.encode()], vacant.job, self._lease.check)
-                alone = files.fence(vacant.job, lease.check)
-            sizes, live = files.sizes(), Manifest.read(files)
+                fenced = files.fence(vacant.job, lease.check)
+            sizes = files.sizes()
+            live = Manifest.read(files)
             lease.delete(own.garbage(sizes, live))
             # While an earlier job's chunks remain, the claim is what marks them as dkernel's.
-            if (alone or settled) and not self._claim.garbage(sizes, live, self._plan):
+            if (fenced or settled) and not self._claim.garbage(sizes, live, self._plan):
                 lease.release()
 
     def _publish(self, manifest: Manifest) -> None:
@@ -147,18 +162,18 @@ class Writer:
                 )
             planned = self._plan.layouts[name]
             beyond = {key: size for key, size in sizes.items() if not layout.index(key)}
-            if shards.sound_chunks(lease.files, planned, beyond, verify=False):
+            if shards.valid_chunks(lease.files, planned, beyond, verify=False):
                 raise InputError(
                     f"More than {layout.shape[0]} rows were written to {self.location}."
                 )
         lease.put(ROOT, [to_json(manifest.documents()[ROOT])])
         with suppress(ClaimLost):  # The job that took over inherits the clearing up.
-            align_members(lease, manifest)
+            publish_members(lease, manifest)
             lease.delete(self._claim.garbage(sizes, manifest))
             lease.release()
 
     def _absent(self, layout: Layout, sizes: dict[str, int]) -> set[Index]:
-        return set(layout.indices()) - shards.sound_chunks(self._lease.files, layout, sizes, False)
+        return set(layout.indices()) - shards.valid_chunks(self._lease.files, layout, sizes, False)
 
     def _closed(self, layout: Layout, rows: int | None) -> Layout:
         if layout.shape[0] is not None:
@@ -174,7 +189,7 @@ class Writer:
         return name or SOLE
 
 
-def align_members(lease: Lease, live: Manifest | None) -> None:
+def publish_members(lease: Lease, live: Manifest | None) -> None:
     """Write each member's own zarr.json, for zarr's readers, where it differs from the root's."""
     for key, data in stale_members(lease.files, live).items():
         lease.put(key, [data])

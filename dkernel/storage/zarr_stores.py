@@ -29,10 +29,10 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipSt
 from dkernel.errors import StoreError
 from dkernel.storage.files import ALL, Files, Range, ReadLog, Reply, Source, Version, reporting
 from dkernel.storage.location import Location
-from dkernel.storage.remote import in_groups
+from dkernel.storage.remote import RemoteFiles, in_groups
 
-#: Where `SourceStore` logs what it reads. zarr's tasks inherit it from the thread that called zarr.
-READ_LOG: ContextVar[ReadLog] = ContextVar("READ_LOG")
+# Where `SourceStore` logs what it reads. zarr's tasks inherit it from the one that `select` starts.
+_READ_LOG: ContextVar[ReadLog] = ContextVar("read_log")
 
 
 def location_of(array: zarr.Array) -> Location | None:
@@ -64,6 +64,18 @@ def source_of(array: zarr.Array) -> Source:
     if files is not None and type(array.store) in (LocalStore, FsspecStore):
         return files
     return StoreSource(array.store_path, location, files)
+
+
+def select(
+    array: zarr.Array, files: Source, where: tuple[slice | np.ndarray, ...], log: ReadLog
+) -> np.ndarray:
+    """``array.oindex[where]`` of an array in a `SourceStore`, logging the files that it reads."""
+
+    async def logged() -> np.ndarray:
+        _READ_LOG.set(log)
+        return np.asarray(await array.async_array.oindex.getitem(where))
+
+    return files.submit(logged()).result() if isinstance(files, RemoteFiles) else sync(logged())
 
 
 class StoreSource(Source):
@@ -121,7 +133,7 @@ class StoreSource(Source):
 
 
 class SourceStore(Store):
-    """A read-only zarr store of some files, which logs their versions in `READ_LOG`."""
+    """A read-only zarr store of some files, to be read by `select`."""
 
     supports_writes = False
     supports_deletes = False
@@ -138,7 +150,7 @@ class SourceStore(Store):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         data, version = await self._files.request(key, _slice(byte_range))
-        READ_LOG.get().append((key, version))
+        _READ_LOG.get().append((key, version))
         return None if data is None else prototype.buffer.from_bytes(data)
 
     async def get_partial_values(

@@ -3,6 +3,7 @@ import http.server
 import io
 import logging
 import pickle
+import shutil
 import threading
 import traceback
 
@@ -139,3 +140,9 @@ def test_info_needs_no_listing(web, disk, capsys):
     disk.damage("y/c/1", "deleted")
     with pytest.raises(StoreError, match="1 damaged chunk: .*y/c/1"):
         info(web.url + "/store.zarr")
+
+
+def test_a_group_inside_a_zip_file_on_a_web_server(web, tmp_path):
+    zarr.open_group(tmp_path / "in" / "G").create_array("X", data=matrix(), chunks=(2, 7))
+    shutil.make_archive(tmp_path / "all", "zip", tmp_path / "in")
+    assert_array_equal(open_array(f"zip://G::{web.url}/all.zip").read(), matrix())

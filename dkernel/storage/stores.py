@@ -1,17 +1,17 @@
-"""Opening whatever is at a path for reading. Nothing here creates or changes a file."""
+"""The store or array at a path, opened for reading. Nothing here creates or changes a file."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dkernel.errors import InputError, StoreError
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.claim import CLAIM
-from dkernel.storage.files import Files, Source, unreachable
+from dkernel.storage.files import Document, Files, Source, unreachable
 from dkernel.storage.foreign import ForeignArray, Node, is_zarr
-from dkernel.storage.location import Location
+from dkernel.storage.location import Location, Place, StorageOptions
 from dkernel.storage.manifest import ROOT, SOLE, Manifest
 from dkernel.storage.native import NativeArray
 from dkernel.storage.npy import NpyArray
@@ -28,23 +28,32 @@ class Store:
     location: Location
     kind: str
     fingerprint: str | None
-    attrs: dict[str, Any]
+    attrs: Document
     arrays: dict[str, StoredArray]
 
 
 def open_store(
-    path: Any, storage_options: Mapping[str, Any] | None = None, kind: str | None = None
+    path: Place, storage_options: StorageOptions | None = None, kind: str | None = None
 ) -> Store:
     """Open a complete store that dkernel wrote.
 
     Parameters
     ----------
-    path
-        A path, a URL or a `Location`.
-    storage_options
+    path : str, os.PathLike or Location
+        A path or a URL.
+    storage_options : dict, optional
         Passed to fsspec for a URL.
-    kind
+    kind : str, optional
         If given, a store of any other kind is refused.
+
+    Returns
+    -------
+    Store
+
+    Raises
+    ------
+    StoreError
+        If there is no complete store of that kind, or another program has changed it.
     """
     files = Files.at(Location.of(path, storage_options))
     if (manifest := _manifest(files)) is None:
@@ -61,22 +70,37 @@ def open_store(
 
 
 def open_array(
-    source: Any, storage_options: Mapping[str, Any] | None = None, member: str | None = None
+    source: Place | StoredArray | zarr.Array,
+    storage_options: StorageOptions | None = None,
+    member: str | None = None,
 ) -> StoredArray:
     """Open a zarr array or a ``.npy`` file for reading in blocks.
 
     Parameters
     ----------
-    source
-        A path, a URL, a `Location`, or an open ``zarr.Array``.
-    storage_options
+    source : str, os.PathLike, Location, StoredArray or zarr.Array
+        A path, a URL, or an open array.
+    storage_options : dict, optional
         Passed to fsspec for a URL.
-    member
-        The array to open in a group; by default, ``"X"``.
+    member : str, default="X"
+        The array to open in a group.
+
+    Returns
+    -------
+    StoredArray
+        The array as it is now. If the store changes, a read gives these values or raises.
+
+    Raises
+    ------
+    StoreError
+        If nothing is there, or it is incomplete, damaged or out of reach.
+    InputError
+        If a group has no such array.
 
     Examples
     --------
     >>> import numpy as np, tempfile
+    >>> from dkernel.storage import open_array
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     np.save(f"{folder}/X.npy", np.arange(6).reshape(3, 2))
     ...     open_array(f"{folder}/X.npy").take([2, 0]).tolist()

@@ -3,36 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dkernel.storage import shards
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.claim import Claim
-from dkernel.storage.files import Files, replaced
+from dkernel.storage.files import Document, Files, replaced
 from dkernel.storage.foreign import Node
 from dkernel.storage.layout import TEXT, Layout
-from dkernel.storage.location import Location
+from dkernel.storage.location import Location, Place, StorageOptions
 from dkernel.storage.manifest import FORMAT, SOLE, Manifest
-from dkernel.storage.opening import locate
 from dkernel.storage.provenance import authenticate
+from dkernel.storage.stores import locate
 
 if TYPE_CHECKING:
     import zarr
 
 
 def describe(
-    path: Any, storage_options: Mapping[str, Any] | None = None, verify: bool = False
-) -> dict[str, Any]:
+    path: Place, storage_options: StorageOptions | None = None, verify: bool = False
+) -> Document:
     """Describe a dkernel store, complete or not, or another zarr store or ``.npy`` file.
 
     Parameters
     ----------
-    path
-        A path, a URL or a `Location`.
-    storage_options
+    path : str, os.PathLike or Location
+        A path or a URL.
+    storage_options : dict, optional
         Passed to fsspec for a URL.
-    verify
+    verify : bool, default=False
         Read every chunk and check it, rather than only its size and stamp.
 
     Returns
@@ -44,12 +43,17 @@ def describe(
         ``verified``; ``arrays``, with each one's ``shape``,
         ``dtype``, ``chunks`` and ``bytes`` by name; and ``replacement``, the same description of a
         store that is being written over this one, or None.
+
+    Raises
+    ------
+    StoreError
+        If there is no store, or it cannot be reached.
     """
     files = Files.at(Location.of(path, storage_options))
     live, changed = authenticate(files)
     claim = Claim.read(files)
     planned = claim.plan if claim else None
-    report: dict[str, Any] = {
+    report: Document = {
         "path": str(files.location),
         **dict.fromkeys(("kind", "format", "fingerprint", "chunks_done", "chunks_total")),
         "attrs": {},
@@ -71,19 +75,19 @@ def describe(
     return report | {"complete": False} if changed else report
 
 
-def _native(files: Files, manifest: Manifest, verify: bool, published: bool) -> dict[str, Any]:
+def _native(files: Files, manifest: Manifest, verify: bool, published: bool) -> Document:
     arrays = {}
     done = 0
     damaged: list[str] = []
     layouts = manifest.layouts.values()
     for name, layout in manifest.layouts.items():
         sizes = files.sizes() if layout.shape[0] is None else files.sizes_of(layout.chunk_keys())
-        sound = shards.sound_chunks(files, layout, sizes, verify)
+        valid = shards.valid_chunks(files, layout, sizes, verify)
         present = {index: size for key, size in sizes.items() if (index := layout.index(key))}
         if layout.shape[0] is not None:
             expected = set(layout.indices() if published else present)
-            damaged += map(layout.key, sorted(expected - sound))
-        done += len(sound)
+            damaged += map(layout.key, sorted(expected - valid))
+        done += len(valid)
         arrays[name] = _array(layout, sum(present.values()))
     known = all(layout.shape[0] is not None for layout in layouts)
     return {
@@ -99,7 +103,7 @@ def _native(files: Files, manifest: Manifest, verify: bool, published: bool) -> 
     }
 
 
-def _foreign(files: Files, verify: bool) -> dict[str, Any]:
+def _foreign(files: Files, verify: bool) -> Document:
     found = locate(files)
     if isinstance(found, StoredArray):
         return {"complete": True, "arrays": {SOLE: _array(found, found.nbytes)}}
@@ -120,7 +124,7 @@ def _foreign(files: Files, verify: bool) -> dict[str, Any]:
     return {"attrs": found.attrs, "complete": not damaged, "damaged": damaged, "arrays": arrays}
 
 
-def _array(array: Layout | StoredArray | zarr.Array, size: int) -> dict[str, Any]:
+def _array(array: Layout | StoredArray | zarr.Array, size: int) -> Document:
     dtype = "string" if array.dtype == TEXT else array.dtype.name
     return {"shape": list(array.shape), "dtype": dtype, "chunks": list(array.chunks), "bytes": size}
 
