@@ -117,13 +117,13 @@ class LocalFiles(Files):
         return await asyncio.to_thread(self._read, key, part)
 
     def _read(self, key: str, part: slice) -> Reply:
-        with suppress(*_ABSENT), open(f"{self.location.address}/{key}", "rb") as file:
-            if part == ALL:
-                data = file.read()
-            else:
-                wanted = range(file.seek(0, os.SEEK_END))[part]
-                file.seek(wanted.start)
-                data = file.read(len(wanted))
+        # Unbuffered, because each call to the system hands the GIL to another of zarr's threads.
+        with suppress(*_ABSENT), open(f"{self.location.address}/{key}", "rb", buffering=0) as file:
+            if (part.start or 0) < 0:
+                file.seek(max(0, file.seek(0, os.SEEK_END) + part.start))
+            elif part.start:
+                file.seek(part.start)
+            data = file.readall() if part.stop is None else file.read(part.stop - part.start)
             return Reply(data, _version(os.fstat(file.fileno())))
         return Reply(None, None)
 
