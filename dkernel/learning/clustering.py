@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.entries import powered_distances
 from dkernel.engine.passes import sample, sample_positions, take
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
@@ -17,7 +18,6 @@ from dkernel.lowrank.entries import squares
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.lowrank import LowRank
 from dkernel.lowrank.normalised import normalise
-from dkernel.matrices.settling import powered_distances
 
 #: The kernel reaches this many neighbours in a sample with a row for each column, within bounds.
 _NEIGHBORS, _FEWEST_ROWS, _MOST_ROWS = 10, 100, 1000
@@ -31,7 +31,7 @@ _REACH = 1e-6
 _TRACE = 1e-11
 
 
-def neighbor_gamma(points: Rows, power: int, clusters: int, columns: int) -> float | str:
+def neighbor_gamma(points: Rows, power: float, clusters: int, columns: int) -> float | str:
     """1 over the typical distance to a near neighbour, as the kernel's exponent measures it.
 
     It is taken in a sample as dense as the landmarks, which could not follow a narrower kernel.

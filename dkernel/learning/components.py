@@ -9,11 +9,11 @@ import numpy as np
 
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.learning.columns import Columns
-from dkernel.learning.eigenpairs import leading_eigenpairs
-from dkernel.learning.moments import attempts
 from dkernel.linalg import symmetric
+from dkernel.linalg.eigen import inverse_roots, leading_eigenpairs
 from dkernel.lowrank.core import PSD_RTOL, not_semidefinite
-from dkernel.lowrank.features import FeatureMap, inverse_roots
+from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.gram import moments_by_precision
 
 #: An eigenvalue below this share of the uncentred matrix's trace is rounding.
 _NOISE = 1e-14
@@ -74,14 +74,13 @@ def _ones(positions: np.ndarray) -> np.ndarray:
 def _of_landmarks(columns: Columns, count: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     features, n = columns.features, len(columns.inputs)
     ones = map_rows(_ones, Positions(n), like=like(np.float64, 1))
-    for moments in attempts(features, columns.inputs, ones, rough=count is not None):
+    for moments in moments_by_precision(features, columns.inputs, ones, rough=count is not None):
         gram, means = moments.gram, moments.cross[:, 0] / n
         trace = gram.trace()
         gram -= np.outer(n * means, means)
         symmetric.mirror(gram)
         values, axes = _axes(gram, count, trace)
-        moved = np.linalg.norm(moments.disturbance(axes), axis=0)
-        sound = len(values) == count and (moved <= moments.tolerance / 10 * values).all()
+        sound = len(values) == count and moments.resolves(values, axes, moments.tolerance / 10)
         if sound or not moments.rough:
             break
     coefficients, means = features.coefficients @ axes, means @ axes

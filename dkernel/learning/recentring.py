@@ -14,7 +14,7 @@ from dkernel.engine.passes import sample
 from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.lowrank.resolution import SAMPLE_ROWS, feature_moments
 from dkernel.matrices.computed import KernelMatrix
-from dkernel.matrices.kernels import Kernel
+from dkernel.matrices.kernels import Linear
 from dkernel.matrices.matrix import Matrix
 
 #: A feature is moved if its mean is this many deviations from zero. Such a one is never sparse.
@@ -25,7 +25,7 @@ _FAR = 32
 class Shift:
     """Takes `offsets` from some `features` of the rows that a kernel applies to."""
 
-    kernel: Kernel
+    kernel: Linear
     features: np.ndarray
     offsets: np.ndarray
 
@@ -54,11 +54,11 @@ def recentred(matrix: Matrix) -> tuple[Shift | None, Matrix]:
     if not isinstance(matrix, KernelMatrix):
         return None, matrix
     kernel = matrix.kernel
-    if not isinstance(kernel, Kernel) or kernel.name not in ("linear", "cosine"):
+    if not isinstance(kernel, Linear):
         return None, matrix
     features, means, variances = feature_moments(kernel.points(sample(matrix.points, SAMPLE_ROWS)))
     far = np.abs(means) > _FAR * np.sqrt(variances)
     if not far.any() or not variances.any():
         return None, matrix
     shift = Shift(kernel, features[far], means[far])
-    return shift, KernelMatrix(shift.rows(matrix.points), kernel="linear")
+    return shift, KernelMatrix(shift.rows(matrix.points), kernel=Linear())

@@ -13,10 +13,10 @@ from dkernel.engine.passes import reduce_rows, sample_positions, take
 from dkernel.engine.rows import ArrayRows, Rows, like, map_rows, view_rows
 from dkernel.engine.sampling import WeightedSampler
 from dkernel.learning.columns import Columns
-from dkernel.learning.moments import Moments, attempts
 from dkernel.learning.systems import Spectrum, factorise
 from dkernel.lowrank.entries import squares
 from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.gram import Moments, moments_by_precision
 
 #: The most rows that are left out in turn to choose α, and the most values in them.
 _VALIDATED, _VALIDATED_VALUES = 1 << 14, 1 << 25
@@ -84,7 +84,7 @@ def _best(trials: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
 
 
 def _on_landmarks(columns: Columns, targets: Rows, weights: Rows | None, alphas: Any) -> Ridge:
-    for moments in attempts(columns.features, columns.inputs, targets, weights):
+    for moments in moments_by_precision(columns.features, columns.inputs, targets, weights):
         trials, chosen = None, alphas
         if alphas is None:
             system: Any = Spectrum(moments.gram)
@@ -93,7 +93,7 @@ def _on_landmarks(columns: Columns, targets: Rows, weights: Rows | None, alphas:
             system = factorise(moments.gram, alphas)
         solution = system.solve(moments.cross, chosen)
         # An error e in the right side moves the fitted values by at most √(eᵀ (H + αI)⁻¹ e).
-        noise = moments.disturbance(solution)
+        noise = moments.rounding_probe(solution)
         moved = np.abs(noise * system.solve(noise, chosen)).sum(axis=0)
         total, sums, squared = moments.powers
         spread = squared - sums**2 / total

@@ -10,10 +10,11 @@ from dkernel.errors import InputError
 from dkernel.learning.clustering import Clusters, cluster, neighbor_gamma
 from dkernel.lowrank.approximate import approximate
 from dkernel.matrices.computed import KernelMatrix
+from dkernel.matrices.kernels import KERNELS, DistanceKernel
 from dkernel.parameters import integer, number, one_of, seed
 
 #: The kernels that fall with distance, and the power of it in their exponents.
-_POWERS = {"rbf": 2, "laplacian": 1, "matern": 2}
+_POWERS = {name: kind.power for name, kind in KERNELS.items() if issubclass(kind, DistanceKernel)}
 
 
 class Spectral(NamedTuple):

@@ -4,6 +4,7 @@ import numpy as np
 
 from dkernel.errors import InputError
 from dkernel.linalg import triangular
+from dkernel.linalg.eigen import leading_eigenpairs
 
 #: Asymmetry, or a negative eigenvalue, beyond this share of the largest is not rounding.
 PSD_RTOL = 2e-5
@@ -29,12 +30,12 @@ def not_semidefinite(evidence: str) -> InputError:
 
 def eigenpairs(core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues, largest first, and eigenvectors of a block that must be semidefinite."""
-    values, vectors = np.linalg.eigh(core)
-    if values[0] < -PSD_RTOL * abs(values[-1]):
+    values, vectors = leading_eigenpairs(core)
+    if values[-1] < -PSD_RTOL * abs(values[0]):
         raise not_semidefinite(
-            f"a {len(core)} × {len(core)} block on its diagonal has the eigenvalue {values[0]:.3g}"
+            f"a {len(core)} × {len(core)} block on its diagonal has the eigenvalue {values[-1]:.3g}"
         )
-    return values[::-1], vectors[:, ::-1]
+    return values, vectors
 
 
 def inverse_root(core: np.ndarray, rounding: float, rank: int | None = None) -> np.ndarray:

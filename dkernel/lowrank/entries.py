@@ -17,7 +17,7 @@ from dkernel.engine.sampling import WeightedSampler
 from dkernel.errors import InputError
 from dkernel.lowrank.core import not_semidefinite, require_symmetric
 from dkernel.matrices.computed import KernelMatrix, similarity_rows
-from dkernel.matrices.kernels import AnyKernel, Kernel
+from dkernel.matrices.kernels import Kernel, NamedKernel
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.stored import StoredMatrix
 
@@ -66,7 +66,7 @@ class Entries:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.n = matrix, matrix.shape[0]
-        self.kernel: AnyKernel | None = None
+        self.kernel: Kernel | None = None
         self._points: Rows | None = None
         if isinstance(matrix, KernelMatrix):
             self.kernel, self._points = matrix.kernel, matrix.points
@@ -77,7 +77,7 @@ class Entries:
 
     @cached_property
     def diagonal(self) -> Rows:
-        if not (self._points and isinstance(self.kernel, Kernel) and self.kernel.of_distance):
+        if not (self._points and self.kernel and self.kernel.of_distance):
             return persist(self.matrix.diagonal_rows(), "diagonal")
         check(self._points)  # as computing it would
         ones = view_rows(self.kernel.diagonal, Positions(self.n), like=like(np.float64))
@@ -105,7 +105,7 @@ class Entries:
             least = 1e-32 if self.matrix.dtype == np.float32 else 1e-130
             if not least < largest < 1e140:
                 raise out_of_range()
-        elif isinstance(self.kernel, Kernel) and abs(rows.points).max():
+        elif isinstance(self.kernel, NamedKernel) and abs(rows.points).max():
             raise out_of_range()
 
     def probabilities(self) -> Rows:
@@ -134,7 +134,7 @@ class Entries:
     def diagonal_block(self, rows: Sample) -> np.ndarray:
         """Where some rows meet their own columns, which shows whether the matrix is symmetric."""
         block = self.block(rows, rows)
-        if not isinstance(self.kernel, Kernel):
+        if not (self.kernel and self.kernel.symmetric):
             require_symmetric(block, rows.indices)
         return block
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Rows, like, map_rows
-from dkernel.linalg import symmetric, triangular
+from dkernel.linalg import triangular
 from dkernel.lowrank.core import inverse_root
 from dkernel.lowrank.entries import Entries, Sample, squares
 from dkernel.lowrank.error import as_type
 from dkernel.matrices.computed import Similarities, similarity_rows
-from dkernel.matrices.kernels import AnyKernel
+from dkernel.matrices.kernels import Kernel
 
 #: float32 is used only while the product magnifies its rounding by less than this, to about 1e-5.
 _MAGNIFICATION = 100
@@ -62,7 +60,7 @@ class FeatureMap:
     Without a kernel, it takes the similarities to the landmarks in place of the points.
     """
 
-    kernel: AnyKernel | None
+    kernel: Kernel | None
     landmarks: Any
     #: float64, with a row for each landmark.
     coefficients: np.ndarray
@@ -127,47 +125,3 @@ class FeatureMap:
         work += count * self.kernel.work(points.width) if self.kernel else 0
         result = like(dtype, self.width)
         return map_rows(product, points, like=result, work=work, scratch=count, fills=True)
-
-
-def _gram(dtype: np.dtype, blocks: Iterator[list[np.ndarray]]) -> np.ndarray:
-    total: Any = None
-    for (block,) in blocks:
-        if dtype == np.float64:
-            total = symmetric.add_gram(total, block.astype(dtype, copy=False))
-        else:
-            part = symmetric.add_gram(None, block.astype(dtype, copy=False))
-            total = part.astype(np.float64) if total is None else np.add(total, part, total)
-    return symmetric.packed(total)
-
-
-def gram(rows: Rows, dtype: Any = np.float64) -> np.ndarray:
-    """Fᵀ F, in float64. Each block's part of it is computed in `dtype`."""
-    triangle = fold_rows("gram", partial(_gram, np.dtype(dtype)), rows, work=rows.width**2 / 2)
-    symmetric.mirror(total := symmetric.unpacked(triangle, rows.width))
-    return total
-
-
-def principal_axes(gram: np.ndarray, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """A Gram matrix's leading eigenvalues, largest first, and eigenvectors with fixed signs."""
-    from scipy.linalg import eigh
-
-    size = len(gram)
-    count = min(count or size, size)
-    if 8 * count < size:
-        values, vectors = eigh(gram, subset_by_index=(size - count, size - 1), check_finite=False)
-    if 8 * count >= size or len(values) < count:  # LAPACK can find too few among equal values
-        values, vectors = np.linalg.eigh(gram)
-    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
-    if values[-1] < 1e-7 * values[0]:
-        # The small ones are lost in the rounding of the large. Without the factor's column
-        # lengths the matrix is well conditioned, and its square root has half the range.
-        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-        scaled, turned = np.linalg.eigh(gram / np.outer(lengths, lengths))
-        vectors, roots, _ = np.linalg.svd(lengths[:, None] * turned * np.sqrt(scaled.clip(0)))
-        values, vectors = roots[:count] ** 2, vectors[:, :count]
-    return values, vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(count)])
-
-
-def inverse_roots(values: np.ndarray) -> np.ndarray:
-    """1/√λ, and zero where λ is."""
-    return np.divide(1, np.sqrt(values.clip(0)), out=np.zeros_like(values), where=values > 0)

@@ -19,10 +19,12 @@ from dkernel.engine.rows import Rows, StoredRows, like, map_rows
 from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
 from dkernel.linalg.blas import one_blas_thread
+from dkernel.linalg.eigen import inverse_roots, principal_axes
 from dkernel.lowrank import error, store
 from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.error_estimate import Estimate, estimate, is_far
-from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
+from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.gram import gram
 from dkernel.lowrank.selection import Selection
 from dkernel.matrices.matrix import Matrix, as_vectors
 from dkernel.parameters import one_of

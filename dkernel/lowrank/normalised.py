@@ -11,22 +11,19 @@ from functools import partial
 import numpy as np
 
 from dkernel.engine.passes import reduce_rows
-from dkernel.engine.rows import Rows, like, map_rows
+from dkernel.engine.rows import Rows
+from dkernel.linalg import symmetric
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
+from dkernel.linalg.eigen import inverse_roots, principal_axes
+from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.gram import Reweighting, moments_by_precision
 
-#: The shorter way is taken from this many rows for each column, if its rounding is below this.
-_ROWS_EACH, _NOISE = 50, 1e-6
-
-
-def _normalised_factor(totals: np.ndarray, factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    degrees = np.maximum(factor @ totals.astype(factor.dtype), diagonal)
-    return factor * inverse_roots(degrees).astype(factor.dtype)[:, None]
+#: The relative residual that rounding may add to an eigenpair, by the size of the points' type.
+_RTOL = {4: 1e-4, 8: 1e-6}
 
 
-def _normalised_gram(rows: Rows, totals: np.ndarray, diagonal: Rows) -> np.ndarray:
-    scaled = partial(_normalised_factor, totals)
-    return gram(map_rows(scaled, rows, diagonal, like=like(rows.dtype, rows.width)), rows.dtype)
+def _inverse_degrees(degrees: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    return inverse_roots(np.maximum(degrees, diagonal)) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +44,14 @@ def normalise(features: FeatureMap, points: Rows, diagonal: Rows, count: int | N
     columns = features.similarity_rows(points)
     with one_blas_thread():
         totals = reduce_rows("degrees", sums, columns, work=columns.width) @ features.coefficients
-        # Forming F costs as much as its Gram matrix. Tᵀ (Cᵀ C) T does without it, but magnifies
-        # the rounding twice over.
-        root, magnified = features.coefficients, columns.width * features.magnification**2
-        if (
-            len(points) > _ROWS_EACH * len(root)
-            and magnified * np.finfo(columns.dtype).eps < _NOISE
-        ):
-            inner = root.T @ _normalised_gram(columns, root @ totals, diagonal) @ root
-        else:
-            factor = features.rows(points, features.precision(points.dtype))
-            inner = _normalised_gram(factor, totals, diagonal)
-        values, axes = principal_axes(inner, count)
+        by_degree = Reweighting(totals, _inverse_degrees)
+        passes = moments_by_precision(
+            features, points, weights=diagonal, reweigh=by_degree, dtype=points.dtype
+        )
+        for moments in passes:
+            symmetric.mirror(moments.gram)
+            values, axes = principal_axes(moments.gram, count)
+            if moments.resolves(values, axes, _RTOL[points.dtype.itemsize]):
+                break
         both = np.column_stack([totals, axes * inverse_roots(values)])
         return Normalised(values, axes, features.then(both))

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.sparse import as_csr, on_features
+from dkernel.backend.entries import as_csr, on_features
 from dkernel.engine.passes import sample
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
-from dkernel.matrices.kernels import AnyKernel, Kernel
+from dkernel.matrices.kernels import Kernel, ProductKernel
 
 SAMPLE_ROWS = 512
 #: Pivoting drops what is below 1e-12 of the diagonal, so a share below this is not safe.
@@ -28,7 +28,7 @@ _DEPENDENT = 1e-6
 
 @dataclass(frozen=True)
 class Resolution:
-    kernel: Kernel
+    kernel: ProductKernel
     #: The matrix's trace, about.
     trace: float
     #: The largest share of it that is lost: of a direction, and of a term of any order.
@@ -95,18 +95,17 @@ def _variances(rows: Any, rounding: float) -> np.ndarray:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def resolution(kernel: AnyKernel | None, points: Rows, landmarks: Any) -> Resolution | None:
+def resolution(kernel: Kernel | None, points: Rows, landmarks: Any) -> Resolution | None:
     """From a sample of the points. None unless the kernel is a named one of inner products."""
-    if not isinstance(kernel, Kernel) or kernel.of_distance:
+    if not isinstance(kernel, ProductKernel):
         return None
     rows = sample(points, SAMPLE_ROWS)
     # A few huge rows, which a sample would miss, are among the landmarks.
     trace = max(kernel.diagonal(rows).mean() * len(points), kernel.diagonal(landmarks).sum())
     if not trace > 0:
         return None
-    degree, gamma = (kernel.degree, kernel.gamma) if kernel.name == "polynomial" else (1, 1.0)
     variances = _variances(kernel.points(rows), float(np.finfo(points.dtype).eps))
-    shares = gamma * variances / (trace / len(points)) ** (1 / degree)
-    terms = shares[:, None] ** np.arange(1, degree + 1)
+    shares = kernel.scale * variances / (trace / len(points)) ** (1 / kernel.order)
+    terms = shares[:, None] ** np.arange(1, kernel.order + 1)
     lost = np.where(terms < _RESOLVED, terms, 0)
     return Resolution(kernel, trace, lost[:, 0].max(initial=0), lost.max(initial=0))

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dkernel.linalg.eigen import inverse_roots, principal_axes
 from dkernel.lowrank.entries import Entries, Sample
-from dkernel.lowrank.features import FeatureMap, gram, inverse_roots, principal_axes
+from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.gram import gram
 
 
 @dataclass(frozen=True)

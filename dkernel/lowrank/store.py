@@ -11,7 +11,7 @@ from dkernel.errors import StoreError
 from dkernel.lowrank.entries import Sample
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.selection import Selection
-from dkernel.matrices.kernels import AnyKernel, Kernel, UserKernel, to_json
+from dkernel.matrices.kernels import FunctionKernel, Kernel, kernel_from_json
 
 KIND = "lowrank"
 _SPARSE = "data", "indices", "indptr"
@@ -31,7 +31,7 @@ def arrays(selection: Selection, features: FeatureMap) -> dict[str, Rows]:
 
 
 def attributes(features: FeatureMap) -> dict[str, Any]:
-    kernel = features.kernel and (to_json(features.kernel) or "function")
+    kernel = features.kernel and (features.kernel.to_json() or "function")
     count = None if features.landmarks is None else features.landmarks.shape[1]
     return {"kernel": kernel, "n_features": count, "magnification": features.magnification}
 
@@ -71,12 +71,11 @@ def _read(store: storage.Store, function: Any) -> tuple[Selection, FeatureMap]:
         shape = len(parts["indices"]), store.attrs["n_features"]
         landmarks = csr_array(tuple(parts[f"landmarks_{name}"] for name in _SPARSE), shape=shape)
         landmarks.check_format()
-    kernel: AnyKernel | None = None
+    kernel: Kernel | None = None
     if isinstance(saved := store.attrs["kernel"], dict):
-        kernel = Kernel(**saved)
-        kernel.form(float)  # which an unknown name fails
+        kernel = kernel_from_json(saved)
     elif saved and function:
-        kernel = UserKernel(function)
+        kernel = FunctionKernel(function)
     coefficients = np.ascontiguousarray(parts["coefficients"], np.float64)
     features = FeatureMap(kernel, landmarks, coefficients, store.attrs["magnification"])
     return Selection(Sample(parts["indices"], landmarks), parts["weights"]), features

@@ -1,13 +1,12 @@
 """The similarity matrix of some points, whose entries are computed whenever they are needed."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.pairs import Pairs, mirrored_sums
 from dkernel.engine import limits
 from dkernel.engine.grids import CellVisit, Grid, outer
 from dkernel.engine.inputs import as_points, require_features
@@ -17,16 +16,15 @@ from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
 from dkernel.engine.sums import Place, pair_sums, symmetric_sums
 from dkernel.matrices import visits
-from dkernel.matrices.kernels import AnyKernel, Columns, Kernel, UserKernel, to_json
+from dkernel.matrices.kernels import Columns, Kernel, NamedKernel, resolve_kernel
 from dkernel.matrices.matrix import Matrix
-from dkernel.matrices.settling import settle_kernel
 
 
 @dataclass(frozen=True, eq=False)
 class Similarities:
     """Maps a block of points to their similarities to the `landmarks`."""
 
-    kernel: AnyKernel
+    kernel: Kernel
     landmarks: Any
     dtype: np.dtype
 
@@ -41,7 +39,7 @@ class Similarities:
         return Similarities, (self.kernel, self.landmarks, self.dtype)
 
 
-def similarity_rows(kernel: AnyKernel, points: Rows, landmarks: Any, dtype: Any) -> Rows:
+def similarity_rows(kernel: Kernel, points: Rows, landmarks: Any, dtype: Any) -> Rows:
     """The matrix of points × landmarks, a block at a time."""
     count, function = landmarks.shape[0], Similarities(kernel, landmarks, np.dtype(dtype))
     work = count * kernel.work(points.width)
@@ -52,7 +50,7 @@ def similarity_rows(kernel: AnyKernel, points: Rows, landmarks: Any, dtype: Any)
 class _Cells:
     """Computes a block of the matrix in cells that stay in the cache, and visits each."""
 
-    kernel: AnyKernel
+    kernel: Kernel
     visit: CellVisit
     dtype: np.dtype
     like: np.ndarray
@@ -81,19 +79,14 @@ class _Cells:
 class _Squares:
     """Sums of squares that never leave the registers."""
 
-    kernel: Kernel
+    kernel: NamedKernel
     dtype: np.dtype
 
     def __call__(self, left: list[Any], right: list[Any], place: Place) -> tuple[Any, Any]:
-        form = self.kernel.squared_form(self.dtype)
-        queries, rows = self.kernel.points(left[0]), self.kernel.points(right[0])
         if place is Place.ALONE:
-            return Pairs(form, queries, self.dtype).sums(rows), None
-        return mirrored_sums(form, queries, rows, self.dtype, place is Place.DIAGONAL)
-
-
-def _transposed(kernel: UserKernel, rows: Any, queries: Any) -> np.ndarray:
-    return kernel(queries, rows, rows.dtype).T
+            return self.kernel.squared_sums(left[0], right[0], self.dtype), None
+        on_diagonal = place is Place.DIAGONAL
+        return self.kernel.mirrored_squared_sums(left[0], right[0], self.dtype, on_diagonal)
 
 
 class KernelMatrix(Matrix):
@@ -142,10 +135,9 @@ class KernelMatrix(Matrix):
         self.shape, self.lazy = (len(self._x), len(self._y)), self._x.lazy
         self.dtype = np.result_type(self._x.dtype, self._y.dtype)
         measured = self.points if isinstance(gamma, str) else self._x
-        self.kernel = settle_kernel(measured, kernel, gamma, degree, coef0, nu)
-        self.known_symmetric = self.symmetric and isinstance(self.kernel, Kernel)
-        if isinstance(self.kernel, Kernel) and self.kernel.name not in ("linear", "cosine"):
-            self.gamma = self.kernel.gamma
+        self.kernel = resolve_kernel(measured, kernel, gamma, degree, coef0, nu)
+        self.known_symmetric = self.symmetric and self.kernel.symmetric
+        self.gamma = self.kernel.gamma
 
     @property
     def points(self) -> Rows:
@@ -187,22 +179,16 @@ class KernelMatrix(Matrix):
         return pair_sums(name, cells, left, [self._y, *extras], like, work + self._work)
 
     def transposed(self) -> "KernelMatrix":
-        kernel = self.kernel
-        if isinstance(kernel, UserKernel):
-            kernel = UserKernel(partial(_transposed, kernel))
+        kernel = self.kernel.transposed()
         twin = copy(self)
         twin._x, twin._y, twin.shape, twin.kernel = self._y, self._x, self.shape[::-1], kernel
         return twin
 
     def _squared_norms(self) -> Rows:
         name, result = "column-norms", like(np.float64)
-        visit: Any = _Cells(self.kernel, visits.squares, self.dtype, result, 768)
-        if isinstance(self.kernel, Kernel) and not (self._x.sparse or self._y.sparse):
-            # A squared product soon leaves float32's range.
-            bounded = self.kernel.name not in ("linear", "polynomial")
-            visit = _Squares(self.kernel, self.kernel.precision(self.dtype if bounded else float))
-        elif isinstance(self.kernel, UserKernel):
-            visit = replace(visit, kernel=UserKernel(partial(_transposed, self.kernel)))
+        visit: Any = _Cells(self.kernel.transposed(), visits.squares, self.dtype, result, 768)
+        if isinstance(self.kernel, NamedKernel) and not (self._x.sparse or self._y.sparse):
+            visit = _Squares(self.kernel, self.dtype)
         if self.known_symmetric:
             return symmetric_sums(name, visit, [self._x], result, self._work)
         return pair_sums(name, visit, [persist(self._y)], [self._x], result, self._work)
@@ -213,9 +199,9 @@ class KernelMatrix(Matrix):
         )
 
     def attributes(self) -> dict[str, Any]:
-        return {"kernel": to_json(self.kernel)}
+        return {"kernel": self.kernel.to_json()}
 
     def __repr__(self) -> str:
-        name = repr(self.kernel.name) if isinstance(self.kernel, Kernel) else "a function"
+        name = repr(self.kernel.name) if self.kernel.name else "a function"
         gamma = "" if self.gamma is None else f", gamma={self.gamma:.4g}"
         return f"<KernelMatrix {self.shape[0]:,} × {self.shape[1]:,}, {self.dtype}, {name}{gamma}>"

@@ -1,173 +1,361 @@
-"""The kernels: for each, its formula as the tiles take it, and how to get blocks of its matrix."""
+"""The kernels. A new one subclasses `DistanceKernel` or `ProductKernel`, and joins `KERNELS`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dkernel.backend.arrays import unit_rows
-from dkernel.backend.cpu import profiles
-from dkernel.backend.cpu.geometry import Differences, Geometry
-from dkernel.backend.cpu.pairs import Form, Pairs
-from dkernel.backend.cpu.sparse import SparsePairs, sparse_unit_rows, squared_lengths
-from dkernel.backend.cpu.tile import identity
+from dkernel.backend import entries
+from dkernel.backend.entries import LOG2_E, Block, Form, Values, exp2_neg
+from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
+from dkernel.matrices.median_heuristic import median_gamma
+from dkernel.parameters import integer, number, one_of
 
 #: Promised accuracy in rounding units (1e-5 and 1e-12), less a margin for the profile's own error.
 _ALLOWANCE = {4: 150, 8: 8000}
+#: A saved kernel has all of these, whichever it uses.
+_SAVED_DEFAULTS = {"gamma": 1.0, "degree": 3, "coef0": 1.0, "nu": 1.5}
 
-#: Maps a block of rows to its block of the matrix, which it may write into `out=`.
-Columns = Callable[..., np.ndarray]
-
-
-def _rbf(kernel: Kernel, allowance: float) -> Form:
-    scale = kernel.gamma * profiles.LOG2_E
-    return Form(Differences(2), profiles.decay, scale, allowance=allowance * profiles.LOG2_E)
+#: A user's kernel: maps two blocks of rows to their block of the matrix.
+KernelFunction: TypeAlias = Callable[..., Any]
 
 
-def _laplacian(kernel: Kernel, allowance: float) -> Form:
-    return Form(Differences(1), profiles.decay, kernel.gamma * profiles.LOG2_E)
+class Columns(Protocol):
+    """Maps a block of rows to its block of the matrix, which it writes into `out` if given."""
+
+    def __call__(self, rows: Block, out: np.ndarray | None = None) -> np.ndarray: ...
 
 
-def _matern(kernel: Kernel, allowance: float) -> Form:
-    # At ν = 1/2 the profile has a corner at zero, which would magnify the expansion's error.
-    allowance = allowance if kernel.nu > 0.5 else 0
-    scale = 4 * kernel.nu * kernel.gamma
-    return Form(Differences(2), profiles.Matern(kernel.nu), scale, allowance=allowance)
+class Kernel(ABC):
+    """A kernel with all its parameters. Calling it gives a block of its matrix."""
+
+    #: Empty for a user's function.
+    name: ClassVar[str] = ""
+    #: Whether k(x, y) = k(y, x) by construction.
+    symmetric: ClassVar[bool] = False
+    #: Whether it depends on the distance alone, and so is 1 on the diagonal.
+    of_distance: ClassVar[bool] = False
+    gamma: float | None = None
+
+    @abstractmethod
+    def against(self, queries: Block, dtype: DTypeLike) -> Columns:
+        """The columns of some queries, ready for any number of blocks of rows."""
+
+    @abstractmethod
+    def diagonal(self, rows: Block) -> np.ndarray:
+        """k(x, x) for each row, in float64."""
+
+    @abstractmethod
+    def work(self, features: int) -> float:
+        """The multiply-adds that an entry costs."""
+
+    def __call__(self, rows: Block, queries: Block, dtype: DTypeLike = np.float64) -> np.ndarray:
+        return self.against(queries, dtype)(rows)
+
+    def transposed(self) -> Kernel:
+        """(x, y) ↦ k(y, x)."""
+        return self if self.symmetric else FunctionKernel(partial(_transposed, self))
+
+    def to_json(self) -> dict[str, Any] | None:
+        """What `kernel_from_json` takes, or None if it cannot be saved."""
+        return None
 
 
-def _polynomial(kernel: Kernel, allowance: float) -> Form:
-    return Form(Geometry(), profiles.Polynomial(kernel.degree), kernel.gamma, kernel.coef0)
-
-
-def _products(kernel: Kernel, allowance: float) -> Form:
-    return Form(Geometry(), identity)
-
-
-FORMS = {
-    "rbf": _rbf,
-    "laplacian": _laplacian,
-    "matern": _matern,
-    "polynomial": _polynomial,
-    "linear": _products,
-    "cosine": _products,
-}
-
-
-def require_euclidean(name: str) -> None:
-    if name == "laplacian":
-        raise InputError(
-            "The laplacian kernel does not take sparse input. Use another, or make X dense."
-        )
+def _transposed(kernel: Kernel, rows: Block, queries: Block) -> np.ndarray:
+    return kernel(queries, rows, rows.dtype).T
 
 
 @dataclass(frozen=True)
-class Kernel:
-    """A named kernel with all its parameters settled. Calling it gives a block of its matrix."""
+class _Profile:
+    """A kernel's profile or its square, as a value: kernels that differ in γ alone share code."""
 
-    name: str
-    gamma: float = 1.0
-    degree: int = 3
-    coef0: float = 1.0
-    nu: float = 1.5
+    kernel: NamedKernel
+    squared: bool = False
 
-    def form(self, dtype: Any) -> Form:
-        return FORMS[self.name](self, _ALLOWANCE[np.dtype(dtype).itemsize])
+    def __call__(self, values: Values) -> Values:
+        values = self.kernel.profile(values)
+        return values**2 if self.squared else values
+
+
+@dataclass(frozen=True)
+class NamedKernel(Kernel):
+    """profile(scale × Σ|x − y|ᵖ) or profile(scale × x·y). Its fields are its parameters."""
+
+    symmetric = True
+    #: The power p, or None for inner products.
+    power: ClassVar[float | None]
+    #: Whether no entry exceeds 1.
+    bounded: ClassVar[bool]
+
+    @abstractmethod
+    def profile(self, values: Values) -> Values:
+        """The entries, from the scaled distances or products. It must not read `gamma`."""
 
     @property
-    def of_distance(self) -> bool:
-        """Whether it depends on the distance alone, and so is 1 on the diagonal."""
-        return isinstance(self.form(float).geometry, Differences)
+    def scale(self) -> float:
+        return self.gamma or 1.0
 
-    def squared_form(self, dtype: Any) -> Form:
-        form = self.form(dtype)
-        if form.profile is profiles.decay:
-            return replace(form, scale=2 * form.scale, allowance=2 * form.allowance)
-        return replace(form, profile=profiles.Squared(form.profile))
+    @property
+    def sensitivity(self) -> float:
+        """A bound on the profile's slope, if |x|² + |y|² − 2x·y may stand for the distance."""
+        return math.inf
 
-    def precision(self, dtype: Any) -> np.dtype:
-        """The type to compute in: float64 where squares could leave the range of float32."""
-        return np.dtype(dtype if abs(math.log10(self.gamma)) < 20 else np.float64)
+    @classmethod
+    def parameters(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
 
-    def points(self, rows: Any) -> Any:
-        """The rows that the form applies to."""
-        if self.name != "cosine":
-            return rows
-        return unit_rows(rows) if isinstance(rows, np.ndarray) else sparse_unit_rows(rows)
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Its own parameters other than γ, out of all that the user gave."""
+        return {}
+
+    @classmethod
+    def default_gamma(cls, points: Rows) -> float:
+        """What gamma="median" stands for."""
+        return 1 / points.shape[1]
+
+    @classmethod
+    def require_sparse_support(cls) -> None:
+        if cls.power not in (None, 2):
+            raise InputError(
+                f"The {cls.name} kernel does not take sparse input. Use another, or make X dense."
+            )
+
+    def points(self, rows: Block) -> Block:
+        """The rows that the formula applies to."""
+        return rows
 
     def work(self, features: int) -> float:
         return features + 16
 
-    def against(self, queries: Any, dtype: Any) -> Columns:
-        """The columns of some queries, ready for any number of blocks of rows."""
-        queries, precision = self.points(queries), self.precision(dtype)
-        dense = cache(lambda: Pairs(self.form(precision), queries, precision))
-        sparse = cache(lambda: SparsePairs(queries))
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, **_SAVED_DEFAULTS, **vars(self)}
 
-        def columns(rows: Any, out: np.ndarray | None = None) -> np.ndarray:
-            rows = self.points(rows)
+    def _form(self, dtype: np.dtype, squared: bool = False) -> Form:
+        without_gamma = self if self.gamma is None else type(self)(**vars(self) | {"gamma": 1.0})
+        allowance = _ALLOWANCE[dtype.itemsize] / self.sensitivity
+        return Form(self.power, _Profile(without_gamma, squared), self.scale, allowance)
+
+    def _precision(self, dtype: DTypeLike) -> np.dtype:
+        """The type to compute in: float64 where squares could leave the range of float32."""
+        return np.dtype(dtype if abs(math.log10(self.gamma or 1)) < 20 else np.float64)
+
+    def against(self, queries: Block, dtype: DTypeLike) -> Columns:
+        precision = self._precision(dtype)
+        prepared = entries.PreparedQueries(self._form(precision), self.points(queries), precision)
+
+        def columns(rows: Block, out: np.ndarray | None = None) -> np.ndarray:
             if not (isinstance(rows, np.ndarray) and isinstance(queries, np.ndarray)):
-                block = self._of_sparse(sparse(), rows)
-            elif precision != dtype:
-                block = dense().entries(rows)
-            else:
-                return self._finite(dense().entries(rows, out))
-            with np.errstate(over="ignore"):
-                return self._finite(filled(out, block.astype(dtype, copy=False)))
+                self.require_sparse_support()
+            if out is None and precision != dtype:
+                out = np.empty((rows.shape[0], queries.shape[0]), dtype)
+            return self._finite(prepared.entries(self.points(rows), out))
 
         return columns
 
-    def _of_sparse(self, pairs: SparsePairs, rows: Any) -> np.ndarray:
-        if not self.of_distance:
-            return self._profile(pairs.products(rows))
-        require_euclidean(self.name)
-        values = pairs.squared_distances(rows)
-        with np.errstate(over="ignore"):
-            return self._profile(np.multiply(values, self.form(float).scale, values))
-
-    def _profile(self, values: np.ndarray) -> np.ndarray:
-        form = self.form(float)
-        with np.errstate(over="ignore"):
-            return form.profile(values, lambda name: getattr(form, name))
-
-    def __call__(self, rows: Any, queries: Any, dtype: Any = np.float64) -> np.ndarray:
-        return self.against(queries, dtype)(rows)
-
-    def diagonal(self, rows: Any) -> np.ndarray:
-        if self.of_distance:
-            return np.ones(rows.shape[0])
-        rows = self.points(rows)
-        if isinstance(rows, np.ndarray):
-            return self._finite(self._profile(np.einsum("ij,ij->i", rows, rows, dtype=np.float64)))
-        return self._finite(self._profile(squared_lengths(rows)))
-
     def _finite(self, values: np.ndarray) -> np.ndarray:
-        if self.name in ("linear", "polynomial") and not np.isfinite(values).all():
+        if not self.bounded and not np.isfinite(values).all():
             raise InputError(
                 f"The {self.name} kernel overflows {values.dtype} on these points. Scale the "
                 "features down."
             )
         return values
 
+    def _squared_form(self, dtype: np.dtype) -> Form:
+        return self._form(dtype, squared=True)
+
+    def _squared_precision(self, dtype: DTypeLike) -> np.dtype:
+        """The square of an unbounded entry soon leaves the range of float32."""
+        return self._precision(dtype if self.bounded else np.float64)
+
+    def squared_sums(self, queries: np.ndarray, rows: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+        """Each query's Σ k(x, query)² over dense rows, with no block of entries in between."""
+        dtype = self._squared_precision(dtype)
+        form = self._squared_form(dtype)
+        return entries.sums(form, self.points(queries), self.points(rows), dtype)
+
+    def mirrored_squared_sums(
+        self, queries: np.ndarray, rows: np.ndarray, dtype: DTypeLike, on_diagonal: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the queries and for the rows, as `backend.entries.mirrored_sums` has it."""
+        dtype = self._squared_precision(dtype)
+        blocks = self.points(queries), self.points(rows)
+        return entries.mirrored_sums(self._squared_form(dtype), *blocks, dtype, on_diagonal)
+
 
 @dataclass(frozen=True)
-class UserKernel:
-    """The user's function of two blocks of rows, with the interface of a `Kernel`."""
+class DistanceKernel(NamedKernel):
+    """A kernel that is 1 at no distance, and falls with Σ|x − y|ᵖ."""
 
-    function: Callable
+    of_distance = True
+    bounded = True
+    power: ClassVar[float] = 2
+    gamma: float = 1.0
+
+    @classmethod
+    def default_gamma(cls, points: Rows) -> float:
+        return median_gamma(points, cls.power)
+
+    def diagonal(self, rows: Block) -> np.ndarray:
+        return np.ones(rows.shape[0])
+
+
+@dataclass(frozen=True)
+class ProductKernel(NamedKernel):
+    """A polynomial of the inner product."""
+
+    power = None
+    bounded = False
+
+    @property
+    def order(self) -> int:
+        """The polynomial's degree."""
+        return 1
+
+    def diagonal(self, rows: Block) -> np.ndarray:
+        form = self._form(np.dtype(np.float64))
+        return self._finite(form.apply(entries.squared_lengths(self.points(rows))))
+
+
+@dataclass(frozen=True)
+class _Exponential(DistanceKernel):
+    """exp(−γ Σ|x − y|ᵖ), as a power of two."""
+
+    @property
+    def scale(self) -> float:
+        return self.gamma * LOG2_E
+
+    def profile(self, values: Values) -> Values:
+        return exp2_neg(values)
+
+    def _squared_form(self, dtype: np.dtype) -> Form:
+        form = self._form(dtype)
+        return replace(form, scale=2 * form.scale, allowance=2 * form.allowance)
+
+
+@dataclass(frozen=True)
+class RBF(_Exponential):
+    """exp(−γ |x − y|²)."""
+
+    name = "rbf"
+
+    @property
+    def sensitivity(self) -> float:
+        return 1 / LOG2_E
+
+
+@dataclass(frozen=True)
+class Laplacian(_Exponential):
+    """exp(−γ Σ|x − y|)."""
+
+    name = "laplacian"
+    power = 1
+
+
+@dataclass(frozen=True)
+class Matern(DistanceKernel):
+    """exp(−r) times 1, 1 + r or 1 + r + r²/3, for ν = 1/2, 3/2 or 5/2. r² = 4νγ |x − y|²."""
+
+    name = "matern"
+    nu: float = 1.5
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"nu": float(one_of("nu", given["nu"], (0.5, 1.5, 2.5)))}
+
+    @property
+    def scale(self) -> float:
+        return 4 * self.nu * self.gamma
+
+    @property
+    def sensitivity(self) -> float:
+        return 1.0 if self.nu > 0.5 else math.inf  # exp(−r) has a corner at zero
+
+    def profile(self, values: Values) -> Values:
+        r = np.sqrt(np.minimum(np.maximum(values, 0), 1e6))  # or 0 × infinity could arise
+        decay = exp2_neg(r * LOG2_E)
+        if self.nu == 0.5:
+            return decay
+        return decay * (r + 1 if self.nu == 1.5 else (r * (1 / 3) + 1) * r + 1)
+
+
+@dataclass(frozen=True)
+class Polynomial(ProductKernel):
+    """(γ x·y + coef0) ** degree."""
+
+    name = "polynomial"
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 1.0
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        degree = integer("degree", given["degree"])
+        return {"degree": degree, "coef0": number("coef0", given["coef0"], None)}
+
+    @property
+    def order(self) -> int:
+        return self.degree
+
+    def profile(self, values: Values) -> Values:
+        return (values + self.coef0) ** self.degree
+
+
+@dataclass(frozen=True)
+class Linear(ProductKernel):
+    """x·y."""
+
+    name = "linear"
+
+    def profile(self, values: Values) -> Values:
+        return values
+
+
+@dataclass(frozen=True)
+class Cosine(Linear):
+    """The linear kernel of the rows at length 1."""
+
+    name = "cosine"
+    bounded = True
+
+    def points(self, rows: Block) -> Block:
+        return entries.unit_rows(rows)
+
+
+KERNELS: dict[str, type[NamedKernel]] = {
+    kind.name: kind for kind in (RBF, Laplacian, Matern, Polynomial, Linear, Cosine)
+}
+#: scikit-learn's names.
+_ALIASES = {"poly": Polynomial.name}
+
+
+@dataclass(frozen=True)
+class FunctionKernel(Kernel):
+    """The user's function of two blocks of rows."""
+
+    function: KernelFunction
 
     def work(self, features: int) -> float:
         return 4 * features + 200
 
-    def against(self, queries: Any, dtype: Any) -> Columns:
-        return lambda rows, out=None: filled(out, self(rows, queries, dtype))
+    def against(self, queries: Block, dtype: DTypeLike) -> Columns:
+        def columns(rows: Block, out: np.ndarray | None = None) -> np.ndarray:
+            if out is None:
+                return self(rows, queries, dtype)
+            out[...] = self(rows, queries, dtype)
+            return out
 
-    def __call__(self, rows: Any, queries: Any, dtype: Any = np.float64) -> np.ndarray:
+        return columns
+
+    def __call__(self, rows: Block, queries: Block, dtype: DTypeLike = np.float64) -> np.ndarray:
         block = self.function(rows.astype(dtype), queries.astype(dtype))
         block = np.asarray(block.toarray() if hasattr(block, "toarray") else block)
         if block.dtype.kind == "c":
@@ -184,20 +372,58 @@ class UserKernel:
             )
         return block
 
-    def diagonal(self, rows: Any) -> np.ndarray:
+    def diagonal(self, rows: Block) -> np.ndarray:
         blocks = (rows[start : start + 64] for start in range(0, rows.shape[0], 64))
         return np.concatenate([self(block, block).diagonal() for block in blocks])
 
 
-AnyKernel = Kernel | UserKernel
+def kernel_class(name: object) -> type[NamedKernel]:
+    """The kernel that the user named."""
+    return KERNELS[one_of("kernel", _ALIASES.get(str(name), name), KERNELS, "a function")]
 
 
-def filled(out: np.ndarray | None, block: np.ndarray) -> np.ndarray:
-    if out is None:
-        return block
-    out[...] = block
-    return out
+def resolve_kernel(
+    points: Rows,
+    kernel: str | KernelFunction = "rbf",
+    gamma: float | str | None = "median",
+    degree: int = 3,
+    coef0: float = 1.0,
+    nu: float = 1.5,
+) -> Kernel:
+    """The kernel for the user's parameters. The points are read only to find a median."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    if callable(kernel):
+        return FunctionKernel(kernel)
+    kind = kernel_class(kernel)
+    if points.sparse:
+        kind.require_sparse_support()
+    parameters = kind.checked({"degree": degree, "coef0": coef0, "nu": nu})
+    if "gamma" in kind.parameters():
+        parameters["gamma"] = _resolve_gamma(kind, gamma, points)
+    return kind(**parameters)
 
 
-def to_json(kernel: AnyKernel) -> dict[str, Any] | None:
-    return vars(kernel) if isinstance(kernel, Kernel) else None
+def _resolve_gamma(kind: type[NamedKernel], gamma: float | str | None, points: Rows) -> float:
+    if gamma is None:  # scikit-learn's default
+        return 1 / points.shape[1]
+    if isinstance(gamma, str) and gamma == "median":
+        return kind.default_gamma(points)
+    gamma = number("gamma", gamma, alternative='"median"')
+    if not 1e-300 <= gamma <= 1e300:
+        raise InputError(
+            f"gamma={gamma:g} suits distances beyond float64's range. Scale the features."
+        )
+    return gamma
+
+
+def kernel_from_json(saved: Mapping[str, Any]) -> NamedKernel:
+    """Raises KeyError if the name is unknown, or a parameter is missing."""
+    kind = KERNELS[saved["name"]]
+    return kind(**{name: saved[name] for name in kind.parameters()})
+
+
+def saved_gamma(saved: Mapping[str, Any]) -> float | None:
+    """The γ in a store's record of its kernel, unless that kernel has none."""
+    kind = KERNELS.get(saved.get("name", ""))
+    return None if kind and "gamma" not in kind.parameters() else saved.get("gamma")

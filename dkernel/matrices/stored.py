@@ -23,6 +23,7 @@ from dkernel.engine.rows import (
 )
 from dkernel.engine.snapshots import snapshot
 from dkernel.errors import InputError
+from dkernel.matrices.kernels import saved_gamma
 from dkernel.matrices.matrix import Matrix
 
 _NAME = "The matrix"
@@ -106,7 +107,7 @@ class StoredMatrix(Matrix):
             self._source = snapshot(as_numbers(rows, _NAME), _NAME, copy_large=False)
         kernel = self.attributes().get("kernel") or {}
         self.known_symmetric = bool(kernel)  # dkernel wrote it, from a named kernel
-        self.gamma = None if kernel.get("name") in ("linear", "cosine") else kernel.get("gamma")
+        self.gamma = saved_gamma(kernel)
 
     @cached_property
     def _cells(self) -> Grid:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dkernel.backend.cpu.cells import squared_sums
+from dkernel.backend.entries import squared_sums
 from dkernel.engine.sums import Place
 
 

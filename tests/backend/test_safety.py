@@ -14,7 +14,7 @@ import dkernel as dk
 from dkernel import storage
 from dkernel.backend.cpu.whitening import whitened
 from dkernel.lowrank.store import KIND, load
-from dkernel.matrices.kernels import Kernel
+from dkernel.matrices.kernels import RBF, Linear
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import metric_of
 from dkernel.neighbors.votes import leaders
@@ -47,8 +47,8 @@ for lock in (compiling.global_compiler_lock, program._COMPILE_LOCK):
     held.wait()
     if not os.fork():
         signal.alarm(60)
-        from dkernel.matrices.kernels import Kernel
-        os._exit(0 if Kernel("linear")(np.ones((1, 2)), np.ones((1, 2))) == 2 else 1)
+        from dkernel.matrices.kernels import Linear
+        os._exit(0 if Linear()(np.ones((1, 2)), np.ones((1, 2))) == 2 else 1)
     assert os.wait()[1] == 0
 """
 
@@ -93,8 +93,8 @@ def test_one_model_in_several_threads(rng, model, method):
 def test_rows_of_another_width(width):
     rows, queries = np.ones((5, 4)), np.ones((5, width))
     for call in [
-        lambda: Kernel("rbf")(rows, queries),
-        lambda: Kernel("linear")(csr_array(rows), csr_array(queries)),
+        lambda: RBF()(rows, queries),
+        lambda: Linear()(csr_array(rows), csr_array(queries)),
         lambda: Index(metric_of("euclidean"), 0, rows).search(queries, None),
         lambda: whitened(queries, np.zeros(4), np.eye(4), float),
     ]:

@@ -7,7 +7,7 @@ from sklearn.kernel_ridge import KernelRidge as Exact
 from sklearn.model_selection import GridSearchCV
 
 import dkernel as dk
-from dkernel.learning import moments
+from dkernel.lowrank import gram
 from tests import reference
 
 
@@ -61,7 +61,7 @@ def test_the_fit_is_the_best_on_its_landmarks(rng, dtype, tolerance, features, g
 
 def test_a_pass_that_was_too_rough_is_made_again(rng, monkeypatch):
     x, y, queries = problem(rng, 2000, 6, np.float32)
-    monkeypatch.setattr(moments, "_HOPELESS", np.inf)
+    monkeypatch.setattr(gram, "_HOPELESS", np.inf)
     model = dk.KernelRidge(1e-6, gamma=0.02, n_columns=200).fit(x, y)
     expected = least_squares(x, y, queries, x[model.landmark_indices_], 0.02, 1e-6)
     np.testing.assert_allclose(model.predict(queries), expected, atol=1e-3)

@@ -1,6 +1,6 @@
 """A kernel between some queries and any rows, by the fastest geometry that is accurate enough."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,29 +9,23 @@ import numpy as np
 from dkernel.backend.arrays import require_width, robust_centre
 from dkernel.backend.cpu.geometry import Differences, Expansion, Geometry
 from dkernel.backend.cpu.panels import by_lane, centred, pack
+from dkernel.backend.cpu.profiles import Form, TileProfile
 from dkernel.backend.cpu.program import bind
 from dkernel.backend.cpu.reductions import Entries, Sums
-from dkernel.backend.cpu.rounding import rounded_terms
-from dkernel.backend.cpu.tile import Formula, Profile, Reduction
+from dkernel.backend.cpu.rounding import (
+    EXPANDS_FROM_FEATURES,
+    squared_distance_error,
+    unit_roundoff,
+)
+from dkernel.backend.cpu.tile import Formula, Reduction
 from dkernel.backend.cpu.walk import BELOW, DIAGONAL, LONGEST_RUN, WHOLE, plain_route, sweep
 
-#: With fewer features, or fewer queries to share the cost of centring, differences are as fast.
-_EXPANDS_FROM_FEATURES, _EXPANDS_FROM_QUERIES = 6, 48
+#: With fewer queries to share the cost of centring, differences are as fast as the expansion.
+_EXPANDS_FROM_QUERIES = 48
+#: On the typical error: with all features equal, whose roundings agree, entries reach 0.9 of it.
+_MARGIN = 1.5
 #: Queries whose mirrored values are summed in the tile's own precision.
 _MIRROR_STRIP = 8 * LONGEST_RUN
-
-
-@dataclass(frozen=True)
-class Form:
-    """A kernel as the tiles see it: `profile(scale × geometry)`."""
-
-    geometry: Geometry
-    profile: Profile
-    scale: float = 1.0
-    offset: float = 0.0
-    #: How far off a scaled squared distance may be, in rounding units. The expansion is used only
-    #: within that; zero rules it out.
-    allowance: float = 0.0
 
 
 class Pairs:
@@ -40,21 +34,26 @@ class Pairs:
     def __init__(self, form: Form, queries: np.ndarray, dtype: Any) -> None:
         self.form, self.queries, self.dtype = form, queries, np.dtype(dtype)
         count, features = queries.shape
-        self.formula = Formula(form.geometry, form.profile, Entries(), self.dtype, features)
+        geometry = Geometry() if form.power is None else Differences(form.power)
+        profile = TileProfile(form.profile, scales=form.power is None)
+        self.formula = Formula(geometry, profile, Entries(), self.dtype, features)
         self.width = self.formula.width
-        self._numbers = {"scale": form.scale, "offset": form.offset}
+        self._numbers = {"scale": form.scale}
         #: The panels on which the expansion is accurate enough.
         self._safe: Any = np.zeros(-(-count // self.width), bool)
-        if form.allowance and features >= _EXPANDS_FROM_FEATURES and count >= _EXPANDS_FROM_QUERIES:
-            assert form.geometry == Differences(2)
+        if form.allowance and features >= EXPANDS_FROM_FEATURES and count >= _EXPANDS_FROM_QUERIES:
+            assert form.power == 2
             self._prepare_expansion()
 
     def _prepare_expansion(self) -> None:
-        # For a row near enough to count, the error is about (terms + 6)|y|² rounding units, with
-        # y the centred query. It grows with the distance, but more slowly than any profile falls.
+        # For a row near enough to count, the error goes with |y|² of the centred query y. It grows
+        # with the distance, but more slowly than any profile falls. Centring adds two roundings.
         self._centre = robust_centre(self.queries)
         queries, norms = centred(self.queries, self._centre, self.form.scale**0.5, self.dtype)
-        largest = self.form.allowance / (rounded_terms(self.formula.features) + 6)
+        error = squared_distance_error(
+            self.formula.features, self.dtype, expanded=True, worst=False
+        )
+        largest = self.form.allowance / (_MARGIN * error.per_norm / unit_roundoff(self.dtype) + 2)
         self._safe = by_lane(norms <= largest, self.width, bool).reshape(-1, self.width).all(axis=1)
         if self._safe.any():
             with np.errstate(over="ignore"):  # only in panels that are not safe

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.sparse import linalg
 
-from dkernel.learning.eigenpairs import leading_eigenpairs
+from dkernel.linalg.eigen import leading_eigenpairs
 
 SPECTRA = {
     "falling": 0.7 ** np.arange(300),
