@@ -99,9 +99,10 @@ def density(
         scores.describe(report, "queries" if others else "rows, each left out")
         output.describe(report)
         if picture:
-            from dkernel.cli import plots
+            from dkernel.cli.density_plot import draw_density
+            from dkernel.cli.plots import save
 
-            plots.save(report, plots.density(table, fit.score, title), picture, job)
+            save(report, draw_density(table, fit.score, title), picture, job)
 
 
 def _model(method: str, options: dict[str, Any], seed: int) -> partial:

@@ -1,7 +1,6 @@
 """The commands' pictures. They need no screen, and users' names are never read as formulas."""
 
 import math
-from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,18 +11,11 @@ from matplotlib.ticker import NullLocator
 
 from dkernel.cli.options import Job
 from dkernel.cli.report import Report, inert
-from dkernel.engine.inputs import as_points
-from dkernel.engine.passes import sample
-from dkernel.engine.results import collect
 from dkernel.storage import Location
 from dkernel.tables.input_file import suffixes
 from dkernel.tables.table import Table
 from dkernel.tables.write import new_file
 
-#: The rows that set a density plot's range, and those that are drawn on it.
-_MEASURED, _MARKED = 100_000, 1000
-#: The places along each axis at which a density is computed, for one feature and for two.
-_NODES = {1: 800, 2: 160}
 #: Errors below this are rounding, and would stretch a logarithmic axis.
 _FLOOR = 1e-16
 
@@ -34,12 +26,12 @@ def save(report: Report, figure: Figure, target: Location, job: Job) -> None:
     report.say(f"Wrote {target}", plot=str(target))
 
 
-def _name(axes: Any, **texts: str) -> None:
+def name_axes(axes: Any, **texts: str) -> None:
     for part, text in texts.items():
         getattr(axes, f"set_{part}")(inert(text), parse_math=False)
 
 
-def _single(table: Table, subject: str) -> tuple[Figure, Any, list[str]]:
+def single_panel(table: Table, subject: str) -> tuple[Figure, Any, list[str]]:
     figure = Figure((7.5, 5.2), layout="constrained")
     axes, file = figure.subplots(), inert(PurePosixPath(table.place).name)
     axes.set_title(f"{file}\n{subject}", parse_math=False, fontsize=11)
@@ -47,7 +39,7 @@ def _single(table: Table, subject: str) -> tuple[Figure, Any, list[str]]:
     return figure, axes, [name + " (scaled)" * bool(table.scaling) for name in names]
 
 
-def _dense(points: Any) -> np.ndarray:
+def as_dense(points: Any) -> np.ndarray:
     return np.asarray(points if isinstance(points, np.ndarray) else points.toarray(), np.float64)
 
 
@@ -81,48 +73,18 @@ def errors(frames: list[tuple[str, Any]]) -> Figure:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.3)
         kind = "estimated relative error" if frame["estimated"].any() else "relative error"
-        _name(axes, title=PurePosixPath(path).name, xlabel="columns", ylabel=kind)
+        name_axes(axes, title=PurePosixPath(path).name, xlabel="columns", ylabel=kind)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
-    return figure
-
-
-def _nodes(values: np.ndarray, count: int) -> np.ndarray:
-    """Over all the values and a margin, but not so far after outliers as to hide the rest."""
-    low, high = np.quantile(values, [0.01, 0.99])
-    reach = high - low or np.ptp(values) or max(1.0, 1e-6 * abs(low))
-    low, high = max(values.min(), low - reach), min(values.max(), high + reach)
-    return np.linspace(low - 0.15 * reach, high + 0.15 * reach, count)
-
-
-def density(table: Table, score: Callable, title: str) -> Figure:
-    figure, axes, names = _single(table, f"density from {title}")
-    points, marked = (_dense(sample(table.X, count)) for count in (_MEASURED, _MARKED))
-    nodes = [_nodes(values, _NODES[len(names)]) for values in points.T]
-    mesh = np.stack(np.meshgrid(*nodes), axis=-1)
-    (logs,) = collect("density", score(as_points(mesh.reshape(-1, len(names)))))
-    heights = np.exp(logs).reshape(mesh.shape[:-1])
-    if len(names) == 1:
-        axes.plot(nodes[0], heights)
-        axes.fill_between(nodes[0], heights, alpha=0.2)
-        axes.plot(marked[:, 0], np.zeros(len(marked)), "k|", alpha=0.25)
-        _name(axes, xlabel=names[0], ylabel="density")
-    else:
-        image = axes.pcolormesh(*nodes, heights, cmap="Blues", vmin=0, rasterized=True)
-        axes.scatter(*marked.T, s=3, c="#c2410c", alpha=0.5, linewidths=0)
-        axes.set_ylim(nodes[1][0], nodes[1][-1])
-        figure.colorbar(image, label="density")
-        _name(axes, xlabel=names[0], ylabel=names[1])
-    axes.set_xlim(nodes[0][0], nodes[0][-1])
     return figure
 
 
 def clusters(table: Table, points: Any, labels: np.ndarray) -> Figure:
     """More than two features are drawn along their two principal components."""
     found = np.unique(labels)
-    figure, axes, names = _single(table, f"{len(found)} clusters")
+    figure, axes, names = single_panel(table, f"{len(found)} clusters")
     if points.shape[1] > 2:
         points, names = _principal(points), ["principal component 1", "principal component 2"]
-    elif (points := _dense(points)).shape[1] == 1:
+    elif (points := as_dense(points)).shape[1] == 1:
         points, names = np.column_stack([points, labels]), [*names, "cluster"]
         axes.set_yticks(found)
     palette, size = (
@@ -134,7 +96,7 @@ def clusters(table: Table, points: Any, labels: np.ndarray) -> Figure:
         axes.scatter(*points[labels == each].T, s=size, color=colour, linewidths=0, label=str(each))
     if len(found) <= palette.N:
         figure.legend(title="cluster", loc="outside right upper", markerscale=math.sqrt(30 / size))
-    _name(axes, xlabel=names[0], ylabel=names[1])
+    name_axes(axes, xlabel=names[0], ylabel=names[1])
     return figure
 
 
