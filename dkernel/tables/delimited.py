@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dkernel.engine import limits
 from dkernel.engine.executor import run, run_locally
 from dkernel.engine.nodes import Call
 from dkernel.errors import InputError
@@ -16,17 +17,18 @@ from dkernel.tables.cells import NUMBERS
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.layout import SPREADSHEET_ERROR, Layout, find_decimal, text_columns, usual_width
 from dkernel.tables.messages import counted, listed
-from dkernel.tables.parser import Batch, Dialect, Excerpt, parse
+from dkernel.tables.parser import Batch, Dialect, Excerpt, memory_to_parse, parse
 from dkernel.tables.source import Block, ColumnRoles, ReadOptions, TableSource, as_text
 from dkernel.tables.values import are_words, matches, to_labels, to_numbers
 
 #: The characters in a block, and the blocks that are parsed together.
-BLOCK_SIZE = 1 << 20
-_BLOCKS_AT_ONCE = 32
+BLOCK_SIZE = 1 << 21
+_BLOCKS_AT_ONCE = 16
 #: Arrow has a cost for each column of a block, so blocks grow by their size for so many columns.
-_WIDE_COLUMNS = 512
+_WIDE_COLUMNS = 1024
 #: Parsing a byte takes as long as so many multiply-adds, the engine's unit of work.
 _WORK_PER_BYTE = 40
+_TOO_LARGE = "Convert a long table with `dkernel convert`, and save a wide one as .npy."
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -49,16 +51,10 @@ class _RowParser:
     usual_width: int
     first_is_text: bool
 
-    def task(
-        self, excerpt: Excerpt, roles: ColumnRoles, decimal: str | None
-    ) -> _Parsed | InputError | None:
-        """A fault is returned, so that the one reported is the first in the file, not in time."""
-        try:
-            if (batch := self.rows(excerpt)) is None:
-                return None
-            X = self._features(batch, roles.features, decimal, excerpt.place)
-        except InputError as error:
-            return error
+    def task(self, excerpt: Excerpt, roles: ColumnRoles, decimal: str | None) -> _Parsed | None:
+        if (batch := self.rows(excerpt)) is None:
+            return None
+        X = self._features(batch, roles.features, decimal, excerpt.place)
         labels = None if roles.label is None else batch.columns[roles.label].dictionary_encode()
         ids = None if roles.id is None else pc.utf8_trim_whitespace(batch.columns[roles.id])
         return _Parsed(X, batch.lines, labels, ids, batch.columns[0][-1].as_py().strip())
@@ -123,6 +119,17 @@ class _RowParser:
         )
 
 
+def _run(calls: list[Call]) -> list[_Parsed | None]:
+    """On this process's threads: text is parsed sooner than it could be sent to a cluster."""
+    with run_locally():
+        try:
+            return run(calls)
+        except InputError:
+            for call in calls:  # The fault to name is the first in the file, not the first found.
+                run([call])
+            raise
+
+
 class DelimitedSource(TableSource):
     file: InputFile
 
@@ -161,15 +168,11 @@ class DelimitedSource(TableSource):
 
     def _parsed(self, roles: ColumnRoles) -> Iterator[_Parsed]:
         growth = min(1 + len(self.names) // _WIDE_COLUMNS, _BLOCKS_AT_ONCE // 2)
-        calls = (self._call(excerpt, roles) for excerpt in self._excerpts(growth * BLOCK_SIZE))
-        while group := list(islice(calls, _BLOCKS_AT_ONCE // growth)):
-            with run_locally():
-                results = run(group)
-            for result in results:
-                if isinstance(result, InputError):
-                    raise result
-                if result is not None:
-                    yield result
+        excerpts = self._excerpts(growth * BLOCK_SIZE)
+        while group := list(islice(excerpts, _BLOCKS_AT_ONCE // growth)):
+            size = sum(memory_to_parse(each.data, len(self.names)) for each in group)
+            limits.require_memory(size, f"Parsing more of {self.place}", _TOO_LARGE)
+            yield from filter(None, _run([self._call(excerpt, roles) for excerpt in group]))
 
     def _excerpts(self, size: int) -> Iterator[Excerpt]:
         line = self._layout.rows[0].line

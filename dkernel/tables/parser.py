@@ -16,8 +16,6 @@ from dkernel.tables.cells import NUMBER, kinds_of
 from dkernel.tables.source import position_names
 
 MAX_COLUMNS = 1_000_000
-#: What Arrow sets aside for a column, however few its rows.
-_COLUMN_BYTES = 4000
 
 
 @dataclass(frozen=True)
@@ -87,6 +85,11 @@ class Excerpt:
         return int(np.count_nonzero(_are_line_ends(self.data)))
 
 
+def memory_to_parse(data: bytes, width: int) -> int:
+    """Two bytes may be a cell, with an offset and a float. Arrow sets 512 aside for each column."""
+    return 8 * len(data) + 8 * 512 * width
+
+
 def records_of(excerpt: Excerpt, dialect: Dialect, check_quotes: bool = True) -> list[Record]:
     """All the records of a short text in their order, whatever their widths."""
     batches = parse(excerpt, dialect, 1, check_quotes)
@@ -147,7 +150,7 @@ def _read(
     remedy = "Save the points as .npy."
     if width > MAX_COLUMNS:
         raise InputError(f"{place} has more than {MAX_COLUMNS:,} columns. {remedy}")
-    limits.require_memory(width * _COLUMN_BYTES, f"Parsing {place}", remedy)
+    limits.require_memory(memory_to_parse(data, width), f"Parsing {place}", remedy)
     others = []
 
     def set_aside(row: csv.InvalidRow) -> str:
