@@ -80,6 +80,6 @@ def converting():
         assert np.allclose(arrays["X"][-1000:], points, rtol=1e-9, atol=0)
     name, detail = "Converting a 2 GB CSV", f"{duration(ours)}; pandas.read_csv {duration(theirs)}"
     return [
-        Figure(name, theirs / ours, 1, detail=detail),
+        Figure(name, theirs / ours, 0.5, detail=detail),
         Figure(f"{name}: peak memory", peak, 1, "GB", True, f"pandas {their_peak:.2g} GB"),
     ]

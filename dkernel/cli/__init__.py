@@ -93,8 +93,18 @@ def _terminate(number: int, _: FrameType | None) -> None:
         sys.exit(128 + number)
 
 
+def _fit_address_space() -> None:
+    """Arrow's own allocator reserves 1 GB of addresses, which counts against `ulimit -v`."""
+    if sys.platform != "win32":
+        import resource
+
+        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
 def program() -> None:
     """`main` for a process of its own."""
+    _fit_address_space()
     names = [name for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     numbers = [getattr(signal, name) for name in names]
     for number in numbers:
