@@ -28,6 +28,7 @@ _S3FS_ATTEMPTS = 2
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _S3_CONFIG = {
     "retries": {"total_max_attempts": 1, "mode": "standard"},
+    "connect_timeout": _SILENT_SECONDS,
     "read_timeout": _SILENT_SECONDS,
     "max_pool_connections": REQUESTS_AT_ONCE,
 }
@@ -82,16 +83,19 @@ def _retry_s3(
     **_: object,
 ) -> float | None:
     """A handler of botocore's "needs-retry" event."""
-    from botocore.exceptions import ConnectionError, HTTPClientError, SSLError
+    from botocore import exceptions
 
     if response is not None:
         passing = response[0].status_code in _PASSING_STATUSES
     else:
-        lost = isinstance(caught_exception, ConnectionError | HTTPClientError)
-        passing = lost and not isinstance(caught_exception, SSLError)
+        lost = isinstance(caught_exception, exceptions.ConnectionError | exceptions.HTTPClientError)
+        passing = lost and not isinstance(caught_exception, exceptions.SSLError)
     if not passing:
         return None
-    return backoff(attempts, request_dict["context"].setdefault(__name__, time.monotonic()))
+    sent = time.monotonic()
+    if isinstance(caught_exception, exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
+        sent -= _SILENT_SECONDS
+    return backoff(attempts, request_dict["context"].setdefault(__name__, sent))
 
 
 async def _retry_http(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
