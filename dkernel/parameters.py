@@ -3,9 +3,14 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dkernel.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+RandomState: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
 
 
 def _refusal(name: str, value: Any, allowed: str, alternative: str | None) -> InputError:
@@ -47,7 +52,7 @@ def one_of(name: str, value: Any, choices: Collection, alternative: str | None =
     return value
 
 
-def seed(random_state: Any) -> int:
+def seed(random_state: RandomState) -> int:
     """A seed from an integer, a NumPy generator of either kind, or None for a fresh one."""
     import numpy as np
 

@@ -14,6 +14,7 @@ from dkernel.cli.options import (
     gamma_from,
     option,
 )
+from dkernel.learning import defaults
 
 #: The most points in a plot.
 _DRAWN = 20_000
@@ -22,8 +23,10 @@ _DRAWN = 20_000
 def cluster(
     data: Data,
     clusters: Annotated[int, option("K", "The number of clusters.", min=1, show_default=False)],
-    columns: Annotated[int, option("C", "The columns of the approximation.", min=1)] = 1000,
-    kernel: Annotated[str, option("NAME", "rbf, laplacian or matern.")] = "rbf",
+    columns: Annotated[
+        int, option("C", "The columns of the approximation.", min=1)
+    ] = defaults.N_COLUMNS,
+    kernel: Annotated[str, option("NAME", "rbf, laplacian or matern.")] = defaults.KERNEL,
     gamma: Gamma = None,
     t: Width = None,
     out: Out = None,
@@ -49,10 +52,11 @@ def cluster(
     from dkernel.cli.targets import plot_target, table_target
     from dkernel.cli.working import working
     from dkernel.engine.passes import sample_positions, take
-    from dkernel.learning.spectral import spectral_clusters
+    from dkernel.learning.spectral import fit_spectral
     from dkernel.tables.write import Columns
 
-    target, picture = table_target(out, [data], job), plot_target(plot, [data], job)
+    target = table_target(out, [data], job)
+    picture = plot_target(plot, [data], job)
     width = gamma_from(gamma, t)
     with working(job, out) as report:
         table = open_data(report, data, reading, scale, job)
@@ -60,15 +64,21 @@ def cluster(
             from dkernel.cli.plans import plan_clustering
 
             return plan_clustering(report, job, table, columns, target)
-        model = spectral_clusters(table.X, clusters, kernel, columns, job.seed, **width)
-        results = identity(table) | {"cluster": model.labels}
+        model, labels = fit_spectral(
+            table.X, clusters, kernel=kernel, n_columns=columns, random_state=job.seed, **width
+        )
+        results = identity(table) | {"cluster": labels}
         if table.y is not None:
             results["label"] = table.y
-        output, crosstab, sizes = Output(target, job), Crosstab(), np.zeros(clusters, np.int64)
-        drawn, colours = sample_positions(len(table.X), _DRAWN), []
+        output = Output(target, job)
+        crosstab = Crosstab()
+        sizes = np.zeros(clusters, np.int64)
+        drawn = sample_positions(len(table.X), _DRAWN)
+        colours = []
 
         def tally(block: Columns) -> None:
-            found, start = block["cluster"], sizes.sum()
+            found = block["cluster"]
+            start = sizes.sum()
             colours.append(found[drawn[(drawn >= start) & (drawn < start + len(found))] - start])
             sizes[:] += np.bincount(found, minlength=clusters)
             if "label" in block and block["label"].dtype.kind != "f":
@@ -76,7 +86,7 @@ def cluster(
 
         output.deliver("cluster", results, tally)
         report.say(f"Kernel: {kernel}, gamma {model.gamma:.4g}", kernel=kernel, gamma=model.gamma)
-        counts = ", ".join(map(str, sizes[:30])) + ", ..." * (clusters > 30)
+        counts = ", ".join(map(str, sizes[:30])) + (", ..." if clusters > 30 else "")
         report.say(f"Clusters: {clusters}, of {counts} rows", n_clusters=clusters, sizes=sizes)
         if crosstab.total:
             index = crosstab.adjusted_rand_index()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from math import comb
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from dkernel.cli.report import Report
 #: A table with more rows or columns is left to the JSON report.
 _MOST = 30
 
+Label: TypeAlias = str | float
 
-def _name(value: Any) -> str:
+
+def _name(value: Label) -> str:
     """The same for a label whether its file made it text, an integer or a float."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 class Crosstab:
     def __init__(self) -> None:
-        self._counts: Counter[tuple[Any, Any]] = Counter()
+        self._counts: Counter[tuple[Label, Label]] = Counter()
 
     def add(self, labels: np.ndarray, found: np.ndarray) -> None:
         self._counts.update(zip(labels.tolist(), found.tolist(), strict=True))
@@ -32,13 +34,14 @@ class Crosstab:
     def agreeing(self) -> int:
         return sum(count for (a, b), count in self._counts.items() if _name(a) == _name(b))
 
-    def _margin(self, side: int) -> Counter:
-        margin: Counter = Counter()
+    def _margin(self, side: int) -> Counter[Label]:
+        margin: Counter[Label] = Counter()
         for pair, count in self._counts.items():
             margin[pair[side]] += count
         return margin
 
     def adjusted_rand_index(self) -> float:
+        """Hubert and Arabie's (1985), from the counts, since the rows are not held."""
         both, first, second = (
             sum(comb(count, 2) for count in counts.values())
             for counts in (self._counts, self._margin(0), self._margin(1))

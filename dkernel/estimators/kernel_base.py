@@ -4,11 +4,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Tags
 
 from dkernel.engine.rows import Rows, like, view_rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
 from dkernel.matrices.computed import KernelMatrix
+from dkernel.matrices.kernels import KernelFunction
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.stored import StoredMatrix
 
@@ -20,10 +22,10 @@ def _some_columns(indices: np.ndarray, block: np.ndarray) -> np.ndarray:
 class KernelEstimator(Estimator):
     _takes_sparse = True
     _holds_data = False
-    kernel: Any
-    gamma: Any
-    coef0: Any
-    degree: Any
+    kernel: str | KernelFunction
+    gamma: float | str | None
+    coef0: float | None
+    degree: int | None
     nu: float
     kernel_params: dict[str, Any] | None
     landmark_indices_: np.ndarray
@@ -32,7 +34,7 @@ class KernelEstimator(Estimator):
     def _precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._precomputed
         tags.input_tags.sparse &= not self._precomputed
@@ -53,7 +55,9 @@ class KernelEstimator(Estimator):
                 )
             kernel = partial(kernel, **self.kernel_params)
         given = {"coef0": self.coef0, "degree": self.degree}
-        options = {name: value for name, value in given.items() if value is not None}
+        options: dict[str, Any] = {
+            name: value for name, value in given.items() if value is not None
+        }
         return KernelMatrix(points, kernel=kernel, gamma=self.gamma, nu=self.nu, **options)
 
     def _query_inputs(self, X: Any) -> Rows:

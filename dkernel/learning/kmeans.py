@@ -1,25 +1,29 @@
 """k-means on rows of unit length, from greedy k-means++ seeds (Arthur and Vassilvitskii, 2007).
 
-scikit-learn's spends longer on checks in each start than a small data set takes to cluster.
+For ten starts on 5,000 × 10 rows scikit-learn's takes twice as long and SciPy's four times, and on
+500 × 2 thirty and six times. A command would also wait a second to import scikit-learn.
 """
 
 import numpy as np
 
 from dkernel.backend.compiling import compiled
+from dkernel.linalg.blas import one_blas_thread
 
 _MOST_STEPS = 300
 #: The steps end once the centres move by less than this share of the rows' scatter around them.
-_SETTLED = 1e-4
+_TOL = 1e-4
 #: The rows in one product with the centres.
 _STRIP = 512
 
 
 @compiled
-def seeds(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+def plus_plus_seeds(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """A row for each row of `draws`, whose uniform numbers draw the candidates for it."""
-    chosen, gaps = np.empty(len(draws), np.int64), np.full(len(rows), 4.0)
+    chosen = np.empty(len(draws), np.int64)
+    gaps = np.full(len(rows), 4.0)  # to the nearest seed: |x − y|² = 2 − 2x·y ≤ 4
     candidates = np.empty(draws.shape[1], np.int64)
-    points, running = np.empty((len(candidates), rows.shape[1])), np.empty(len(rows))
+    points = np.empty((len(candidates), rows.shape[1]))
+    running = np.empty(len(rows))
     for step in range(len(draws)):
         total = 0.0
         for row in range(len(rows)):
@@ -30,7 +34,8 @@ def seeds(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
             candidates[trial] = min(found, len(rows) - 1)
             for feature in range(rows.shape[1]):
                 points[trial, feature] = rows[candidates[trial], feature]
-        after, best, least = points @ rows.T, 0, np.inf
+        after = points @ rows.T
+        best, least = 0, np.inf
         for trial in range(len(candidates)):
             total = 0.0
             for row in range(len(rows)):
@@ -38,21 +43,26 @@ def seeds(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
                 total += after[trial, row]
             if total < least:
                 best, least = trial, total
-        chosen[step], gaps = candidates[best], after[best]
+        chosen[step] = candidates[best]
+        gaps = after[best]
     return chosen
 
 
 @compiled
-def settle(rows: np.ndarray, centres: np.ndarray) -> float:
+def lloyd(rows: np.ndarray, centres: np.ndarray) -> float:
     """Move the centres by Lloyd's steps. Returns the rows' sum of squared distances to them."""
     count, features = centres.shape
     scatter = 0.0
     for _ in range(_MOST_STEPS):
-        sums, sizes, squares = np.zeros((count, features)), np.zeros(count), np.zeros(count)
+        sums = np.zeros((count, features))
+        sizes = np.zeros(count)
+        squares = np.zeros(count)
         for centre in range(count):
             for feature in range(features):
                 squares[centre] += centres[centre, feature] ** 2
-        scatter, moved, farthest, widest = 0.0, 0.0, 0, 0.0
+        scatter = 0.0
+        moved = 0.0
+        farthest, widest = 0, 0.0
         for start in range(0, len(rows), _STRIP):
             products = rows[start : start + _STRIP] @ centres.T
             for row in range(len(products)):
@@ -73,6 +83,14 @@ def settle(rows: np.ndarray, centres: np.ndarray) -> float:
                 mean = sums[centre, feature] / size if size else rows[farthest, feature]
                 moved += (mean - centres[centre, feature]) ** 2
                 centres[centre, feature] = mean
-        if moved <= _SETTLED * scatter / len(rows):
+        if moved <= _TOL * scatter / len(rows):
             break
     return scatter
+
+
+def k_means(rows: np.ndarray, count: int, starts: int, seed: int) -> np.ndarray:
+    """The centres of the best start."""
+    draws = np.random.default_rng(seed).random((starts, count, 2 + int(np.log(count))))
+    with one_blas_thread():
+        trials = [rows[plus_plus_seeds(rows, each)] for each in draws]
+        return min(trials, key=lambda centres: lloyd(rows, centres))

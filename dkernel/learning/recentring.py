@@ -6,10 +6,10 @@ unit rows.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from dkernel.backend.entries import Block
 from dkernel.engine.passes import sample
 from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.lowrank.resolution import SAMPLE_ROWS, feature_moments
@@ -29,7 +29,7 @@ class Shift:
     features: np.ndarray
     offsets: np.ndarray
 
-    def _moved(self, dtype: np.dtype, block: Any) -> Any:
+    def _moved(self, dtype: np.dtype, block: Block) -> Block:
         block = self.kernel.points(block).astype(np.float64)
         if isinstance(block, np.ndarray):
             block[:, self.features] -= self.offsets

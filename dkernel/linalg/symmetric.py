@@ -3,6 +3,8 @@
 To BLAS and LAPACK, which see every array transposed, that is the upper one.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dkernel.linalg import triangular
@@ -10,6 +12,9 @@ from dkernel.linalg.blas import call_blas
 
 #: The rows that one triangular product takes.
 _BAND = 256
+
+#: Calls a function on bands of rows, perhaps at once: (name, function, rows, multiply-adds).
+InBands = Callable[[str, Callable[[slice], None], int, float], None]
 
 
 def add_gram(total: np.ndarray | None, block: np.ndarray) -> np.ndarray:
@@ -45,15 +50,32 @@ def mirror(matrix: np.ndarray) -> None:
         np.copyto(corner, corner.T, where=~np.tri(len(corner), dtype=bool))
 
 
-def congruence(matrix: np.ndarray, upper: np.ndarray) -> None:
+def subtract_outer(matrix: np.ndarray, vector: np.ndarray, factor: float) -> None:
+    """Take factor × v vᵀ from the matrix."""
+    call_blas("syrk", b"U", b"N", len(matrix), 1, -float(factor), vector[None].copy(), 1.0, matrix)
+
+
+def _in_turn(name: str, fill: Callable[[slice], None], count: int, work: float) -> None:
+    for start in range(0, count, _BAND):
+        fill(slice(start, min(start + _BAND, count)))
+
+
+def congruence(matrix: np.ndarray, upper: np.ndarray, in_bands: InBands = _in_turn) -> None:
     """Replace G with Tᵀ G T, where T is the identity but for `upper` at its lower right."""
-    lead = len(matrix) - len(upper)
+    size = len(matrix)
+    lead = size - len(upper)
+
+    def times_t(band: slice) -> None:
+        triangular.multiply(matrix[band, lead:], upper)
+
+    def transposed_times_t(band: slice) -> None:
+        # Tᵀ is lower triangular, so the result's lower triangle needs only the upper one of G T.
+        # A band writes left of its diagonal block's end, and other bands read only right of that.
+        rows = matrix[band, : band.stop]
+        rows[...] = matrix[: band.stop, band].T.copy()
+        if (width := band.stop - lead) > 0:
+            triangular.multiply(rows[:, lead:], upper[:width, :width])
+
     mirror(matrix)
-    triangular.multiply(matrix[:, lead:], upper)
-    # Tᵀ is lower triangular, so the result's lower triangle needs only the upper one of G T.
-    for start in range(0, len(matrix), _BAND):
-        stop = min(start + _BAND, len(matrix))
-        band = matrix[start:stop, :stop]
-        band[...] = matrix[:stop, start:stop].T.copy()
-        if stop > lead:
-            triangular.multiply(band[:, lead:], upper[: stop - lead, : stop - lead])
+    in_bands("congruence", times_t, size, size**3 / 2)
+    in_bands("congruence", transposed_times_t, size, size**3 / 2)

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dkernel.engine import limits
+from dkernel.engine.bands import in_bands
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.errors import InputError
@@ -165,7 +166,7 @@ def _deflated_moments(
     # An entry's error is a few rounding units of a typical entry in its row and its column.
     cosines = np.einsum("ij,ij,j->i", sums.gram, sums.gram, 1 / diagonal) @ (1 / diagonal)
     rounding = np.sqrt(diagonal * 2 * bounds.eps * np.sqrt(cosines) / len(root))
-    symmetric.congruence(sums.gram, rest)
+    symmetric.congruence(sums.gram, rest, in_bands)
     sums.cross[lead:] = rest.T @ sums.cross[lead:]
     yield replace(sums, tolerance=_TOLERANCE[inputs.dtype.itemsize], _deferred=(rest, rounding))
 

@@ -4,7 +4,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from dkernel.learning import kmeans
-from dkernel.learning.clustering import k_means
+from dkernel.learning.kmeans import k_means
 
 
 def scatter(rows, centres):
@@ -21,7 +21,7 @@ def test_the_clusters_are_as_tight_as_scikit_learns(rng, count, noise):
 
 def test_a_centre_without_rows_is_moved_to_some():
     rows, centres = np.eye(3).repeat(5, axis=0), np.array([[1.0, 0, 0], [0, 1, 0], [-9, -9, -9]])
-    assert kmeans.settle(rows, centres) == pytest.approx(0, abs=1e-12)
+    assert kmeans.lloyd(rows, centres) == pytest.approx(0, abs=1e-12)
     assert scatter(rows, centres) == pytest.approx(0, abs=1e-12)
 
 

@@ -1,4 +1,4 @@
-"""The system (H + αI) x = b, for one α or for many."""
+"""The Tikhonov-regularised system (H + αI) x = b, for one α or for many."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ class Spectrum:
         """Values of α from next to none to nearly flattening the fit, largest first."""
         largest = np.abs(self.values).max() or 1.0
         least = max(_LEAST * largest, -10 * self.values[0])
-        top, bottom = (np.ceil(_STEPS * np.log10(each)) for each in (100 * largest, least))
+        top = np.ceil(_STEPS * np.log10(100 * largest))
+        bottom = np.ceil(_STEPS * np.log10(least))
         return 10 ** (np.arange(top, bottom - 1, -1) / _STEPS)
 
 
@@ -49,7 +50,8 @@ def factorise(matrix: np.ndarray, alphas: np.ndarray) -> Cholesky | Spectrum:
     """From H's lower triangle, which it overwrites."""
     from scipy.linalg.lapack import dpotrf
 
-    diagonal, alpha = matrix.diagonal().copy(), alphas[0]
+    diagonal = matrix.diagonal().copy()
+    alpha = alphas[0]
     if (alphas != alpha).any():
         return Spectrum(matrix)
     symmetric.mirror(matrix)  # the factor goes above the diagonal, so H survives a failure
