@@ -1,25 +1,65 @@
-"""Algebra on arrays that the client holds, shared among its own threads."""
+"""Algebra on arrays that the client holds, shared among its own threads.
 
-from collections.abc import Callable
+The pieces follow from the sizes alone, and so does the rounding. Only their grouping into tasks
+follows the threads.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from dkernel.engine import limits
 from dkernel.engine.executor import run, run_locally, shares_memory
 from dkernel.engine.nodes import Call
+from dkernel.engine.threads import thread_count
 
-#: BLAS runs near its peak on bands of a multiple of so many rows.
-_GRAIN = 96
+#: Sides are multiples of this many rows, which BLAS's micro-kernels divide.
+_GRAIN = 16
+#: The side of a tile. Packing its operands then costs BLAS about a tenth of the product.
+_TILE = 256
+#: Tasks for each thread, so that pieces of unequal work even out.
+_TASKS_EACH = 2
+
+
+def _cut(count: int, pieces: int) -> list[slice]:
+    size = _GRAIN * math.ceil(max(count, 1) / (_GRAIN * pieces))
+    return [slice(*span) for span in limits.spans(0, count, size)]
+
+
+def _affordable(work: float) -> int:
+    """The pieces into which some work may be cut, at about half a millisecond each."""
+    return 1 if work < limits.INLINE_WORK else int(4 * work / limits.INLINE_WORK)
+
+
+def _call_each(pieces: Sequence[Callable[[], None]]) -> None:
+    for piece in pieces:
+        piece()
+
+
+def _share(name: str, pieces: Sequence[Callable[[], None]], work: float) -> None:
+    if len(pieces) < 2:
+        return _call_each(pieces)
+    with run_locally():
+        tasks = min(len(pieces), _TASKS_EACH * thread_count()) if shares_memory() else 1
+        groups = (tuple(pieces[first::tasks]) for first in range(tasks))
+        run([Call(name, _call_each, group, work=work / tasks) for group in groups])
 
 
 def in_bands(name: str, fill: Callable[[slice], None], count: int, work: float) -> None:
-    """Call `fill` on each band of `count` rows, which cost `work` multiply-adds in all.
+    """Call `fill`, which writes into arrays, on each band of `count` rows.
 
-    It writes into arrays. The bands follow from the sizes alone, and so does the rounding.
+    They cost `work` multiply-adds in all. Bands grow in number and in height alike, since each
+    packs the product's other operand anew.
     """
-    size = _GRAIN * -(-count // (_GRAIN * limits.task_count(work)))
-    bands = [slice(*span) for span in limits.spans(0, count, size)]
-    with run_locally():
-        if len(bands) > 1 and shares_memory():
-            run([Call(name, fill, band, work=work / len(bands)) for band in bands])
-        else:
-            for band in bands:
-                fill(band)
+    bands = limits.power_of_two_below(min(_affordable(work), math.sqrt(count / 3)))
+    _share(name, [partial(fill, band) for band in _cut(count, bands)], work)
+
+
+def in_tiles(name: str, fill: Callable[[slice, slice], None], count: int, work: float) -> None:
+    """`in_bands` for the rows and columns of each tile on or above a square's diagonal."""
+    across = min(math.isqrt(_affordable(work)), max(round(count / _TILE), 3))
+    sides = _cut(count, across)
+    pieces = [
+        partial(fill, rows, columns) for at, rows in enumerate(sides) for columns in sides[at:]
+    ]
+    _share(name, pieces, work)

@@ -1,12 +1,14 @@
-"""Random pivots and a surplus of more, thinned to the most useful on a weighted sample of rows."""
+"""The default selection: random pivots and a surplus of more, cut back to the most useful.
+
+Usefulness is the residual's trace, as an importance sample of the rows estimates it.
+"""
 
 import numpy as np
 
-from dkernel.linalg import triangular
-from dkernel.lowrank.elimination import exchange, thin
+from dkernel.lowrank.elimination import eliminate, exchange
 from dkernel.lowrank.entries import Entries
-from dkernel.lowrank.pool import Pool, by_bound, by_stake
-from dkernel.lowrank.products import column_products
+from dkernel.lowrank.pool import Pool, by_bound, by_importance
+from dkernel.lowrank.products import column_products, submatrix, upper_inverse
 from dkernel.lowrank.rpcholesky import Pivots
 from dkernel.lowrank.selection import Selection, unweighted
 
@@ -14,8 +16,8 @@ from dkernel.lowrank.selection import Selection, unweighted
 _SURPLUSES = 4, 3.5, 3, 2.5, 2, 1.75, 1.5, 1.35, 1.2
 #: The most values in the pool's factor.
 _POOL_VALUES = 1 << 25
-#: A pool that is less even than this was drawn by too stale a diagonal.
-_EVEN = 0.35
+#: A pool that is less efficient than this was drawn by too stale a diagonal.
+_EFFICIENT = 0.35
 #: With a smaller share of the trace left, better pivots would not be worth another pass.
 _SPENT = 1e-9
 
@@ -45,6 +47,20 @@ def working_bytes(n: int, count: int, features: int) -> int:
     return 8 * most * (size + 6 * most)
 
 
+def _pool(pivots: Pivots, size: int, most: int) -> Pool:
+    """Drawn by the last bounds if that is efficient, and otherwise after a pass."""
+    n = pivots.entries.n
+    pool = Pool(pivots, by_bound(pivots), size, most)
+    if size >= n or pool.efficiency >= _EFFICIENT:
+        return pool
+    root = upper_inverse(pivots.upper)
+    totals = pool.gram(root).diagonal()
+    del pool
+    # Beside the pass, a larger pool may cost little.
+    size = max(size, min(2 * size, n * len(pivots) ** 2 // (3 * most**2), _POOL_VALUES // most))
+    return Pool(pivots, by_importance(pivots, root, totals), size, most)
+
+
 def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
     most, size = _plan(entries.n, count, entries.width)
     pivots = Pivots(entries, rng, most)
@@ -52,21 +68,18 @@ def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
     spent = pivots.bounds.total < _SPENT * entries.by_diagonal.total
     if len(pivots) < count or most == count or spent:
         return unweighted(pivots.sample)
-    pool = Pool(pivots, by_bound(pivots), size, most)
-    if size < entries.n and pool.evenness < _EVEN:
-        root = triangular.inverse(pivots.upper)
-        loads = pool.gram(root).diagonal()
-        del pool
-        # Beside the pass that this takes, a larger pool may cost little.
-        size = max(size, min(2 * size, entries.n * count**2 // (3 * most**2), _POOL_VALUES // most))
-        pool = Pool(pivots, by_stake(pivots, root, loads), size, most)
+
+    pool = _pool(pivots, size, most)
     pool.extend(most)
     if len(pivots) == count:
         return unweighted(pivots.sample)
-    root = triangular.inverse(pivots.upper)
+    root = upper_inverse(pivots.upper)
     gram = pool.gram(root)
     del pool
-    kept = thin(column_products(root.T, "lower"), gram, count)
-    if most >= 2 * count:
-        kept = exchange(column_products(pivots.upper, "upper"), gram, kept, entries.rounding)
-    return unweighted(pivots.sample[kept])
+
+    inverse = column_products(root.T, "lower")
+    if most < 2 * count:  # Exchanges gain little among so few.
+        return unweighted(pivots.sample[eliminate(inverse, gram, count)])
+    kept = eliminate(inverse, submatrix(gram, np.arange(len(gram))), count)
+    core = column_products(pivots.upper, "upper")
+    return unweighted(pivots.sample[exchange(core, gram, kept, entries.rounding)])

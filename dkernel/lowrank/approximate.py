@@ -102,6 +102,12 @@ def approximate(
     tol = None if tol is None else number("tol", tol)
     build = partial(_build, Entries(W), name, seed(random_state), rank)
     most = min(most_columns(count, rank), n)
-    return (
-        build(most) if (count or rank) and not tol else fewest_columns(build, tol or _TOL, most, n)
-    )
+    if (count or rank) and not tol:
+        return build(most)
+    tol = tol or _TOL
+
+    def trial(count: int) -> tuple[LowRank, float]:
+        result = build(count)
+        return result, result.estimate_against(tol).high
+
+    return fewest_columns(trial, tol, most, n)

@@ -1,4 +1,4 @@
-"""Cholesky's method on a small symmetric matrix, with pivots that chance decides.
+"""Left-looking Cholesky steps on a small symmetric matrix, with pivots that chance decides.
 
 `columns` receives a column of the factor in each row, and `chosen` its pivot.
 """
@@ -10,21 +10,25 @@ from dkernel.backend.compiling import in_place, inlined
 
 @inlined
 def _eliminate(
-    block: np.ndarray, at: int, columns: np.ndarray, made: int, residuals: np.ndarray
+    block: np.ndarray, pivot: int, first: int, columns: np.ndarray, made: int, residuals: np.ndarray
 ) -> None:
-    column, row, root = columns[made], block[at], np.sqrt(residuals[at])
-    for other in range(len(column)):
-        column[other] = row[other]
+    """From row `first` on, with p the pivot: l = (Aₚ − Σₖ Lₚₖ Lₖ) / √dₚ, and then d −= l²."""
+    root = np.sqrt(residuals[pivot])
+    column = columns[made, first:]
+    entries = block[pivot, first:]
+    for row in range(len(column)):
+        column[row] = entries[row]
     for step in range(made):
-        earlier = columns[step]
-        share = earlier[at]
-        for other in range(len(column)):
-            column[other] -= share * earlier[other]
-    for other in range(len(column)):
-        column[other] /= root
-    column[at] = root
-    for other in range(len(column)):
-        residuals[other] -= column[other] * column[other]
+        earlier = columns[step, first:]
+        multiplier = columns[step, pivot]
+        for row in range(len(column)):
+            column[row] -= multiplier * earlier[row]
+    for row in range(len(column)):
+        column[row] /= root
+    column[pivot - first] = root
+    diagonal = residuals[first:]
+    for row in range(len(column)):
+        diagonal[row] -= column[row] * column[row]
 
 
 @in_place
@@ -32,24 +36,24 @@ def accept_in_turn(
     block: np.ndarray,
     filled: np.ndarray,
     residuals: np.ndarray,
-    hurdles: np.ndarray,
+    thresholds: np.ndarray,
     columns: np.ndarray,
     chosen: np.ndarray,
     start: int,
     made: int,
 ) -> tuple[int, int]:
-    """Take each row whose residual clears its hurdle, and pause at one that is not `filled`.
+    """Accept each row whose residual exceeds its threshold, and pause at one that is not `filled`.
 
     Returns the row to go on from, and the number of pivots.
     """
-    for at in range(start, len(block)):
+    for row in range(start, len(block)):
         if made == len(chosen):
-            return at, made
-        if residuals[at] > hurdles[at]:
-            if not filled[at]:
-                return at, made
-            _eliminate(block, at, columns, made, residuals)
-            chosen[made] = at
+            return row, made
+        if residuals[row] > thresholds[row]:
+            if not filled[row]:
+                return row, made
+            _eliminate(block, row, row, columns, made, residuals)  # Earlier rows are decided.
+            chosen[made] = row
             made += 1
     return len(block), made
 
@@ -60,7 +64,7 @@ def draw_in_turn(
     residuals: np.ndarray,
     noise: float,
     most_noise: float,
-    draws: np.ndarray,
+    uniforms: np.ndarray,
     columns: np.ndarray,
     chosen: np.ndarray,
 ) -> int:
@@ -69,18 +73,21 @@ def draw_in_turn(
     `noise` is a share of each diagonal entry. A negative residual shows that it is larger.
     """
     for made in range(len(chosen)):
-        total, at = 0.0, -1
         for row in range(len(block)):
             if residuals[row] < -noise * block[row, row]:
                 noise = min(-residuals[row] / block[row, row], most_noise)
+        total = 0.0
         for row in range(len(block)):
-            total += residuals[row] if residuals[row] > 2 * noise * block[row, row] else 0
-        total *= draws[made]
+            if residuals[row] > 2 * noise * block[row, row]:
+                total += residuals[row]
+        remaining = total * uniforms[made]
+        pivot = -1
         for row in range(len(block)):
-            if residuals[row] > 2 * noise * block[row, row] and total >= 0:
-                total, at = total - residuals[row], row
-        if at < 0:
+            if residuals[row] > 2 * noise * block[row, row] and remaining >= 0:
+                remaining -= residuals[row]
+                pivot = row
+        if pivot < 0:
             return made
-        _eliminate(block, at, columns, made, residuals)
-        chosen[made] = at
+        _eliminate(block, pivot, 0, columns, made, residuals)
+        chosen[made] = pivot
     return len(chosen)

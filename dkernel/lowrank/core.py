@@ -3,11 +3,13 @@
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.linalg import triangular
 from dkernel.linalg.eigen import leading_eigenpairs
+from dkernel.lowrank.products import cholesky, submatrix, subtract_row_products, upper_inverse
 
 #: Asymmetry, or a negative eigenvalue, beyond this share of the largest is not rounding.
 PSD_RTOL = 2e-5
+#: Pivoting drops columns only if their residuals are below this share of the diagonal.
+_MOST_DROPPED = 1e-11
 
 
 def require_symmetric(core: np.ndarray, indices: np.ndarray) -> None:
@@ -39,12 +41,15 @@ def eigenpairs(core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def inverse_root(core: np.ndarray, rounding: float, rank: int | None = None) -> np.ndarray:
-    """T such that T Tᵀ = Uₖ⁺, without the eigenvalues that are lost in the entries' `rounding`.
+    """T such that T Tᵀ = Uₖ⁺, without what is lost in the entries' `rounding`.
 
-    It is upper triangular if nothing is dropped.
+    Without a rank, and unless the entries are noisy, its rows can be ordered so that it is upper
+    triangular. Applying it then costs half as much.
     """
-    if rank is None and (root := inverse_cholesky(core, rounding)) is not None:
-        return root
+    if rank is None:
+        for attempt in inverse_cholesky, _inverse_pivoted_cholesky:
+            if (root := attempt(core, rounding)) is not None:
+                return root
     values, vectors = eigenpairs(core)
     # Noise that has pushed one eigenvalue below zero has pushed others as far above it.
     count = np.count_nonzero(values[:rank] > max(rounding * values[0], -2 * values[-1]))
@@ -53,12 +58,32 @@ def inverse_root(core: np.ndarray, rounding: float, rank: int | None = None) -> 
 
 def inverse_cholesky(core: np.ndarray, rounding: float) -> np.ndarray | None:
     """The upper triangular T with T Tᵀ = U⁻¹, or None if U may be singular within `rounding`."""
-    from scipy.linalg.lapack import dpotrf
-
-    lower, failed = dpotrf(core.T, lower=True)
-    if failed:
+    upper = cholesky(core)
+    if upper is None:
         return None
-    root = triangular.inverse(lower.T)
+    root = upper_inverse(upper)
     # trace(U) trace(U⁻¹) bounds the ratio of the largest eigenvalue to the smallest.
     with np.errstate(over="ignore"):
         return root if rounding * core.trace() * np.vdot(root, root) < 1 else None
+
+
+def _inverse_pivoted_cholesky(core: np.ndarray, rounding: float) -> np.ndarray | None:
+    """T with zero rows for the columns that depend on others, as copies do.
+
+    None if the entries are too coarse for that, or those columns' residual is more than rounding.
+    """
+    from scipy.linalg.lapack import dpstrf
+
+    # It is about what an eigenvalue would have to exceed: the largest is at most the trace.
+    least = rounding * core.trace()
+    if not 0 < least < _MOST_DROPPED * core.diagonal().max():
+        return None
+    lower, order, rank, _ = dpstrf(core.T, tol=least, lower=True)
+    kept, dropped = np.split(order - 1, [rank])  # LAPACK counts from 1
+    residual = submatrix(core, dropped)
+    subtract_row_products(residual, lower[rank:, :rank])
+    if np.abs(residual).max(initial=0) > 2 * least:
+        return None
+    root = np.zeros((len(core), rank))
+    root[kept] = upper_inverse(np.triu(lower[:rank, :rank].T))
+    return root

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from dkernel.backend.entries import Block
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.linalg import triangular
 from dkernel.lowrank.core import inverse_root
@@ -22,34 +24,34 @@ _MAGNIFICATION = 100
 
 @dataclass(frozen=True, eq=False)
 class _Product:
-    """Writes a block of features, from points or else from their similarities."""
+    """Writes a block of features: some similarities times a matrix, and then zeros."""
 
-    similarities: Similarities | None
-    coefficients: np.ndarray
-    upper: bool
+    #: Computes the similarities from points. Otherwise they are these columns of the block.
+    inputs: Similarities | np.ndarray | slice
+    matrix: np.ndarray
+    #: Whether the matrix is an upper triangle, above any rows of zeros.
+    triangular: bool
+    width: int
 
-    @cached_property
-    def _used(self) -> int:
-        """The coefficients' columns, short of the zeros that pad them."""
-        return 1 + np.flatnonzero(self.coefficients.any(axis=0)).max(initial=0)
-
-    def __call__(self, block: Any, out: np.ndarray | None = None) -> np.ndarray:
-        matrix = self.coefficients
-        out = np.empty((block.shape[0], matrix.shape[1]), matrix.dtype) if out is None else out
-        direct = self.upper and out.dtype == matrix.dtype and out.flags.c_contiguous
-        columns = out if direct else np.empty((len(out), len(matrix)), matrix.dtype)
-        if self.similarities:
-            self.similarities(block, columns)
+    def __call__(self, block: Block, out: np.ndarray | None = None) -> np.ndarray:
+        count, used = self.matrix.shape
+        dtype = self.matrix.dtype
+        if out is None:
+            out = np.empty((block.shape[0], self.width), dtype)
+        fits = (out.shape[1], out.dtype) == (count, dtype) and out.flags.c_contiguous
+        columns = out if self.triangular and fits else np.empty((len(out), count), dtype)
+        if isinstance(self.inputs, Similarities):
+            self.inputs(block, columns)
         else:
-            columns[...] = block
-        if not self.upper:
-            used = self._used
-            np.matmul(columns, matrix[:, :used], out=out[:, :used], casting="same_kind")
-            out[:, used:] = 0
-            return out
-        triangular.multiply(columns, matrix)
-        if not direct:
-            out[...] = columns
+            columns[...] = block[:, self.inputs]
+
+        if self.triangular:
+            triangular.multiply(columns[:, :used], self.matrix[:used])
+            if columns is not out:
+                out[:, :used] = columns[:, :used]
+        else:
+            np.matmul(columns, self.matrix, out=out[:, :used], casting="same_kind")
+        out[:, used:] = 0
         return out
 
 
@@ -101,7 +103,7 @@ class FeatureMap:
         """These features times a matrix, as one product."""
         return replace(self, coefficients=self.coefficients @ matrix)
 
-    def precision(self, dtype: Any) -> np.dtype:
+    def precision(self, dtype: DTypeLike) -> np.dtype:
         """The type to compute in, for results of type `dtype`."""
         return np.dtype(dtype if self.magnification < _MAGNIFICATION else np.float64)
 
@@ -111,17 +113,36 @@ class FeatureMap:
             return as_type(points, self.precision(points.dtype))
         return similarity_rows(self.kernel, points, self.landmarks, self.precision(points.dtype))
 
-    def function(self, dtype: Any) -> _Product:
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray | slice, np.ndarray, bool]:
+        """The landmarks to use, their coefficients short of columns of zeros, and whether those
+        are triangular. Landmarks are put in the order that makes them so, if there is one."""
+        if self.is_upper:
+            return slice(None), self.coefficients, True
+        nonzero = self.coefficients != 0
+        used = 1 + np.flatnonzero(nonzero.any(axis=0)).max(initial=0)
+        starts = np.where(nonzero.any(axis=1), nonzero.argmax(axis=1), used)
+        order = np.argsort(starts, kind="stable")
+        if not np.array_equal(starts[order], np.arange(len(order)).clip(max=used)):
+            return slice(None), np.ascontiguousarray(self.coefficients[:, :used]), False
+        # With a landmark for each feature, even a useless one, the product is made in place.
+        order = order[: self.width]
+        return order, self.coefficients[order, :used], True
+
+    def function(self, dtype: DTypeLike) -> _Product:
         """Maps a block of points to its features, precisely enough for `dtype`."""
         inner = self.precision(dtype)
-        similarities = Similarities(self.kernel, self.landmarks, inner) if self.kernel else None
-        return _Product(similarities, self.coefficients.astype(inner, copy=False), self.is_upper)
+        order, matrix, is_triangular = self._layout
+        inputs = Similarities(self.kernel, self.landmarks[order], inner) if self.kernel else order
+        return _Product(inputs, matrix.astype(inner, copy=False), is_triangular, self.width)
 
-    def rows(self, points: Rows, dtype: Any = None) -> Rows:
+    def rows(self, points: Rows, dtype: DTypeLike | None = None) -> Rows:
         """The features of some points, a block at a time, in their type unless another is given."""
-        dtype = np.dtype(dtype or points.dtype)
-        product, count = self.function(dtype), len(self.coefficients)
-        work = count * self.width / (2 if self.is_upper else 1)
-        work += count * self.kernel.work(points.width) if self.kernel else 0
+        dtype = points.dtype if dtype is None else dtype
+        product = self.function(dtype)
+        count, used = product.matrix.shape
+        work = used**2 / 2 if product.triangular else count * used
+        if self.kernel:
+            work += count * self.kernel.work(points.width)
         result = like(dtype, self.width)
         return map_rows(product, points, like=result, work=work, scratch=count, fills=True)

@@ -1,4 +1,9 @@
-"""Sweeps of a candidate into or out of a selection. `lowrank.elimination` explains S and M."""
+"""The sweep operator on the two symmetric matrices S and M that `elimination` defines.
+
+With s = Sⱼ / Sⱼⱼ and p = Mⱼ − Mⱼⱼ s / 2, sweeping on j is, outside row and column j,
+
+    S ← S − Sⱼⱼ s sᵀ        M ← M − s pᵀ − p sᵀ.
+"""
 
 import numpy as np
 
@@ -6,70 +11,90 @@ from dkernel.backend.compiling import in_place, inlined
 
 
 @in_place
-def drop(
-    inverse: np.ndarray, gram: np.ndarray, own: np.ndarray, used: np.ndarray, changes: np.ndarray
+def eliminate(
+    inverse: np.ndarray, gram: np.ndarray, diagonals: np.ndarray, updates: np.ndarray
 ) -> None:
-    """Drop the least useful candidates one by one, changing only the diagonals `own` and `used`.
+    """Some steps of backward elimination, whose updates of U⁻¹ = −S and of M are deferred.
 
-    A drop takes the outer product of its share and its row from the inverse, and those of its
-    share and its pull, both ways round, from M. `changes` receives the rows, shares and pulls.
+    Only their two `diagonals` change. A dropped candidate gets infinity in the second. `updates`
+    receives each step's row of U⁻¹, its s and its p.
     """
-    rows, shares, pulls = changes[0], changes[1], changes[2]
-    for step in range(len(rows)):
-        at, least = -1, np.inf
-        for other in range(len(own)):
-            loss = used[other] / max(own[other], 1e-300)
-            if used[other] < np.inf and (at < 0 or loss < least):
-                at, least = other, loss
-        row, share, pull = rows[step], shares[step], pulls[step]
-        for other in range(len(own)):
-            row[other], pull[other] = inverse[at, other], gram[at, other]
+    pivots, weights = diagonals[0], diagonals[1]
+    size = len(pivots)
+    for step in range(updates.shape[1]):
+        drop = -1
+        least = np.inf
+        for at in range(size):
+            loss = weights[at] / max(pivots[at], 1e-300)
+            if weights[at] < np.inf and (drop < 0 or loss < least):
+                drop = at
+                least = loss
+
+        row, s, p = updates[0, step], updates[1, step], updates[2, step]
+        for at in range(size):
+            row[at] = inverse[drop, at]
+        for at in range(size):
+            p[at] = gram[drop, at]
         for earlier in range(step):
-            along, across = shares[earlier, at], pulls[earlier, at]
-            for other in range(len(own)):
-                row[other] -= along * rows[earlier, other]
-            for other in range(len(own)):
-                pull[other] -= along * pulls[earlier, other] + across * shares[earlier, other]
-        pivot, half = row[at], pull[at] / 2
-        for other in range(len(own)):
-            share[other] = row[other] / pivot
-            pull[other] -= half * share[other]
-            own[other] -= share[other] * row[other]
-            used[other] -= 2 * share[other] * pull[other]
-        own[at], used[at] = 1, np.inf
+            earlier_s, earlier_p = updates[1, earlier], updates[2, earlier]
+            row_entry = updates[0, earlier, drop]
+            s_entry = earlier_s[drop]
+            p_entry = earlier_p[drop]
+            for at in range(size):
+                row[at] -= row_entry * earlier_s[at]
+            for at in range(size):
+                p[at] -= s_entry * earlier_p[at] + p_entry * earlier_s[at]
+
+        pivot = row[drop]
+        half = p[drop] / 2
+        for at in range(size):
+            s[at] = row[at] / pivot
+            p[at] -= half * s[at]
+        for at in range(size):
+            pivots[at] -= s[at] * row[at]
+            weights[at] -= 2 * s[at] * p[at]
+        pivots[drop] = 1
+        weights[drop] = np.inf
 
 
 @in_place
-def sweep(swept: np.ndarray, gram: np.ndarray, at: int, scratch: np.ndarray) -> None:
-    """`scratch` has two rows."""
-    share, pull, pivot, own = scratch[0], scratch[1], swept[at, at], gram[at, at]
-    for other in range(len(swept)):
-        share[other] = swept[at, other] / pivot
-        pull[other] = gram[at, other] - own / 2 * share[other]
-    for row in range(len(swept)):
-        along, across, entry = share[row], pull[row], share[row] * pivot
-        for other in range(len(swept)):
-            swept[row, other] -= entry * share[other]
-        for other in range(len(swept)):
-            gram[row, other] -= along * pull[other] + across * share[other]
-    for other in range(len(swept)):
-        swept[at, other] = swept[other, at] = share[other] * np.sign(pivot)
-        gram[at, other] = gram[other, at] = (pull[other] - own / 2 * share[other]) / abs(pivot)
-    swept[at, at], gram[at, at] = -1 / pivot, own / pivot**2
+def sweep(swept: np.ndarray, gram: np.ndarray, index: int, scratch: np.ndarray) -> None:
+    """Sweep a candidate in if it is out, and out if it is in. `scratch` has two rows."""
+    s, p = scratch[0], scratch[1]
+    pivot = swept[index, index]
+    weight = gram[index, index]
+    size = len(swept)
+    for at in range(size):
+        s[at] = swept[index, at] / pivot
+        p[at] = gram[index, at] - weight / 2 * s[at]
+    for row in range(size):
+        s_entry = s[row]
+        p_entry = p[row]
+        for at in range(size):
+            swept[row, at] -= s_entry * pivot * s[at]
+        for at in range(size):
+            gram[row, at] -= s_entry * p[at] + p_entry * s[at]
+    for at in range(size):
+        swept[index, at] = swept[at, index] = s[at] * np.sign(pivot)
+        gram[index, at] = gram[at, index] = (p[at] - weight / 2 * s[at]) / abs(pivot)
+    swept[index, index] = -1 / pivot
+    gram[index, index] = weight / pivot**2
 
 
 @inlined
-def _gain(swept: np.ndarray, gram: np.ndarray, kept: int, other: int) -> float:
-    first, second, between = swept[kept, kept], swept[other, other], swept[kept, other]
-    gain = gram[kept, kept] * second + first * gram[other, other] - 2 * between * gram[kept, other]
-    return gain / min(first * second - between**2, -1e-300)
+def _gain(s_ii: float, s_ij: float, s_jj: float, m_ii: float, m_ij: float, m_jj: float) -> float:
+    """trace(S⁻¹ M), on the 2×2 blocks of a kept candidate i and a dropped one j."""
+    determinant = s_ii * s_jj - s_ij**2  # It is negative, since Sᵢᵢ < 0 < Sⱼⱼ.
+    return (m_ii * s_jj + s_ii * m_jj - 2 * s_ij * m_ij) / min(determinant, -1e-300)
 
 
 @in_place
-def gains(
-    swept: np.ndarray, gram: np.ndarray, kept: np.ndarray, others: np.ndarray, out: np.ndarray
+def exchange_gains(
+    swept: np.ndarray, gram: np.ndarray, kept: np.ndarray, dropped: np.ndarray, out: np.ndarray
 ) -> None:
-    """What exchanging each kept candidate for each other one takes off the trace."""
-    for row in range(len(kept)):
-        for column in range(len(others)):
-            out[row, column] = _gain(swept, gram, kept[row], others[column])
+    """What exchanging each kept candidate for each dropped one takes off the residual's trace."""
+    for row, i in enumerate(kept):
+        for column, j in enumerate(dropped):
+            out[row, column] = _gain(
+                swept[i, i], swept[i, j], swept[j, j], gram[i, i], gram[i, j], gram[j, j]
+            )

@@ -1,4 +1,4 @@
-"""The search for as few columns as reach a given error."""
+"""The search for as few columns as reach a given error: a secant method on a bracket."""
 
 import math
 import warnings
@@ -11,9 +11,11 @@ from dkernel.lowrank.lowrank import LowRank
 
 _START = 16
 #: The log of the error falls about linearly in this power of the number of columns.
-_BEND = 0.25
+_POWER = 0.25
 #: The search ends once a count that falls short is within this ratio of one that does not.
 _CLOSE = 1.08
+#: The most trials that are set aside as unlucky.
+_RETRIES = 2
 _REMEDY = (
     "The kernel is probably too narrow for the data, which leaves the matrix close to the "
     "identity: lower gamma, or scale the features so that no one of them dominates."
@@ -21,40 +23,58 @@ _REMEDY = (
 
 
 def _next_count(errors: dict[int, float], tol: float, short: int, enough: int | None) -> int:
-    """Where a curve through the nearest two trials reaches a little under `tol`."""
+    """Where the secant through the nearest two trials reaches a little under `tol`."""
     other = enough or max((count for count in errors if count < short), default=0)
     if not other or not short:
         return enough // 2 if enough else 3 * short
-    slope = math.log(max(errors[other], 1e-300) / errors[short]) / (other**_BEND - short**_BEND)
+    slope = math.log(max(errors[other], 1e-300) / errors[short]) / (other**_POWER - short**_POWER)
     step = math.log(tol / errors[short]) / slope if slope < 0 else math.inf
-    guess = math.ceil(min(1.03 * (short**_BEND + step) ** (1 / _BEND), 4 * short))
+    guess = math.ceil(min(1.03 * (short**_POWER + step) ** (1 / _POWER), 4 * short))
     guess = max(guess, short + 1, math.floor(short * _CLOSE))
     return min(guess, math.ceil(enough / _CLOSE), enough - 1) if enough else guess
 
 
-def fewest_columns(build: Callable[[int], LowRank], tol: float, cap: int, n: int) -> LowRank:
-    """The smallest approximation whose error is, at the top of its interval, within `tol`."""
+def _was_unlucky(short: int, enough: int, margin: float) -> bool:
+    """Whether the trial that fell short was probably a poor draw, so that fewer columns may do.
+
+    A few more columns lowered the error to `margin` × tol. They seldom halve it, unless they
+    complete the matrix's rank, and then it falls a hundredfold or more.
+    """
+    return _START < short < enough and 0.01 < margin < 0.5
+
+
+def fewest_columns(
+    build: Callable[[int], tuple[LowRank, float]], tol: float, cap: int, n: int
+) -> LowRank:
+    """The smallest approximation whose error is within `tol`, of at most `cap` columns.
+
+    `build` gives the approximation from so many columns, and the top of its error's interval.
+    """
     errors: dict[int, float] = {}
-    short, enough, count, doubts = 0, None, min(_START, cap), 2
+    short = 0  # The most columns that are known to fall short.
+    enough = None  # The fewest that are known to suffice.
+    retries = _RETRIES
+    count = min(_START, cap)
     while True:
-        trial = build(count)
-        errors[count] = trial.estimate_against(tol).high
+        trial, errors[count] = build(count)
         if errors[count] <= tol:
-            best, enough = trial, trial.n_columns
+            best = trial
+            enough = trial.n_columns
             errors[enough] = errors[count]
         else:
             short = count
             if not enough and errors[count] <= min(errors.values()):
                 best = trial
-        if enough and enough <= max(short + 1, math.ceil(short * _CLOSE)):
-            # A steep step means that the shorter trial was an unlucky draw, so look below it.
-            # A sheer one is the matrix's rank.
-            if not (doubts and _START < short < enough and tol / 100 < errors[enough] < tol / 2):
+
+        if not enough:
+            if count == cap or trial.n_columns < count:
                 break
+        elif enough <= max(short + 1, math.ceil(short * _CLOSE)):
+            if not (retries and _was_unlucky(short, enough, errors[enough] / tol)):
+                break
+            retries -= 1
             del errors[short]
-            doubts, short = doubts - 1, max((each for each in errors if each < short), default=0)
-        if not enough and (count == cap or trial.n_columns < count):
-            break
+            short = max((each for each in errors if each < short), default=0)
         count = min(_next_count(errors, tol, short, enough), cap)
     _warn(best, tol, cap, bool(enough), n)
     return best

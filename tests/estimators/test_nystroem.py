@@ -100,3 +100,20 @@ def test_a_kernel_function_with_parameters(rng):
 def test_bad_parameters(rng, options, message):
     with pytest.raises(dk.InputError, match=message):
         dk.Nystroem(**options).fit(rng.random((9, 2)))
+
+
+@pytest.mark.parametrize("gap", [0, 1e-9])
+@pytest.mark.parametrize("precomputed", [False, True])
+def test_landmarks_that_repeat_keep_the_triangular_product(rng, gap, precomputed):
+    x = rng.standard_normal((100, 5))[np.arange(300) % 100] + gap * rng.random((300, 5))
+    matrix = reference.kernel(x, gamma=0.2)
+    kernel = "precomputed" if precomputed else "rbf"
+    model = dk.Nystroem(kernel, gamma=0.2, n_components=60, method="uniform")
+    features = model.fit_transform(matrix if precomputed else x)
+    distinct = len(set(model.component_indices_ % 100))
+    assert distinct < 60 and not features[:, distinct:].any()
+    assert np.count_nonzero(model.normalization_) == distinct * (distinct + 1) // 2
+    want = dense.core_factor(matrix, model.component_indices_, np.ones(60))
+    np.testing.assert_allclose(features @ features.T, want @ want.T, atol=1e-7)
+    columns = matrix[:, model.component_indices_]
+    np.testing.assert_allclose(features, columns @ model.normalization_.T, atol=1e-10)

@@ -83,7 +83,7 @@ def test_pivots_are_drawn_by_the_residual_diagonal(rng, monkeypatch, small):
     assert chisquare([counts[pair] for pair in chances], expected).pvalue > 0.01
 
 
-def test_thinning_and_exchanges_match_a_search_by_brute_force(rng, monkeypatch):
+def test_elimination_and_exchanges_match_a_search_by_brute_force(rng, monkeypatch):
     monkeypatch.setattr(elimination, "_BATCH", 4)
     matrix = reference.kernel(rng.standard_normal((80, 2)))
 
@@ -95,8 +95,8 @@ def test_thinning_and_exchanges_match_a_search_by_brute_force(rng, monkeypatch):
         kept = min((kept - {each} for each in kept), key=trace)
     core = matrix[:20, :20]
     weights = np.linalg.solve(core, matrix[:20])
-    thinned = elimination.thin(np.linalg.inv(core), weights @ weights.T, 6)
-    assert set(thinned) == kept
+    remaining = elimination.eliminate(np.linalg.inv(core), weights @ weights.T, 6)
+    assert set(remaining) == kept
     final = set(elimination.exchange(core, weights @ weights.T, np.arange(6), 1e-16))
     swaps = (final - {i} | {j} for i in final for j in set(range(20)) - final)
     assert trace(final) < min(trace(range(6)), *map(trace, swaps))

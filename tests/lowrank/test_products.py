@@ -2,7 +2,13 @@ import dask
 import numpy as np
 import pytest
 
-from dkernel.lowrank.products import column_products, product, subtract_product
+from dkernel.lowrank.products import (
+    cholesky,
+    column_products,
+    product,
+    subtract_product,
+    upper_inverse,
+)
 
 
 @pytest.mark.parametrize(
@@ -23,3 +29,12 @@ def test_a_product_is_subtracted_from_part_of_an_array(rng, dtype, inner):
     expected = np.hstack([whole[:, :inner], whole[:, inner:] - whole[:, :inner] @ right])
     subtract_product(whole[:, inner:], whole[:, :inner], right)
     np.testing.assert_allclose(whole, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 100, 700])
+def test_the_blocked_cholesky_factor_and_its_inverse(rng, size):
+    x = rng.standard_normal((size, 2 * size))
+    upper = cholesky(x @ x.T)
+    np.testing.assert_allclose(upper, np.linalg.cholesky(x @ x.T, upper=True), atol=1e-11)
+    np.testing.assert_allclose(upper_inverse(upper), np.linalg.inv(upper), atol=1e-13)
+    assert cholesky(x @ x.T - np.diag(np.arange(size) == size - 1) * 1e6) is None

@@ -14,9 +14,7 @@ def test_one_unlucky_draw_does_not_end_the_search():
         if count >= 80 and not unlucky:
             unlucky.append(count)
             error = 1.5
-        return SimpleNamespace(
-            n_columns=count, estimate_against=lambda tol: SimpleNamespace(high=error)
-        )
+        return SimpleNamespace(n_columns=count), error
 
     assert fewest_columns(build, 1.0, 2000, 10_000).n_columns <= 66
     assert unlucky
