@@ -17,7 +17,7 @@ import typer
 
 from dkernel import __version__
 from dkernel.cli.options import with_groups
-from dkernel.cli.report import inert
+from dkernel.cli.report import escape_controls
 from dkernel.errors import InputError
 
 COMMANDS = (
@@ -67,7 +67,7 @@ def _application() -> typer.Typer:
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"Warning: {inert(message)}", file=sys.stderr)
+    print(f"Warning: {escape_controls(message)}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -82,7 +82,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (InputError, OSError, MemoryError) as error:
-        print(f"Error: {inert(str(error) or 'There is not enough memory.')}", file=sys.stderr)
+        print(
+            f"Error: {escape_controls(str(error) or 'There is not enough memory.')}",
+            file=sys.stderr,
+        )
         sys.exit(2)
 
 

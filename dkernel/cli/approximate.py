@@ -38,17 +38,13 @@ def approximate(
     """
     import dkernel as dk
     from dkernel.cli.inputs import open_matrix
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import store_target
-    from dkernel.cli.working import working
     from dkernel.lowrank.methods import method_name
 
     method, target = method_name(method), None if out is None else store_target(out, [data], job)
-    with working(job) as report:
+    with command_session(job) as report:
         matrix = open_matrix(report, data, precomputed, reading, scale, choice, job)
-        if job.dry_run:
-            from dkernel.cli.plans import plan_approximation
-
-            return plan_approximation(report, job, matrix, [method], columns, rank, bool(out))
         result = dk.approximate(matrix, columns, rank, tol, method, job.seed)
         _describe(report, result)
         if target:

@@ -48,18 +48,18 @@ def classify(
     from dkernel.cli.crosstab import Crosstab
     from dkernel.cli.inputs import metric_keywords, open_data, open_queries, require_latitude_first
     from dkernel.cli.results import Output, identity
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import table_target
-    from dkernel.cli.working import working
     from dkernel.engine.labels import encode
     from dkernel.engine.persist import persist
     from dkernel.engine.rows import like
     from dkernel.neighbors.search import Searcher
-    from dkernel.neighbors.voting import LARGEST_K, Vote, checked_weighting
+    from dkernel.neighbors.voting import Vote, checked_weighting
 
     count = None if k == "cv" else integer("-k", number_or_word(k), alternative="cv")
     target = table_target(out, [data, queries], job)
     measure = metric_keywords(metric, p, scale)
-    with working(job, out) as report:
+    with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
         require_latitude_first(table, metric)
         if table.y is None:
@@ -68,11 +68,6 @@ def classify(
                 "position: --label -1 is the last."
             )
         others = open_queries(report, queries, table, reading, job)
-        if job.dry_run:
-            from dkernel.cli.plans import plan_search
-
-            most = count or max(1, min(LARGEST_K, len(table.X) - 1))
-            return plan_search(report, job, table, others, most, measure, target, votes=k)
         classes, codes = encode(persist(table.y))
         vote = Vote(checked_weighting(weights, metric), classes)
         searcher = Searcher(table.X, carried=[codes], **measure)

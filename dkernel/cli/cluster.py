@@ -49,8 +49,8 @@ def cluster(
     from dkernel.cli.crosstab import Crosstab
     from dkernel.cli.inputs import open_data
     from dkernel.cli.results import Output, identity
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import plot_target, table_target
-    from dkernel.cli.working import working
     from dkernel.engine.passes import sample_positions, take
     from dkernel.learning.spectral import fit_spectral
     from dkernel.tables.write import Columns
@@ -58,12 +58,8 @@ def cluster(
     target = table_target(out, [data], job)
     picture = plot_target(plot, [data], job)
     width = gamma_from(gamma, t)
-    with working(job, out) as report:
+    with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
-        if job.dry_run:
-            from dkernel.cli.plans import plan_clustering
-
-            return plan_clustering(report, job, table, columns, target)
         model, labels = fit_spectral(
             table.X, clusters, kernel=kernel, n_columns=columns, random_state=job.seed, **width
         )

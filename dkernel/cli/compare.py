@@ -61,8 +61,8 @@ def compare(
     """
     import dkernel as dk
     from dkernel.cli.inputs import open_matrix
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import plot_target, table_target
-    from dkernel.cli.working import working
     from dkernel.lowrank.methods import METHODS, method_name
     from dkernel.parameters import integer
 
@@ -71,27 +71,26 @@ def compare(
     counts = counts or ([least, 2 * least, 4 * least, 8 * least] if plot else [max(50, least)])
     names = list(map(method_name, _items(methods) or METHODS))
     picture, target = plot_target(plot, data, job), table_target(out, data, job)
-    with working(job, out) as report:
+    with command_session(job, out) as report:
         parts = [Report() for _ in data]
         matrices = [  # all are opened first, so that a bad one wastes no work
             open_matrix(part, path, precomputed, reading, scale, choice, job)
             for part, path in zip(parts, data, strict=True)
         ]
+        if job.dry_run:  # Further seeds would repeat the same passes.
+            repeats = 1
+            report.lines += [line for part in parts for line in part.lines]
+            report.mark()
         frames = []
         for part, matrix in zip(parts, matrices, strict=True):
-            if job.dry_run:
-                from dkernel.cli.plans import plan_approximation
-
-                plan_approximation(part, job, matrix, names, max(counts), rank)
-            else:
-                frame = dk.compare(matrix, counts, rank, names, repeats, job.seed)
-                _describe(part, frame)
-                frames.append((part.facts["path"], frame))
+            frame = dk.compare(matrix, counts, rank, names, repeats, job.seed, not job.dry_run)
+            _describe(part, frame)
+            frames.append((part.facts["path"], frame))
             report.lines += part.lines
         report.facts["data"] = [part.facts for part in parts]
-        if frames and target:
+        if target:
             _write(report, frames, target, job)
-        if frames and picture:
+        if picture:
             from dkernel.cli import plots
 
             plots.save(report, plots.errors(frames), picture, job)

@@ -22,22 +22,20 @@ def convert(
       dkernel convert points.csv.gz --label species --missing drop --out X.zarr
     """
     from dkernel.cli.inputs import describe_table, read_options
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import store_target
-    from dkernel.cli.working import working
     from dkernel.engine.write import Target
     from dkernel.tables.columns import choose_roles
-    from dkernel.tables.convert import convert_table, survey_table
+    from dkernel.tables.convert import convert_table, rehearse_conversion, survey_table
     from dkernel.tables.formats import open_source
 
     target, options = store_target(out, [data], job, known_early=True), read_options(reading, job)
-    with working(job) as report:
+    with command_session(job) as report:
         source = open_source(data, options)
         roles = choose_roles(source, options)
         if job.dry_run:
-            from dkernel.cli.plans import plan_conversion
-
             describe_table(report, table := survey_table(source, roles, options))
-            return plan_conversion(report, job, table, target)
+            return rehearse_conversion(table)
         table = convert_table(source, roles, options, Target(target, job.overwrite))
         describe_table(report, table)
         report.say(f"Wrote {target}", out=str(target))

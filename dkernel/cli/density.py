@@ -64,8 +64,8 @@ def density(
     from dkernel.cli.inputs import open_data, open_queries
     from dkernel.cli.results import Output, identity
     from dkernel.cli.scores import Scores
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import plot_target, table_target
-    from dkernel.cli.working import working
     from dkernel.density.sample import Sample
     from dkernel.engine.rows import like, view_rows
 
@@ -78,7 +78,7 @@ def density(
     }
     model, inputs = _model(method, given, job.seed), [data, queries]
     target, picture = table_target(out, inputs, job), plot_target(plot, inputs, job)
-    with working(job, out) as report:
+    with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
         if picture and len(table.columns) > 2:
             raise InputError(
@@ -86,10 +86,6 @@ def density(
                 "Leave the others out with --drop."
             )
         others = open_queries(report, queries, table, reading, job)
-        if job.dry_run:
-            from dkernel.cli.plans import plan_density
-
-            return plan_density(report, job, table, others, model, target)
         fit = model(Sample(table.X))
         logs, title = fit.score(others.X if others else None), _describe(report, method, fit.chosen)
         densities = view_rows(Scores.densities, logs, like=like(np.float64))

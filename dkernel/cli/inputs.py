@@ -63,6 +63,7 @@ def describe_table(report: Report, table: Table, role: str = "Data") -> None:
         report.say(f"  left out for missing values: {counted(table.dropped, 'row')}")
     if table.scaling and role == "Data":
         report.say(f"  scaled: {table.scaling.method}", scaling=asdict(table.scaling))
+    report.mark()
 
 
 def open_data(report: Report, data: str, reading: Reading, scale: str | None, job: Job) -> Table:
@@ -104,12 +105,12 @@ def open_matrix(
     stored, keywords = _stored_matrix(data, precomputed, job), choice.keywords()
     if stored is None and not precomputed:
         points = open_data(report, data, reading, scale, job).X
-        points.lazy |= job.dry_run
         matrix, name = KernelMatrix(points, **keywords), choice.kernel or "rbf"
         gamma = "" if matrix.gamma is None else f", gamma {matrix.gamma:.4g}"
         report.say(f"Kernel: {name}{gamma}", kernel=name, gamma=matrix.gamma)
         if points.shape[0] == points.shape[1] > 1:
             report.say("  DATA is square. If it holds similarities, add --precomputed.")
+        report.mark()
         return matrix
     if keywords or scale or (stored and reading != Reading()):
         raise InputError(
@@ -118,11 +119,11 @@ def open_matrix(
         )
     source = stored or open_data(report, data, reading, None, job).X
     matrix = StoredMatrix(source)
-    matrix.lazy |= job.dry_run
     n, place = matrix.shape[0], f"{stored.place}, " if stored else ""
     report.say(f"Matrix: {place}{n:,} × {n:,}, {matrix.dtype}", n=n, gamma=matrix.gamma)
     if stored:
         report.facts["path"] = stored.place
+    report.mark()
     return matrix
 
 

@@ -30,20 +30,16 @@ def neighbors(
 
     from dkernel.cli.inputs import metric_keywords, open_data, open_queries, require_latitude_first
     from dkernel.cli.results import Output, identity, looked_up
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import table_target
-    from dkernel.cli.working import working
     from dkernel.neighbors.search import Searcher
 
     target = table_target(out, [data, queries], job)
     measure = metric_keywords(metric, p, scale)
-    with working(job, out) as report:
+    with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
         require_latitude_first(table, metric)
         others = open_queries(report, queries, table, reading, job)
-        if job.dry_run:
-            from dkernel.cli.plans import plan_search
-
-            return plan_search(report, job, table, others, k, measure, target)
         distances, indices = Searcher(table.X, **measure).nearest(others.X if others else None, k)
         results = identity(others or table) | {"indices": looked_up(table.rows, indices)}
         if table.ids is not None:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from dkernel.cli.options import Job
-from dkernel.cli.report import Report, inert
+from dkernel.cli.report import Report, escape_controls
 from dkernel.storage import Location
 from dkernel.tables.input_file import suffixes
 from dkernel.tables.table import Table
@@ -28,12 +28,12 @@ def save(report: Report, figure: Figure, target: Location, job: Job) -> None:
 
 def name_axes(axes: Any, **texts: str) -> None:
     for part, text in texts.items():
-        getattr(axes, f"set_{part}")(inert(text), parse_math=False)
+        getattr(axes, f"set_{part}")(escape_controls(text), parse_math=False)
 
 
 def single_panel(table: Table, subject: str) -> tuple[Figure, Any, list[str]]:
     figure = Figure((7.5, 5.2), layout="constrained")
-    axes, file = figure.subplots(), inert(PurePosixPath(table.place).name)
+    axes, file = figure.subplots(), escape_controls(PurePosixPath(table.place).name)
     axes.set_title(f"{file}\n{subject}", parse_math=False, fontsize=11)
     names = table.columns[:2] if table.named else [f"column {each}" for each in table.columns[:2]]
     return figure, axes, [name + " (scaled)" * bool(table.scaling) for name in names]

@@ -10,14 +10,14 @@ from typing import IO, Any
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(value: Any) -> str:
+def escape_controls(value: Any) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "-" if math.isnan(value) else f"{value:.4g}"
-    return inert(value)
+    return escape_controls(value)
 
 
 def _jsonable(value: Any) -> Any:
@@ -34,9 +34,17 @@ class Report:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.facts: dict[str, Any] = {}
+        self.mark()
+
+    def mark(self) -> None:
+        """What has been said so far describes the input, and so holds in a dry run too."""
+        self._marked = list(self.lines), dict(self.facts)
+
+    def rewind(self) -> None:
+        self.lines, self.facts = self._marked
 
     def say(self, line: str, **facts: Any) -> None:
-        self.lines.append(inert(line))
+        self.lines.append(escape_controls(line))
         self.facts |= facts
 
     def table(self, header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:

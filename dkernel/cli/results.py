@@ -10,12 +10,12 @@ import numpy as np
 from dkernel import storage
 from dkernel.cli.options import Job
 from dkernel.cli.report import Report
-from dkernel.engine import limits
+from dkernel.engine import limits, rehearsal
 from dkernel.engine.executor import run
 from dkernel.engine.inputs import as_rows
 from dkernel.engine.results import block_call, collect, result_spans, rows_behind
 from dkernel.engine.rows import Positions, Rows, StoredRows, like, map_rows
-from dkernel.engine.write import Target, write
+from dkernel.engine.write import Target, stored_bytes, write
 from dkernel.storage import Location
 from dkernel.tables.input_file import suffixes
 from dkernel.tables.messages import counted
@@ -28,6 +28,8 @@ SHOWN = 20
 #: In a table, an array of two axes becomes columns with these stems, numbered from 1.
 _STEMS = {"indices": "neighbor", "neighbor_ids": "neighbor_id", "distances": "distance"}
 _BLOCK_ROWS = 1 << 16
+#: The usual length of a number in CSV, by its kind.
+_CHARACTERS = {"f": 20, "i": 8, "u": 8, "b": 6}
 
 Tally = Callable[[Columns], None] | None
 
@@ -53,8 +55,7 @@ def looked_up(values: Rows, indices: Rows) -> Rows:
     source = values.stored if isinstance(values, StoredRows) else values.array
     source = collect("ids", values)[0] if source is None else source
     rows = map_rows(partial(_look_up, source), indices, like=like(values.dtype, indices.shape[1]))
-    rows.recipe = (_look_up, values, indices)
-    return rows
+    return rows.replace(recipe=(_look_up, values, indices))
 
 
 def _blocks(name: str, results: dict[str, Rows]) -> Iterator[Columns]:
@@ -70,6 +71,18 @@ def _blocks(name: str, results: dict[str, Rows]) -> Iterator[Columns]:
             block = {key: values.pop() for key in results}
             for low, high in limits.spans(0, stop - start, _BLOCK_ROWS):
                 yield {key: plain(part[low:high]) for key, part in block.items()}
+
+
+def _rehearse(name: str, results: list[Rows], suffix: str | None) -> None:
+    """End a dry run with the pass that would give the results, to a file of that suffix if any."""
+
+    def size(rows: Rows) -> float:
+        if suffix in (".csv", ".tsv") and rows.dtype.kind in _CHARACTERS:
+            return len(rows) * rows.width * _CHARACTERS[rows.dtype.kind]
+        return stored_bytes(rows)
+
+    calls = [block_call(name, rows, *span) for span in result_spans(results) for rows in results]
+    rehearsal.end_before(calls, sum(map(size, results)) if suffix else None)
 
 
 def _flat(block: Columns) -> Columns:
@@ -97,6 +110,8 @@ class Output:
         if suffix == ".zarr":
             store = storage.open_store(write(Target(target, overwrite), "result", dict(results)))
             results = {key: StoredRows(store.arrays[key]) for key in results}
+        if rehearsal.rehearsing():
+            _rehearse(name, list(results.values()), suffix if target else None)
         blocks = (self._noted(block, tally) for block in _blocks(name, results))
         if target == "-":
             write_columns(sys.stdout.buffer, suffix, blocks)

@@ -22,22 +22,18 @@ def similarity(
     Example:
       dkernel similarity sample:digits --gamma 0.001 --out W.zarr
     """
-    from dkernel.cli import planning
     from dkernel.cli.inputs import open_matrix
+    from dkernel.cli.session import command_session
     from dkernel.cli.targets import require_room, store_target
-    from dkernel.cli.working import working
     from dkernel.engine.limits import readable_size
 
     target = store_target(out, [data], job, known_early=True)
-    with working(job) as report:
+    with command_session(job) as report:
         matrix = open_matrix(report, data, False, reading, scale, choice, job)
         n = matrix.shape[0]
         size = n * n * matrix.dtype.itemsize
-        if job.dry_run:
-            steps = [planning.grid_step("compute and write the matrix", matrix.grid())]
-            resident = planning.resident_bytes(getattr(matrix, "points", None))
-            return planning.describe_plan(report, job, steps, resident, size)
-        require_room(target, size)
+        if not job.dry_run:
+            require_room(target, size)
         matrix.to_zarr(target, job.overwrite)
         report.say(
             f"Wrote {target}: {n:,} × {n:,}, {matrix.dtype}, {readable_size(size)}",

@@ -1,7 +1,6 @@
 """The nearest-neighbour estimate: k samples' share over the volume of the ball that holds them."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +13,10 @@ from dkernel.backend.cpu.windows import NearestDistinct
 from dkernel.density.blocks import INDEXED_QUERIES
 from dkernel.density.frames import Frame, Whitening, local_order
 from dkernel.density.windows import log_ball
+from dkernel.engine.blocks import Block, References
+from dkernel.engine.pairs import Reduction, all_pairs
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows, like
-from dkernel.engine.sweeps import PairJob, References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
@@ -57,10 +57,10 @@ def _nearer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Balls(PairJob):
+class _Balls(Reduction):
     """Queries are [points, radii]. Only those of radius zero meet the rows again.
 
-    A partial result is (the radii, what `_nearest_distinct` gives for the zeros among them).
+    A state is (the radii, what `_nearest_distinct` gives for the zeros among them).
     """
 
     k: int
@@ -68,20 +68,20 @@ class _Balls(PairJob):
     count: int
     on_itself: bool
 
-    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Any]) -> Any:
-        points, radii = queries
-        if radii.all():
-            return radii, np.empty((3, 0))
-        points, kinds = np.unique(
-            points[radii == 0].astype(np.float64), axis=0, return_inverse=True
-        )
-        order, state = local_order(points), None
-        for (rows,) in blocks:
-            _require_range(points[order], rows)
-            found = _nearest_distinct(points[order], rows)
-            state = found if state is None else _nearer(state, found)
-        assert state is not None
-        return radii, state[:, np.argsort(order)[kinds]]
+    def start(self, strip: Block) -> Any:
+        radii = strip.arrays[1]
+        return radii, np.tile([[0], [np.inf], [0]], np.count_nonzero(radii == 0))
+
+    def needs(self, state: Any, strip: Block, rows: tuple[int, int]) -> bool:
+        return bool(state[1].size)
+
+    def update(self, state: Any, strip: Block, block: Block) -> Any:
+        (points, radii), (rows,) = strip.arrays, block.arrays
+        points, kinds = np.unique(points[radii == 0].astype(float), axis=0, return_inverse=True)
+        order = local_order(points)
+        _require_range(points[order], rows)
+        found = _nearest_distinct(points[order], rows)[:, np.argsort(order)[kinds]]
+        return radii, _nearer(state[1], found)
 
     def merge(self, first: Any, second: Any) -> Any:
         return first[0], _nearer(first[1], second[1])
@@ -104,5 +104,4 @@ def log_densities(searcher: Searcher, queries: Rows | None, k: int) -> Rows:
     sides = [persist(points) if queries is None else queries, radii]
     state = 64 * (points.width + 2)
     (logs,) = all_pairs("grow-balls", job, sides, References([points]), result, 100, state)
-    logs.lazy = (points if queries is None else queries).lazy
     return logs

@@ -12,7 +12,7 @@ from dkernel.engine.nodes import Inline, Node
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.persist import persist
 from dkernel.engine.readers import Reader
-from dkernel.engine.rows import ArrayRows, Positions, Rows, SlabRows
+from dkernel.engine.rows import ArrayRows, Positions, Rows, SlabRows, provenance
 
 
 def _count_pieces(classes: int, blocks: list) -> list[tuple[int, np.ndarray]]:
@@ -26,19 +26,25 @@ def _members(points: Reader, codes: Reader, start: int, stop: int, code: int) ->
 class _ClassRows(SlabRows):
     """The rows of one class, picked out of the spans of the whole input that hold any."""
 
-    cheap = False
-
     def __init__(
         self, points: Rows, codes: Rows, code: int, spans: list, sizes: np.ndarray
     ) -> None:
-        super().__init__((sizes.sum(), points.shape[1]), points.dtype)
-        self.points, self.codes, self.code, self.checked = points, codes, code, True
+        share = sizes.sum() / len(points)
+        super().__init__(
+            (sizes.sum(), points.shape[1]),
+            points.dtype,
+            work=limits.READ_WORK * points.width / share,
+            held=int(8 * points.width / share),
+            piece=limits.power_of_two_below(points.piece * share),
+            cheap=False,
+            checked=True,
+            **provenance(points, codes),
+        )
+        self.points = points
+        self.codes = codes
+        self.code = code
         self.spans = [span for span, size in zip(spans, sizes, strict=True) if size]
         self.edges = (np.cumsum(sizes) - sizes)[sizes > 0].tolist()
-        self.work *= len(points) / len(self)
-        self.held = int(self.held * len(points) / len(self))
-        self.piece = limits.power_of_two_below(self.piece * len(self) / len(points))
-        self.inherit([points, codes])
 
     def slab(self, index: int) -> Node:
         span = self.spans[index]

@@ -89,9 +89,7 @@ def _look_up(histogram: Histogram, sample: Sample, queries: Rows | None) -> Rows
     if queries is not None:
         return histogram.score([queries], leave_out=False)
     sample.require_others()
-    scores = histogram.score(sample.inputs, leave_out=True)
-    scores.lazy = sample.points.lazy
-    return scores
+    return histogram.score(sample.inputs, leave_out=True)
 
 
 def fit_histogram(

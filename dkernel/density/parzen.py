@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import methodcaller
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,34 +15,42 @@ from dkernel.density.covariances import as_triangle, lower_factor
 from dkernel.density.frames import Whitening, unit_near
 from dkernel.density.sample import Mass, Sample
 from dkernel.density.windows import Window
-from dkernel.engine import limits
+from dkernel.engine import blocks, limits
+from dkernel.engine.blocks import References
+from dkernel.engine.cache import Cache
+from dkernel.engine.pairs import Reduction, all_pairs
 from dkernel.engine.passes import fold_rows, take
 from dkernel.engine.rows import Positions, Rows, like
-from dkernel.engine.sweeps import PairJob, References, all_pairs
 
 
 @dataclass(frozen=True)
-class _LogDensities(PairJob):
-    """Queries are [points] or, to leave rows out, [points, positions, weights if any]."""
+class _LogDensities(Reduction):
+    """Queries are [points] or, to leave rows out, [points, positions, weights if any].
+
+    A state is the logs of windows × queries sums, over the weight of the rows that count.
+    """
 
     log_peaks: tuple[float, ...]
     mass: Mass
     omit: Omit
     shape: tuple[int, ...]
+    #: A query's neighbours in its strip decide what it skips, so strips are cut by shape alone.
+    strip_rows: int
 
-    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Block]) -> Any:
-        points, *own = queries
-        positions = own[0] if self.omit is Omit.ITSELF else None
-        # Unlike a loop, `map` lets go of each block before the next one is made.
-        logs = reduce(np.logaddexp, map(methodcaller("log_sums", points, positions), blocks))
+    def start(self, strip: blocks.Block) -> np.ndarray | None:
+        return None
+
+    def update(self, state: np.ndarray | None, strip: blocks.Block, block: Block) -> np.ndarray:
+        points, *own = strip.arrays
         others = self.mass.without(own[1] if own[1:] else 1) if own else self.mass.total
-        return logs - np.log(others)
+        logs = block.log_sums(points, own[0] if self.omit is Omit.ITSELF else None) - np.log(others)
+        return logs if state is None else self.merge(state, logs)
 
-    def merge(self, first: Any, second: Any) -> Any:
+    def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.logaddexp(first, second)
 
-    def finish(self, partial: Any) -> tuple[np.ndarray, ...]:
-        return ((partial.T + self.log_peaks).reshape(-1, *self.shape),)
+    def finish(self, state: np.ndarray) -> tuple[np.ndarray, ...]:
+        return ((state.T + self.log_peaks).reshape(-1, *self.shape),)
 
 
 def _weigh_strips(blocks: Iterable[list[np.ndarray]]) -> list[tuple[int, int, float]]:
@@ -65,10 +72,7 @@ class Parzen:
         self.covariance, self.lower = covariance, lower_factor(covariance)
         self.bandwidths = np.ravel(bandwidth).tolist()
         self.log_peaks = tuple(map(self._log_peak, self.bandwidths))
-        self._prepared: dict[Any, References] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_prepared": {}}
+        self._cache = Cache()
 
     def _log_peak(self, bandwidth: float) -> float:
         pivots = self.lower[0] if len(self.lower) == 1 else self.lower.diagonal()
@@ -78,8 +82,8 @@ class Parzen:
         sample, bandwidths = self.sample, self.bandwidths
         many = queries * len(bandwidths) >= INDEXED_QUERIES
         key = omit, single, many or not sample.points.lazy, many and len(bandwidths) == 1
-        references = self._prepared.get(key)  # once, since another thread may replace it
-        if references is None:
+
+        def prepare() -> References:
             unit = unit_near(bandwidths[0])
             tasks = (
                 Summation(
@@ -89,26 +93,24 @@ class Parzen:
             )
             plan = Plan(Whitening(self.lower * unit), tuple(tasks), *key[2:])
             work = sample.features * (len(self.lower) + 40) + 400 * key[2]
-            references = References(sample.inputs, partial(Block, plan), work=work)
-            references.kept &= sample.count >= INDEXED_ROWS  # or keeping costs more
-            self._prepared = {key: references}
-        return references
+            keep = sample.count >= INDEXED_ROWS  # or keeping costs more
+            return References(sample.inputs, partial(Block, plan), work=work, keep=keep)
+
+        return self._cache.get("references", prepare, key)
 
     def log_densities(self, queries: Sequence[Rows], omit: Omit = Omit.NONE) -> Rows:
         """See `_LogDensities` for the queries."""
         sample, count, shape = self.sample, len(queries[0]), np.shape(self.bandwidth)
         single = sample.points.dtype == queries[0].dtype == np.float32
         references = self._references(omit, single, count)
-        peaks, blocks = self.log_peaks, -(-sample.count // references.block)
+        peaks, block_count = self.log_peaks, -(-sample.count // references.block)
         # With few features, most rows are skipped or summarised.
-        met = sample.count if sample.features > 3 else 16 * math.sqrt(sample.count * blocks)
+        met = sample.count if sample.features > 3 else 16 * math.sqrt(sample.count * block_count)
         work = min(met, sample.count) * (sample.features + 16) * len(peaks)
-        # Strips are cut by shape alone, since a query's neighbours in it decide what it skips.
         state = 64 * (sample.features + 2) + 24 * len(peaks)
-        strips = -(-limits.task_count(count * work) // blocks)
-        grain = max(1, min(-(-count // strips), limits.TASK_BYTES // (2 * state)))
-        job, result = _LogDensities(peaks, sample.mass, omit, shape), like(np.float64, *shape)
-        return all_pairs("density", job, queries, references, [result], work, state, grain)[0]
+        # With few features, a long strip has closer queries in a panel, which skip more.
+        job = _LogDensities(peaks, sample.mass, omit, shape, 8192 if sample.features <= 3 else 192)
+        return all_pairs("density", job, queries, references, [like(float, *shape)], work, state)[0]
 
     def score(self, queries: Rows | None) -> Rows:
         """Log densities; without queries, each row's with that row left out."""
@@ -116,9 +118,7 @@ class Parzen:
             return self.log_densities([queries])
         self.sample.require_others()
         points, *weights = self.sample.inputs
-        scores = self.log_densities([points, Positions(len(points)), *weights], Omit.ITSELF)
-        scores.lazy = self.sample.points.lazy
-        return scores
+        return self.log_densities([points, Positions(len(points)), *weights], Omit.ITSELF)
 
     def draw(self, count: int, seed: int) -> np.ndarray:
         rng, sample = np.random.default_rng(seed), self.sample

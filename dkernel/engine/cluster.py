@@ -4,18 +4,19 @@ The scheduler computes lost results again, unless they came from scattered data:
 them. The data is then sent again, and what is left of the work is submitted anew.
 """
 
+from __future__ import annotations
+
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import cloudpickle
-from distributed import KilledWorker, as_completed
-
-from dkernel.engine.graphs import Graph
 from dkernel.engine.nodes import Call, Constant, Node, ancestors, is_held
 from dkernel.engine.workers import await_workers, check_newcomers
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 #: Smaller constants travel in the graph, from which the scheduler can send them again.
 _SCATTER_BYTES = 1 << 20
@@ -27,12 +28,14 @@ _PATIENCE = 2
 
 def _size(value: Any) -> int:
     """As it would travel. Arrays are counted without being copied."""
+    import cloudpickle
+
     buffers: list[Any] = []
     rest = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
     return len(rest) + sum(buffer.raw().nbytes for buffer in buffers)
 
 
-def _scatter(client: Any, value: Any) -> Any:
+def _scatter(client: Client, value: Any) -> Any:
     for attempt in range(1, _ATTEMPTS + 1):
         key = f"input-{uuid.uuid4().hex}"
         try:
@@ -44,8 +47,10 @@ def _scatter(client: Any, value: Any) -> Any:
             await_workers(client)
 
 
-def _submit(client: Any, nodes: Sequence[Node], watch: bool = False) -> tuple[list, list]:
+def _submit(client: Client, nodes: Sequence[Node], watch: bool = False) -> tuple[list, list]:
     """Futures for the nodes and, if `watch`, for every task on the way to them."""
+    from dkernel.engine.graphs import Graph
+
     await_workers(client)
     needed = list(ancestors(nodes, client=client))
     absent = [node for node in needed if not is_held(node, client)]
@@ -71,19 +76,21 @@ def _submit(client: Any, nodes: Sequence[Node], watch: bool = False) -> tuple[li
     return futures, watched + steps
 
 
-def is_underway(node: Node, client: Any) -> bool:
+def is_underway(node: Node, client: Client) -> bool:
     return is_held(node, client) and not node.future.done()
 
 
-def keep_on_cluster(client: Any, nodes: Sequence[Node]) -> None:
+def keep_on_cluster(client: Client, nodes: Sequence[Node]) -> None:
     """Start computing the nodes, and leave their values with the workers for later graphs."""
     for node in nodes:
         node.kept = True
     _submit(client, nodes)
 
 
-def _as_finished(client: Any, futures: set) -> Iterator[Any]:
+def _as_finished(client: Client, futures: set) -> Iterator[Any]:
     """Each future leaves the set as it ends, so that the workers let go of what has been used."""
+    from distributed import as_completed
+
     finishing = as_completed(futures, loop=client.loop)
     try:
         while futures:
@@ -98,7 +105,9 @@ def _as_finished(client: Any, futures: set) -> Iterator[Any]:
         finishing.clear()
 
 
-def _round(client: Any, waiting: dict[int, Node], consume: Callable, tick: Callable | None) -> None:
+def _round(
+    client: Client, waiting: dict[int, Node], consume: Callable, tick: Callable | None
+) -> None:
     futures, watched = _submit(client, list(waiting.values()), watch=tick is not None)
     positions: dict[Any, list[int]] = {}
     for at, future in zip(waiting, futures, strict=True):
@@ -118,7 +127,7 @@ def _round(client: Any, waiting: dict[int, Node], consume: Callable, tick: Calla
             future.release()
 
 
-def _forget_lost_data(client: Any, nodes: Sequence[Node]) -> None:
+def _forget_lost_data(client: Client, nodes: Sequence[Node]) -> None:
     """Data that was lost while it was being scattered is never reported as lost."""
     sent = [node for node in ancestors(nodes, client=client) if isinstance(node, Constant)]
     holders = client.who_has([node.future for node in sent if is_held(node, client)])
@@ -128,9 +137,15 @@ def _forget_lost_data(client: Any, nodes: Sequence[Node]) -> None:
 
 
 def run_on_cluster(
-    client: Any, batch: dict[int, Node], consume: Callable[[int, Any], None], tick: Callable | None
+    client: Client,
+    batch: dict[int, Node],
+    consume: Callable[[int, Any], None],
+    tick: Callable | None,
 ) -> None:
-    waiting, failures = dict(batch), 0
+    from distributed import KilledWorker
+
+    waiting = dict(batch)
+    failures = 0
     while left := len(waiting):
         try:
             _round(client, waiting, consume, tick)

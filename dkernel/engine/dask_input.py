@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import dask
@@ -14,6 +13,7 @@ from dask.utils import key_split
 
 from dkernel import storage
 from dkernel.engine import limits
+from dkernel.engine.cache import Cache
 from dkernel.engine.containers import unmasked
 from dkernel.engine.executor import run
 from dkernel.engine.nodes import Call, External, Inline, Node
@@ -161,31 +161,33 @@ class _Graph:
 
     def __init__(self, arrays: Mapping[str, da.Array]) -> None:
         self.arrays = {name: _whole_rows(array) for name, array in arrays.items()}
+        self._cache = Cache()
 
-    @cached_property
     def slabs(self) -> dict[str, np.ndarray]:
+        return self._cache.get("slabs", self._plan)
+
+    def _plan(self) -> dict[str, np.ndarray]:
         grids = _chunk_nodes(list(self.arrays.values()))
         return {
             name: checked_chunks(name, array, grid).ravel()[np.flatnonzero(array.chunks[0])]
             for (name, array), grid in zip(self.arrays.items(), grids, strict=True)
         }
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"arrays": self.arrays}
-
 
 class DaskRows(SlabRows):
-    lazy, cheap, volatile = True, False, True
-
     def __init__(self, name: str, array: da.Array, graph: _Graph) -> None:
-        super().__init__(array.shape, array.dtype)
-        self.name, self.source, self.graph = name, array, graph
-        self.origins = stores_in(array.dask)
+        origins = stores_in(array.dask)
+        super().__init__(
+            array.shape, array.dtype, lazy=True, cheap=False, volatile=True, origins=origins
+        )
+        self.name = name
+        self.source = array
+        self.graph = graph
         sizes = np.array(graph.arrays[name].chunks[0])
         self.edges = (np.cumsum(sizes) - sizes)[sizes > 0].tolist()
 
     def slab(self, index: int) -> Node:
-        return self.graph.slabs[self.name][index]
+        return self.graph.slabs()[self.name][index]
 
 
 def dask_rows(inputs: Mapping[str, Any]) -> dict[str, Rows]:

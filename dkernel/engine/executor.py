@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from dkernel.engine import limits, threads
+from dkernel.engine import limits, rehearsal, threads
+from dkernel.engine.cluster import run_on_cluster
 from dkernel.engine.nodes import Call, External, Inline, Node, ancestors, evaluate, is_held
 from dkernel.engine.progress import bar
 from dkernel.linalg.blas import one_blas_thread
@@ -51,6 +52,12 @@ def active_client() -> Any:
     return owner if isinstance(owner, Client) else None
 
 
+def worker_count() -> int:
+    """The threads that work would now be shared among."""
+    client = active_client()
+    return max(sum(client.nthreads().values()), 1) if client else threads.thread_count()
+
+
 @contextmanager
 def run_locally() -> Iterator[None]:
     """Give work to this process's threads, if it would otherwise go to a cluster."""
@@ -90,7 +97,9 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
     """The nodes' values. If `consume` is given, it takes each (position, value) instead, in any
     order and from any thread, so that they need not all be in memory at once."""
     results: list[Any] = [None] * len(nodes)
-    streaming, consume = consume is not None, consume or results.__setitem__
+    streaming = consume is not None
+    consume = consume or results.__setitem__
+    rehearsal.record(nodes)
     with placed(nodes), one_blas_thread():
         client = active_client()
         needed = list(ancestors(nodes, client=client))
@@ -104,11 +113,9 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
         with bar(name, len(calls)) as tick:
             for batch in _batches(nodes, client):
                 if client:
-                    from dkernel.engine.cluster import run_on_cluster
-
                     run_on_cluster(client, batch, consume, tick)
                 else:
-                    _run_locally(batch, consume, streaming, tick)
+                    _run_on_threads(batch, consume, streaming, tick)
     return results
 
 
@@ -145,7 +152,7 @@ def _batches(nodes: Sequence[Node], client: Any) -> Iterator[dict[int, Node]]:
             batch, seen, tasks = {}, set(), 0
 
 
-def _run_locally(
+def _run_on_threads(
     batch: dict[int, Node], consume: Consumer, streaming: bool, tick: Callable | None
 ) -> None:
     import dask.threaded
@@ -153,7 +160,8 @@ def _run_locally(
 
     from dkernel.engine.graphs import Graph
 
-    graph, get = Graph(), _scheduler()
+    graph = Graph()
+    get = _scheduler()
     keys = [graph.key(node) for node in batch.values()]
     options: dict[str, Any] = {}
     if get is dask.threaded.get and not dask.config.get("pool", None):

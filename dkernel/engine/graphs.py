@@ -6,7 +6,6 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dkernel import __version__
@@ -45,7 +44,8 @@ class Graph:
         self.tasks: dict[Any, Any] = {}
         #: The key of each node that is a task of its own.
         self.keys: dict[Node, Any] = {}
-        self._client, self._lasting = client, lasting
+        self._client = client
+        self._lasting = lasting
         #: Other graphs by their identity: the user's, and those that made what the cluster holds.
         self._externals: dict[int, dict] = {}
         self._earlier: dict[int, dict] = {}
@@ -96,11 +96,12 @@ class Graph:
         own = {id(self.tasks): self.tasks}
         return None if self._needs_scattered else self._earlier | self._externals | own
 
-    def _let_roam(self) -> None:
+    def _queue_as_roots(self) -> None:
         """Let any free worker take the tasks whose inputs are small, or are worth copying.
 
         Otherwise dask piles them on the worker that has those inputs, and is slow to even it out.
-        It queues "data producers" instead, and hands them out as workers fall idle.
+        It queues root tasks instead, and hands them out as workers fall idle. dask has no public
+        way to mark one, so this sets its private `_data_producer`.
         """
         steps = [task for task in self.tasks.values() if isinstance(task, _Whole)]
         readers = Counter(chain.from_iterable(task.dependencies for task in steps))
@@ -113,14 +114,11 @@ class Graph:
     def flat(self) -> dict[Any, Any]:
         """Every task, the user's too."""
         if self._client or self._lasting:
-            self._let_roam()
+            self._queue_as_roots()
         tasks = dict(self.tasks)
         for graph in (self._externals | (self._earlier if self._lasting else {})).values():
             tasks.update(graph)
         return tasks
-
-    def layered(self, name: str) -> HighLevelGraph:
-        return HighLevelGraph({name: MaterializedLayer(self.flat())}, {name: set()})
 
 
 def _same(value: Any) -> Any:

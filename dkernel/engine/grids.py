@@ -1,46 +1,61 @@
 """Matrices too wide to read by rows: a grid of cells, each of which one task reads or computes."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.executor import run
 from dkernel.engine.inputs import checked_block, working_dtype
-from dkernel.engine.nodes import Call, Constant, Inline, Node, merged
-from dkernel.engine.passes import add
+from dkernel.engine.limits import Span
+from dkernel.engine.nodes import Call, Constant, Inline, Node
 from dkernel.engine.persist import persist
 from dkernel.engine.readers import Reader
-from dkernel.engine.rows import ArrayRows, ComputedRows, Rows, StoredRows
-from dkernel.engine.sums import Place
+from dkernel.engine.rows import Rows, StoredRows, provenance
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from dkernel.engine.origins import Origins
 
 #: The rows and columns of a cell, unless the matrix's own chunks call for others.
 SIDE = 2048
 #: The client's memory for a task and its share of a graph.
 _TASK_BYTES = 4000
 
+#: Gives the node of the cell in a span of rows and a span of columns.
+Cell = Callable[[Span, Span], Node]
 
-@dataclass
+
+@dataclass(frozen=True)
 class Grid:
     shape: tuple[int, int]
     dtype: np.dtype
     cell_shape: tuple[int, int]
-    #: The node of the cell in a span of rows and a span of columns.
-    cell: Callable[[limits.Span, limits.Span], Node]
+    cell: Cell
     #: The multiply-adds that an entry costs.
     work: float
-    origins: frozenset
-    #: What decides the values, for a fingerprint; None if they have to be hashed.
-    recipe: Any = None
+    # The rest is as for `Rows`.
+    lazy: bool
+    volatile: bool
+    origins: Origins
+    recipe: object = None
 
-    def spans(self, axis: int) -> list[limits.Span]:
+    @property
+    def cell_bytes(self) -> int:
+        height, width = map(min, self.cell_shape, self.shape)
+        return height * width * self.dtype.itemsize
+
+    def spans(self, axis: int) -> list[Span]:
         return limits.spans(0, self.shape[axis], self.cell_shape[axis])
 
-    def transposed(self) -> "Grid":
-        def cell(rows: limits.Span, columns: limits.Span) -> Node:
+    def transposed(self) -> Grid:
+        def cell(rows: Span, columns: Span) -> Node:
             return Inline(np.transpose, self.cell(columns, rows))
 
         recipe = self.recipe and ("transposed", self.recipe)
@@ -60,16 +75,15 @@ class Grid:
         self,
         name: str,
         function: Callable,
-        rows: limits.Span,
-        columns: limits.Span,
-        *arguments: Any,
+        rows: Span,
+        columns: Span,
+        *arguments: object,
         work: float = 0,
     ) -> Call:
         """A task that calls `function(*arguments, cell)`, spending `work` more on each entry."""
-        size = (rows[1] - rows[0]) * (columns[1] - columns[0])
-        return Call(
-            name, function, *arguments, self.cell(rows, columns), work=(self.work + work) * size
-        )
+        work = (self.work + work) * (rows[1] - rows[0]) * (columns[1] - columns[0])
+        cell = self.cell(rows, columns)
+        return Call(name, function, *arguments, cell, work=work, nbytes=2 * self.cell_bytes)
 
     def cells(self, name: str) -> dict[tuple[int, int], Call]:
         """A task for each cell, by its place in the grid."""
@@ -87,7 +101,8 @@ class Grid:
             f"The whole {self.shape[0]:,} × {self.shape[1]:,} matrix",
             "Compute a part of it, or write it with dkernel.to_zarr.",
         )
-        out, cells = np.empty(self.shape, self.dtype), self.cells(name)
+        out = np.empty(self.shape, self.dtype)
+        cells = self.cells(name)
         corners = np.array(list(cells)) * self.cell_shape
 
         def place(at: int, cell: np.ndarray) -> None:
@@ -97,139 +112,77 @@ class Grid:
         run(list(cells.values()), place)
         return out
 
-    def to_dask(self, name: str) -> Any:
-        from dkernel.engine.lazy import grid_to_dask
-
-        return grid_to_dask(name, self)
-
 
 def _outer_cell(
-    function: Callable, left: Reader, rows: limits.Span, right: Reader, columns: limits.Span
-) -> Any:
+    function: Callable, left: Reader, rows: Span, right: Reader, columns: Span
+) -> np.ndarray:
     return function(left.read(*rows), right.read(*columns))
 
 
-def outer(function: Callable, left: Rows, right: Rows, dtype: Any, work: float) -> Grid:
+def outer(function: Callable, left: Rows, right: Rows, dtype: DTypeLike, work: float) -> Grid:
     """The matrix whose cells are `function(block of left, block of right)`."""
-    shared, recipe = Constant(function), (function, left, right)
+    shared = Constant(function)
 
-    def cell(rows: limits.Span, columns: limits.Span) -> Node:
-        windows = (
-            persist(left).window(*rows, shared=False),
-            persist(right).window(*columns, shared=False),
-        )
-        return Inline(_outer_cell, shared, windows[0], rows, windows[1], columns)
+    def cell(rows: Span, columns: Span) -> Node:
+        down = persist(left).window(*rows, shared=False)
+        across = persist(right).window(*columns, shared=False)
+        return Inline(_outer_cell, shared, down, rows, across, columns)
 
-    shape, origins = (len(left), len(right)), left.origins | right.origins
-    return Grid(shape, np.dtype(dtype), (SIDE, SIDE), cell, work, origins, recipe)
+    fields: dict = provenance(left, right) | {"recipe": (function, left, right)}
+    return Grid((len(left), len(right)), np.dtype(dtype), (SIDE, SIDE), cell, work, **fields)
 
 
-def _some_columns(reader: Reader, rows: limits.Span, columns: limits.Span) -> np.ndarray:
+def _stored_cell(matrix: StoredRows, rows: Span, columns: Span) -> Node:
+    return Inline(matrix.stored.read, slice(*rows), slice(*columns))
+
+
+def _array_cell(array: np.ndarray, rows: Span, columns: Span) -> Node:
+    return Constant(array[slice(*rows), slice(*columns)])
+
+
+def _some_columns(reader: Reader, rows: Span, columns: Span) -> np.ndarray:
     return reader.read(*rows)[:, slice(*columns)]
+
+
+def _cell_of_rows(matrix: Rows, rows: Span, columns: Span) -> Node:
+    return Inline(_some_columns, matrix.window(*rows), rows, columns)
+
+
+def _own_cells(matrix: Rows, name: str, square: bool) -> tuple[tuple[int, int], Cell]:
+    """The shape of a cell that suits the container, unless it must be `square`, and the cells."""
+    shape, columns = (SIDE, SIDE), matrix.shape[1]
+    if matrix.array is not None:
+        return shape, cache(partial(_array_cell, matrix.array))
+    if isinstance(matrix, StoredRows):
+        shape = shape if square else _whole_chunks(matrix.stored.chunks, columns)
+        return shape, partial(_stored_cell, matrix)
+    if (array := getattr(matrix, "source", None)) is not None:
+        from dkernel.engine.dask_input import checked_chunks
+
+        shape = shape if square else _whole_chunks(array.chunksize, columns)
+        chunks = checked_chunks(name, array.rechunk(shape))
+        return shape, lambda down, across: chunks[down[0] // shape[0], across[0] // shape[1]]
+    shape = shape if square else (limits.block_rows(columns), columns)
+    return shape, partial(_cell_of_rows, matrix)
 
 
 def grid_of(matrix: Rows, name: str | None, square_cells: bool = False) -> Grid:
     """The cells of an array from `as_rows`. With a `name`, they are checked as they are read."""
-    height = width = SIDE
-    if isinstance(matrix, StoredRows):
-        if not square_cells:
-            height, width = _cell_of_chunks(matrix.stored.chunks, matrix.shape[1])
-        read = partial(Inline, matrix.stored.read)
+    cell_shape, raw = _own_cells(matrix, name or "The array", square_cells)
+    dtype = working_dtype(matrix.dtype, name) if name else matrix.dtype
 
-        def raw(rows: limits.Span, columns: limits.Span) -> Node:
-            return read(slice(*rows), slice(*columns))
-
-    elif isinstance(matrix, ArrayRows):
-
-        @cache
-        def raw(rows: limits.Span, columns: limits.Span) -> Node:
-            return Constant(matrix.array[slice(*rows), slice(*columns)])
-
-    elif not hasattr(matrix, "source"):  # rows that can only be read whole
-        if not square_cells:
-            height, width = limits.block_rows(matrix.width), matrix.shape[1]
-
-        def raw(rows: limits.Span, columns: limits.Span) -> Node:
-            return Inline(_some_columns, matrix.window(*rows), rows, columns)
-    else:
-        from dkernel.engine.dask_input import checked_chunks
-
-        source = matrix.source
-        if not square_cells:
-            height, width = _cell_of_chunks(source.chunksize, matrix.shape[1])
-        chunks = checked_chunks(name or "The array", source.rechunk((height, width)))
-
-        def raw(rows: limits.Span, columns: limits.Span) -> Node:
-            return chunks[rows[0] // height, columns[0] // width]
-
-    def checked(rows: limits.Span, columns: limits.Span) -> Node:
+    def checked(rows: Span, columns: Span) -> Node:
         return Inline(checked_block, name, dtype, raw(rows, columns), range(*rows), range(*columns))
 
-    dtype = working_dtype(matrix.dtype, name) if name else matrix.dtype
-    shape, cell = (len(matrix), matrix.shape[1]), checked if name else raw
-    return Grid(shape, dtype, (height, width), cell, limits.READ_WORK, matrix.origins)
+    cell = checked if name and not matrix.checked else raw
+    shape = len(matrix), matrix.shape[1]
+    return Grid(shape, dtype, cell_shape, cell, limits.READ_WORK, **provenance(matrix))
 
 
-def _cell_of_chunks(chunk: tuple[int, int], columns: int) -> tuple[int, int]:
-    """Whole chunks, about as many values in all as a cell of the usual size."""
+def _whole_chunks(chunk: tuple[int, int], columns: int) -> tuple[int, int]:
+    """A cell of whole chunks, with about as many values in all as one of the usual size."""
     height, width = chunk
     across = width * max(1, min(SIDE, SIDE * SIDE // height) // width)
     if height == width:
         return across, across
     return height * max(1, min(SIDE, SIDE * SIDE // min(across, columns)) // height), across
-
-
-#: Takes a cell, the extra inputs' blocks for its rows and for its columns, and its place.
-CellVisit = Callable[[np.ndarray, list[Any], list[Any], Place], tuple[np.ndarray, Any]]
-
-
-def _visit(
-    visit: CellVisit,
-    place: Place,
-    left: list[Reader],
-    rows: limits.Span,
-    right: list[Reader],
-    columns: limits.Span,
-    cell: np.ndarray,
-) -> Any:
-    blocks = [each.read(*rows) for each in left], [each.read(*columns) for each in right]
-    return visit(cell, *blocks, place)
-
-
-def _item(pair: tuple, index: int) -> Any:
-    return pair[index]
-
-
-def grid_sums(
-    name: str,
-    grid: Grid,
-    visit: CellVisit,
-    extras: Sequence[Rows],
-    like: np.ndarray,
-    work: float,
-    symmetric: bool,
-) -> Rows:
-    """For each row of a matrix, the sum of the visits to its cells.
-
-    If it is `symmetric` and cells are square, only the upper triangle is read.
-    """
-    extras, shared = [persist(rows) for rows in extras], Constant(visit)
-    mirrored = symmetric and grid.cell_shape[0] == grid.cell_shape[1]
-    parts: list[list[Node]] = [[] for _ in grid.spans(0)]
-    for i, rows in enumerate(grid.spans(0)):
-        for j, columns in list(enumerate(grid.spans(1)))[i if mirrored else 0 :]:
-            place = Place.MIRRORED if mirrored and j > i else Place.ALONE
-            left, right = (
-                [each.window(*span, False) for each in extras] for span in (rows, columns)
-            )
-            arguments = shared, place, left, rows, right, columns
-            both = grid.call(name, _visit, rows, columns, *arguments, work=work)
-            parts[i].append(Inline(_item, both, 0))
-            if place is Place.MIRRORED:
-                parts[j].append(Inline(_item, both, 1))
-    sums = ComputedRows(
-        like, grid.shape[0], grid.cell_shape[0], [merged(name, add, row) for row in parts]
-    )
-    sums.inherit(extras)
-    sums.origins, sums.recipe = sums.origins | grid.origins, (grid, visit, tuple(extras))
-    return sums

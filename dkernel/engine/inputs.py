@@ -11,7 +11,7 @@ from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.containers import as_array, as_csr
 from dkernel.engine.origins import stores_in
-from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, view_rows
+from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, provenance, view_rows
 from dkernel.errors import InputError
 
 
@@ -59,11 +59,9 @@ def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
         return StoredRows(stored)
     if is_dask(data):
         return together(**{name: data})[0]
-    rows = ArrayRows(as_csr(data, name) if is_sparse(data) else as_array(data, name))
-    rows.borrowed = True
-    if isinstance(data, np.memmap):
-        rows.origins = stores_in(data)
-    return rows
+    array = as_csr(data, name) if is_sparse(data) else as_array(data, name)
+    origins = stores_in(data) if isinstance(data, np.memmap) else frozenset()
+    return ArrayRows(array, borrowed=True, origins=origins)
 
 
 def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = None) -> Rows:
@@ -79,17 +77,11 @@ def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = N
     if isinstance(rows, StoredRows) and rows.nbytes <= limits.KEPT_BYTES // 8:
         rows.stored.remember()
     if rows.array is None:
-        numbers = view_rows(
-            partial(checked_block, name, result.dtype), rows, Positions(len(rows)), like=result
-        )
-    else:
-        numbers = _checked_in_memory(rows, name, result)
-        numbers.inherit([rows])
-        numbers.borrowed = rows.borrowed and (
-            numbers.array is None or rows.sparse or np.may_share_memory(numbers.array, rows.array)
-        )
-    numbers.checked = True
-    return numbers
+        check = partial(checked_block, name, result.dtype)
+        return view_rows(check, rows, Positions(len(rows)), like=result).replace(checked=True)
+    numbers = _checked_in_memory(rows, name, result)
+    shared = numbers.array is None or rows.sparse or np.may_share_memory(numbers.array, rows.array)
+    return numbers.replace(checked=True, borrowed=rows.borrowed and shared, **provenance(rows))
 
 
 def as_points(data: Any, name: str = "X", storage_options: Any = None) -> Rows:

@@ -1,10 +1,13 @@
 """Rows and grids as the dask arrays that the user gets."""
 
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from dkernel.engine.executor import active_client
 from dkernel.engine.graphs import Graph
@@ -22,7 +25,7 @@ class LazyResult(da.Array):
     Its blocks are then put in place as they are made, and it is refused if it cannot fit.
     """
 
-    def compute(self, **options: Any) -> Any:
+    def compute(self, **options: Any) -> np.ndarray:
         if options or (source := rows_behind(self)) is None:
             return super().compute(**options)
         name = self.name.rpartition("-")[0]
@@ -32,40 +35,69 @@ class LazyResult(da.Array):
         return values.copy() if values is source.array else values
 
 
-def _reading(origins: Origins, function: Callable, *arguments: Any) -> np.ndarray:
+def _reading(origins: Origins, function: Callable, *arguments: object) -> np.ndarray:
     return function(*arguments)
 
 
-def _traced(call: Call, origins: Origins) -> Call:
-    """The task holds the stores behind it, where a write finds them however the array changes."""
-    return Call(call.name, _reading, origins, call.function, *call.arguments, work=call.work)
+class _Tasks(Mapping):
+    """A graph that is built only if dask asks for it. Its tasks hold the stores behind them, where
+    a write finds them however the array has been changed."""
+
+    def __init__(self, outputs: Callable[[], dict[tuple, Call]], origins: Origins) -> None:
+        self._outputs = outputs
+        self._origins = origins
+
+    @cached_property
+    def _tasks(self) -> dict:
+        graph = Graph(active_client(), lasting=True)
+        for key, call in self._outputs().items():
+            graph.key(Call(call.name, _reading, self._origins, call.function, *call.arguments), key)
+        return graph.flat()
+
+    def __getitem__(self, key: object) -> object:
+        return self._tasks[key]
+
+    def __iter__(self) -> Iterator:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __reduce__(self) -> tuple:
+        return dict, (self._tasks,)
 
 
-def _array(graph: Graph, name: str, source: Rows | Grid, *spans: list[Span]) -> LazyResult:
+def _array(tasks: _Tasks, name: str, source: Rows | Grid, *spans: list[Span]) -> LazyResult:
     """`spans` cut its leading axes into chunks."""
     cut = (tuple(stop - start for start, stop in axis) for axis in spans)
     chunks = (*cut, *zip(source.shape[len(spans) :]))
-    meta = np.empty((0,) * len(chunks), source.dtype)
-    array = LazyResult(graph.layered(name), name, chunks, meta=meta)
-    array.dkernel_rows = {name: source}  # any change to the array changes its name
+    graph = HighLevelGraph({name: MaterializedLayer(tasks)}, {name: set()})
+    array = LazyResult(graph, name, chunks, meta=np.empty((0,) * len(chunks), source.dtype))
+    array.dkernel_rows = {name: source}  # Any change to the array changes its name.
     return array
 
 
-def to_dask(name: str, *results: Rows) -> list[Any]:
+def to_dask(name: str, *results: Rows) -> list[LazyResult]:
     """Results for the same rows as dask arrays, which share their work if computed together."""
-    graph, spans = Graph(active_client(), lasting=True), result_spans(results)
-    named = {f"{name}-{'abcdefgh'[at]}{graph.token}": rows for at, rows in enumerate(results)}
-    for array_name, rows in named.items():
-        for index, span in enumerate(spans):
-            key = (array_name, index, *[0] * (len(rows.shape) - 1))
-            call = block_call(name, rows, *span)
-            graph.key(_traced(call, rows.origins), key)
-    return [_array(graph, array_name, rows, spans) for array_name, rows in named.items()]
+    spans = result_spans(results)
+    named = {f"{name}-{uuid.uuid4().hex}": rows for rows in results}
+
+    def outputs() -> dict[tuple, Call]:
+        return {
+            (array_name, index, *[0] * (len(rows.shape) - 1)): block_call(name, rows, *span)
+            for array_name, rows in named.items()
+            for index, span in enumerate(spans)
+        }
+
+    tasks = _Tasks(outputs, frozenset().union(*(rows.origins for rows in results)))
+    return [_array(tasks, array_name, rows, spans) for array_name, rows in named.items()]
 
 
-def grid_to_dask(name: str, grid: Grid) -> Any:
-    graph = Graph(active_client(), lasting=True)
-    array_name = f"{name}-a{graph.token}"
-    for place, call in grid.cells(name).items():
-        graph.key(_traced(call, grid.origins), (array_name, *place))
-    return _array(graph, array_name, grid, grid.spans(0), grid.spans(1))
+def grid_to_dask(name: str, grid: Grid) -> LazyResult:
+    grid.require_plannable()
+    array_name = f"{name}-{uuid.uuid4().hex}"
+
+    def outputs() -> dict[tuple, Call]:
+        return {(array_name, *place): call for place, call in grid.cells(name).items()}
+
+    return _array(_Tasks(outputs, grid.origins), array_name, grid, grid.spans(0), grid.spans(1))

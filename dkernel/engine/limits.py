@@ -1,5 +1,4 @@
-"""The sizes that work is cut to. All follow from the data's shape, never from the machine's, so
-that every scheduler adds the same numbers in the same order."""
+"""The sizes that work is cut to. All follow from the data's shape, never from the machine's."""
 
 import math
 
@@ -19,7 +18,10 @@ KEPT_BYTES = 1 << 27
 INLINE_WORK, CLUSTER_WORK = 4e7, 4e9
 #: The work of reading, checking or copying one value.
 READ_WORK = 10
-_MOST_TASKS = 4096
+#: The most tasks that a job is cut into for the sake of parallelism.
+MOST_TASKS = 4096
+#: The most that memory may force on a sweep, before its tasks grow to this many times the usual.
+MOST_PARTS, LARGEST_TASK = 1 << 15, 4
 
 Span = tuple[int, int]
 
@@ -38,10 +40,10 @@ def piece_rows(width: int, rows: int) -> int:
 
 
 def task_count(work: float) -> int:
-    """Tasks grow in number and in size alike, so that their overhead shrinks with the job."""
+    """The fewest tasks for a job. They grow in number and in size alike, so overhead shrinks."""
     if work < INLINE_WORK:
         return 1
-    return min(_MOST_TASKS, 2 * power_of_two_below(math.sqrt(work / (4 * INLINE_WORK))))
+    return min(MOST_TASKS, 2 * power_of_two_below(math.sqrt(work / (4 * INLINE_WORK))))
 
 
 def spans(start: int, stop: int, size: int) -> list[Span]:

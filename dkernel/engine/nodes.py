@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, Generic, TypeVar
 
-#: Partial results that one task merges.
+T = TypeVar("T")
+
+#: Partial results that one task merges: a power of two.
 _FAN_IN = 4
 
 
@@ -36,22 +38,28 @@ class External(Node):
     """A chunk of the user's dask collection, whose tasks are in `graph`."""
 
     def __init__(self, graph: Any, key: Any) -> None:
-        self.graph, self.key = graph, key
+        self.graph = graph
+        self.key = key
 
 
 class Inline(Node):
     """A call that is made anew inside each task that needs it."""
 
     def __init__(self, function: Callable, *arguments: Any) -> None:
-        self.function, self.arguments = function, arguments
+        self.function = function
+        self.arguments = arguments
 
 
 class Call(Inline):
-    """A task. Its name shows on the dask dashboard; `work` counts its multiply-adds."""
+    """A task that spends `work` multiply-adds and holds `nbytes`. A dashboard shows its name."""
 
-    def __init__(self, name: str, function: Callable, *arguments: Any, work: float = 0) -> None:
+    def __init__(
+        self, name: str, function: Callable, *arguments: Any, work: float = 0, nbytes: float = 0
+    ) -> None:
         super().__init__(function, *arguments)
-        self.name, self.work = name, work
+        self.name = name
+        self.work = work
+        self.nbytes = nbytes
 
 
 def is_node_list(value: Any) -> bool:
@@ -62,7 +70,8 @@ def ancestors(
     nodes: Iterable[Node], seen: set[Node] | None = None, client: Any = None
 ) -> Iterator[Node]:
     """The nodes and all that they need, short of what the client's cluster already holds."""
-    seen, waiting = set() if seen is None else seen, list(nodes)
+    seen = set() if seen is None else seen
+    waiting = list(nodes)
     while waiting:
         node = waiting.pop()
         if node not in seen:
@@ -100,20 +109,50 @@ def evaluate(value: Any, known: dict[Node, Any]) -> Any:
     return result
 
 
-def _merge_all(merge: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
-    total = parts[0]
-    for part in parts[1:]:
-        total = merge(total, part)
-    return total
+class PairwiseMerge(Generic[T]):
+    """Merges values in a binary tree as they arrive, holding one for each level.
+
+    Any aligned run of 2ᵏ values is a subtree, so it may as well be merged beforehand.
+    """
+
+    def __init__(self, merge: Callable[[T, T], T]) -> None:
+        self._merge = merge
+        self._subtrees: list[T] = []
+        self._count = 0
+
+    def add(self, value: T) -> None:
+        self._count += 1
+        carry = self._count
+        while carry % 2 == 0:
+            value = self._merge(self._subtrees.pop(), value)
+            carry //= 2
+        self._subtrees.append(value)
+
+    def result(self) -> T:
+        return reduce(lambda later, earlier: self._merge(earlier, later), self._subtrees[::-1])
 
 
-def merged(name: str, merge: Callable[[Any, Any], Any] | Node, parts: Sequence[Node]) -> Node:
-    """Combine results in a fixed order. `merge` must not change its arguments, since a task that
-    a dying worker took with it is run again."""
-    while len(parts) > 1:
+def merge_tree(merge: Callable[[T, T], T], values: Iterable[T]) -> T:
+    total = PairwiseMerge(merge)
+    for value in values:
+        total.add(value)
+    return total.result()
+
+
+def merge_down(name: str, merge: Callable | Node, parts: Sequence[Node]) -> list[Node]:
+    """The tasks of `merge_tree`, short of the last. `merge` must not change its arguments, since
+    a task that a dying worker took with it is run again."""
+    while len(parts) > _FAN_IN:
         groups = (list(parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN))
-        parts = [Call(f"{name}-merge", _merge_all, merge, group) for group in groups]
-    return parts[0]
+        parts = [Call(f"{name}-merge", merge_tree, merge, group) for group in groups]
+    return list(parts)
+
+
+def merged(name: str, merge: Callable | Node, parts: Sequence[Node]) -> Node:
+    """The node of all the parts' values, merged in a fixed order."""
+    if len(parts) == 1:
+        return parts[0]
+    return Call(f"{name}-merge", merge_tree, merge, merge_down(name, merge, parts))
 
 
 def contents(value: Any, leaves: tuple[type, ...] = ()) -> Iterator[Any]:

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from dkernel.engine import limits
+from dkernel.engine import limits, rehearsal
 from dkernel.engine.executor import run
-from dkernel.engine.nodes import Call, Constant, Node, merged
-from dkernel.engine.readers import Reader, join
-from dkernel.engine.rows import Positions, Rows, is_trifle, task_spans
+from dkernel.engine.limits import Span, spans
+from dkernel.engine.nodes import Call, Constant, merge_tree, merged
+from dkernel.engine.partition import cut_pass
+from dkernel.engine.readers import Array, Reader, join
+from dkernel.engine.rows import Positions, Rows, like, provenance, view_rows
 from dkernel.errors import InputError
-from dkernel.linalg.blas import one_blas_thread
+
+T = TypeVar("T")
 
 
 def add(first: Any, second: Any) -> Any:
@@ -22,56 +25,85 @@ def add(first: Any, second: Any) -> Any:
     return first + second
 
 
-def _pieces(readers: Sequence[Reader], start: int, stop: int, size: int) -> Iterator[list[Any]]:
+def _pieces(readers: Sequence[Reader], part: Span, size: int) -> Iterator[list[Array]]:
     """Matching blocks, each of which may be overwritten by the next."""
-    for low, high in limits.spans(start, stop, size):
-        yield [reader.borrow(low, high) for reader in readers]
+    for start, stop in spans(*part, size):
+        yield [reader.borrow(start, stop) for reader in readers]
 
 
-def _fold(function: Callable, *window: Any) -> Any:
-    return function(_pieces(*window))
+def _fold(
+    function: Callable[..., T],
+    merge: Callable[[T, T], T],
+    readers: Sequence[Reader],
+    parts: Sequence[Span],
+    piece: int,
+) -> T:
+    return merge_tree(merge, (function(_pieces(readers, part, piece)) for part in parts))
 
 
 def fold_rows(
     name: str,
-    function: Callable,
+    function: Callable[..., T],
     *inputs: Rows,
-    merge: Callable = add,
+    merge: Callable[[T, T], T] = add,
     work: float = 0,
     scratch: int = 0,
-) -> Any:
+    fewest: int = 0,
+) -> T:
     """Reduce rows with a function that takes an iterator of matching blocks, one from each input.
 
-    Each task calls it once, so it can build up a large result in place. It must keep no view of a
-    block. `work` and `scratch` are the multiply-adds and the temporary values spent on a row.
+    Parameters
+    ----------
+    function
+        Called once for each part of the rows, so it can build up a large result in place. It must
+        keep no view of a block.
+    work, scratch
+        The multiply-adds and the temporary values that it spends on a row.
+    fewest
+        The rows that make a part worth its result, if that is large.
     """
-    piece = min(limits.piece_rows(scratch, len(inputs[0])), *(rows.piece for rows in inputs))
-    shared, cost = Constant(function), work + sum(rows.work for rows in inputs)
-    if is_trifle(inputs, cost):
-        with one_blas_thread():
-            spans = limits.spans(0, len(inputs[0]), piece)
-            return function([rows.array[slice(*span)] for rows in inputs] for span in spans)
-    parts: list[Node] = []
-    for start, stop in task_spans(inputs, work):
+    count = len(inputs[0])
+    piece = min(limits.piece_rows(scratch, count), *(rows.piece for rows in inputs))
+    cut = cut_pass(inputs, work, fewest=fewest)
+    work += sum(rows.work for rows in inputs)
+    held = sum(rows.held for rows in inputs)
+    size = 8 * min(piece, count) * (scratch + sum(rows.width for rows in inputs))
+    shared = Constant(function)
+    tasks = []
+    for start, stop in spans(0, count, cut.task):
         readers = [rows.window(start, stop) for rows in inputs]
-        parts.append(
-            Call(name, _fold, shared, readers, start, stop, piece, work=cost * (stop - start))
+        arguments = shared, merge, readers, tuple(spans(start, stop, cut.part)), piece
+        rows_in = stop - start
+        tasks.append(
+            Call(name, _fold, *arguments, work=work * rows_in, nbytes=size + held * rows_in)
         )
-    return run([merged(name, merge, parts)])[0]
+    total = merged(name, merge, tasks)
+    if rehearsal.is_costly(count, work, held):
+        with rehearsal.instead_of([total]):
+            return function(iter([[sample(rows, rehearsal.REHEARSED_ROWS) for rows in inputs]]))
+    return run([total])[0]
 
 
-def _reduce_each(function: Callable, merge: Callable, blocks: Iterator[list[Any]]) -> Any:
+def _reduce_each(
+    function: Callable[..., T], merge: Callable[[T, T], T], blocks: Iterator[list[Array]]
+) -> T:
     return reduce(merge, (function(*each) for each in blocks))
 
 
 def reduce_rows(
-    name: str, function: Callable, *inputs: Rows, merge: Callable = add, **costs: Any
+    name: str,
+    function: Callable[..., Any],
+    *inputs: Rows,
+    merge: Callable[[Any, Any], Any] = add,
+    work: float = 0,
+    scratch: int = 0,
 ) -> Any:
     """Apply a function to matching blocks of the inputs, and merge its results in order."""
-    return fold_rows(name, partial(_reduce_each, function, merge), *inputs, merge=merge, **costs)
+    each = partial(_reduce_each, function, merge)
+    return fold_rows(name, each, *inputs, merge=merge, work=work, scratch=scratch)
 
 
-def _nothing(*blocks: Any) -> int:
+def _nothing(block: Array) -> int:
     return 0
 
 
@@ -81,11 +113,11 @@ def check(rows: Rows) -> None:
         reduce_rows("check", _nothing, rows)
 
 
-def _take(reader: Reader, rows: np.ndarray) -> Any:
+def _take(reader: Reader, rows: np.ndarray) -> Array:
     return reader.take(rows)
 
 
-def take(rows: Rows, indices: np.ndarray) -> Any:
+def take(rows: Rows, indices: np.ndarray) -> Array:
     """Some rows, in any order. Only the chunks that hold them are read, and by the workers."""
     if rows.array is not None:
         return rows.array[indices] if rows.sparse else rows.array.take(indices, axis=0)
@@ -94,16 +126,15 @@ def take(rows: Rows, indices: np.ndarray) -> Any:
     if not len(indices):
         return np.empty((0, *rows.shape[1:]), rows.dtype)
     wanted, order = np.unique(indices, return_inverse=True)
-    size = task_spans([rows])[0][1]
     calls = []
-    for group in np.split(wanted, np.flatnonzero(np.diff(wanted // size)) + 1):
+    for group in np.split(wanted, np.flatnonzero(np.diff(wanted // cut_pass([rows]).task)) + 1):
         start, stop = int(group[0]), int(group[-1]) + 1
         window = rows.window(start, stop, shared=False)
         calls.append(Call("gather-rows", _take, window, group, work=rows.work * (stop - start)))
     return join(run(calls))[order]
 
 
-def sample(rows: Rows, count: int, seed: int = 0) -> Any:
+def sample(rows: Rows, count: int, seed: int = 0) -> Array:
     """At most `count` rows, the same ones whatever holds them."""
     return take(rows, sample_positions(len(rows), count, seed))
 
@@ -112,6 +143,18 @@ def sample_positions(length: int, count: int, seed: int = 0) -> np.ndarray:
     if length <= count:
         return np.arange(length)
     return np.sort(np.random.default_rng(seed).choice(length, count, replace=False))
+
+
+def _repeat(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return values[positions % len(values)]
+
+
+def stand_in(rows: Rows, values: np.ndarray | None = None) -> Rows:
+    """For a rehearsal: rows like these, in which a few values or a sample of them repeat."""
+    values = sample(rows, rehearsal.REHEARSED_ROWS) if values is None else values
+    result = like(rows.dtype, *rows.shape[1:])
+    repeated = view_rows(partial(_repeat, values), Positions(len(rows)), like=result)
+    return repeated.replace(checked=rows.checked, **provenance(rows))
 
 
 def _total_weight(weights: np.ndarray, positions: np.ndarray) -> float:

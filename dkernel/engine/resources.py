@@ -47,6 +47,12 @@ def _left_in_rlimits() -> Iterator[int]:
             yield limit - taken
 
 
+def resident_memory() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
 def free_memory() -> int:
     import psutil
 

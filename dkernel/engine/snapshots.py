@@ -7,7 +7,7 @@ import numpy as np
 from dkernel.backend.compiling import frozen, in_place
 from dkernel.engine import limits
 from dkernel.engine.persist import persist
-from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows, view_rows
+from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows, provenance, view_rows
 from dkernel.errors import InputError
 
 #: An array is copied while the copy takes less than this share of the free memory.
@@ -62,6 +62,4 @@ def snapshot(rows: Rows, name: str, copy_large: bool = True) -> Rows:
         checksums = persist(map_rows(_checksums, rows, like=like(np.uint64)), "checksums")
         inputs = rows, checksums, Positions(len(rows))
         own = view_rows(partial(_unchanged, name), *inputs, like=like(rows.dtype, *rows.shape[1:]))
-    own.inherit([rows])
-    own.checked = True
-    return own
+    return own.replace(checked=True, **provenance(rows))

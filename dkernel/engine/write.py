@@ -1,19 +1,23 @@
 """Results into zarr stores. A task writes whole chunks, and chunks already there are not redone."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dkernel import storage
-from dkernel.engine import limits
+from dkernel.engine import limits, rehearsal
 from dkernel.engine.executor import run
 from dkernel.engine.fingerprints import fingerprint
 from dkernel.engine.grids import SIDE, Grid, grid_of
 from dkernel.engine.inputs import as_rows, is_dask, together
-from dkernel.engine.nodes import Call, Node
+from dkernel.engine.nodes import Call
+from dkernel.engine.passes import take
 from dkernel.engine.readers import Reader
-from dkernel.engine.results import result_spans, rows_behind
+from dkernel.engine.results import costs, result_cut, rows_behind
 from dkernel.engine.rows import Rows
 from dkernel.engine.workers import ClusterError
 from dkernel.errors import InputError, StoreError
@@ -21,7 +25,12 @@ from dkernel.errors import InputError, StoreError
 #: A matrix is stored in strips of this many rows, which are its columns too if it is symmetric.
 _STRIP = 16
 
+#: The multiply-adds that storing a value costs.
+_WRITE_WORK = 20
+
 Result = Rows | Grid
+#: Of each chunk of rows: its number, its span, and the positions of the arrays that lack it.
+Chunks = tuple[tuple[int, limits.Span, tuple[int, ...]], ...]
 
 
 @dataclass(frozen=True)
@@ -33,10 +42,11 @@ class Target:
     storage_options: Mapping[str, Any] | None = None
 
 
-def _write_rows(sinks: tuple, index: int, readers: list[Reader], start: int, stop: int) -> None:
-    for sink, reader in zip(sinks, readers, strict=True):
-        block = reader.read(start, stop)
-        sink.write((index, *[0] * (block.ndim - 1)), block)
+def _write_rows(sinks: Sequence[storage.Sink], readers: list[Reader], chunks: Chunks) -> None:
+    for index, (start, stop), members in chunks:
+        for member in members:
+            block = readers[member].read(start, stop)
+            sinks[member].write((index, *[0] * (block.ndim - 1)), block)
 
 
 def _verify(function: Callable, groups: list[dict[str, int]]) -> list[Any]:
@@ -49,7 +59,7 @@ def _spec(result: Result, peers: list[Rows]) -> storage.ArraySpec:
         result.require_plannable()
         height, width = (min(SIDE, -(-side // _STRIP) * _STRIP) for side in result.shape)
         return storage.ArraySpec(result.shape, result.dtype, (height, width), _STRIP)
-    height = result_spans(peers)[0][1] if len(result) else 1
+    height = min(result_cut(peers).part, len(result)) if len(result) else 1
     dtype = str if result.dtype.kind in "OUST" else result.dtype
     return storage.ArraySpec(
         result.shape, dtype, (height, *(max(1, side) for side in result.shape[1:]))
@@ -71,14 +81,13 @@ def write(
     """
     task = f"write-{task or kind}"
     members: dict[Any, Result] = results if isinstance(results, dict) else {None: results}
-    groups: dict[int, dict[Any, Rows]] = {}
-    for name, rows in members.items():
-        if isinstance(rows, Rows):
-            groups.setdefault(len(rows), {})[name] = rows
+    groups = _by_length(members)
     specs = {
         name: _spec(each, list(groups.get(each.shape[0], {}).values()))
         for name, each in members.items()
     }
+    if rehearsal.rehearsing():
+        _rehearse(task, members, specs)
     writer = storage.begin(
         target.path,
         kind,
@@ -90,16 +99,8 @@ def write(
         spread=_verify,
     )
     if not writer.complete:
-        calls = [
-            call for group in groups.values() for call in _row_calls(task, writer, group, specs)
-        ]
-        for name, grid in members.items():
-            if isinstance(grid, Grid):
-                sink, down, across = writer.sink(name), grid.spans(0), grid.spans(1)
-                for i, j in sorted(writer.missing(name)):
-                    calls.append(grid.call(task, sink.write, down[i], across[j], (i, j), work=20))
         try:
-            run(calls)
+            run(_calls(task, members, writer.missing, writer.sink))
         except InputError as error:
             # Corrected input has another fingerprint, so this claim would only keep it out.
             if not isinstance(error, ClusterError):
@@ -111,19 +112,74 @@ def write(
 
 
 def _row_calls(
-    task: str, writer: storage.Writer, group: dict[Any, Rows], specs: dict
-) -> list[Node]:
-    missing = {name: {index[0] for index in writer.missing(name)} for name in group}
-    calls: list[Node] = []
-    for index in sorted(set().union(*missing.values())):
-        names = [name for name in group if index in missing[name]]
-        height = specs[names[0]].chunks[0]
-        start, stop = index * height, min((index + 1) * height, len(group[names[0]]))
-        sinks = tuple(map(writer.sink, names))
-        readers = [group[name].window(start, stop) for name in names]
-        work = (stop - start) * sum(group[name].work + 20 * group[name].width for name in names)
-        calls.append(Call(task, _write_rows, sinks, index, readers, start, stop, work=work))
+    task: str, group: dict[Any, Rows], missing: Callable[[Any], set], sink: Callable
+) -> Iterator[Call]:
+    """A chunk is a part, so that a write can resume on any number of workers."""
+    results = list(group.values())
+    cut = result_cut(results)
+    sinks = tuple(map(sink, group))
+    lacking = [{index[0] for index in missing(name)} for name in group]
+    storing = _WRITE_WORK * sum(rows.width for rows in results)
+    for span in limits.spans(0, len(results[0]), cut.task):
+        chunks = []
+        for part in limits.spans(*span, cut.part):
+            index = part[0] // cut.part
+            if members := tuple(at for at, each in enumerate(lacking) if index in each):
+                chunks.append((index, part, members))
+        if chunks:
+            start, stop = chunks[0][1][0], chunks[-1][1][1]
+            readers = [rows.window(start, stop) for rows in results]
+            cost = costs(results, start, stop)
+            cost["work"] += storing * (stop - start)
+            yield Call(task, _write_rows, sinks, readers, tuple(chunks), **cost)
+
+
+def _calls(
+    task: str, members: dict[Any, Result], missing: Callable[[Any], set], sink: Callable
+) -> list[Call]:
+    """For the `missing` chunks of each member, which go to its `sink`."""
+    calls: list[Call] = []
+    for group in _by_length(members).values():
+        calls += _row_calls(task, group, missing, sink)
+    for name, grid in members.items():
+        if isinstance(grid, Grid):
+            down, across = grid.spans(0), grid.spans(1)
+            for i, j in sorted(missing(name)):
+                arguments = sink(name), (i, j)
+                call = grid.call(
+                    task, _write_cell, down[i], across[j], *arguments, work=_WRITE_WORK
+                )
+                calls.append(call)
     return calls
+
+
+def _write_cell(sink: storage.Sink, index: tuple[int, int], cell: np.ndarray) -> None:
+    sink.write(index, cell)
+
+
+def _by_length(members: dict[Any, Result]) -> dict[int, dict[Any, Rows]]:
+    groups: dict[int, dict[Any, Rows]] = {}
+    for name, rows in members.items():
+        if isinstance(rows, Rows):
+            groups.setdefault(len(rows), {})[name] = rows
+    return groups
+
+
+def _rehearse(task: str, members: dict[Any, Result], specs: dict[Any, storage.ArraySpec]) -> None:
+    def every_chunk(name: object) -> set:
+        sides = zip(specs[name].shape, specs[name].chunks, strict=True)
+        return set(np.ndindex(*(math.ceil(side / chunk) for side, chunk in sides)))
+
+    size = sum(stored_bytes(each) for each in members.values())
+    rehearsal.end_before(_calls(task, members, every_chunk, lambda name: None), size)
+
+
+def stored_bytes(result: Result) -> float:
+    """Without compression. Text is judged by a sample."""
+    if isinstance(result, Grid) or result.dtype.kind not in "OUST":
+        return math.prod(result.shape) * result.dtype.itemsize
+    texts = take(result, np.arange(min(len(result), 256))).ravel()
+    return math.prod(result.shape) * np.mean([4 + len(str(text).encode()) for text in texts])
 
 
 def _as_results(arrays: Mapping[str, Any]) -> dict[str, Result]:
@@ -149,20 +205,31 @@ def to_zarr(result: Any, path: Any, overwrite: bool = False, storage_options: An
 
     Parameters
     ----------
-    result
+    result : array-like or dict of array-like
         An array, lazy or not, or a dict of arrays. Those from one computation, such as distances
         and indices, are computed once. A dask array that dkernel did not return, or that has been
         changed since, starts over instead of resuming.
-    path
+    path : str or path-like
         A path or a URL.
-    overwrite
+    overwrite : bool, default=False
         Replace a store that dkernel wrote, once the new one is complete.
-    storage_options
+    storage_options : dict, default=None
         Passed to fsspec for a URL.
+
+    Raises
+    ------
+    StoreError
+        If the path holds an input of the result, another program's files, or a store that is not
+        to be overwritten; or if the write fails.
+    InputError
+        If an array is sparse, or has more than two axes.
 
     Examples
     --------
-    >>> import dask.array as da, dkernel as dk, tempfile
+    >>> import tempfile
+    >>> import dask.array as da
+    >>> import numpy as np
+    >>> import dkernel as dk
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     dk.to_zarr({"counts": np.arange(3)}, folder)
     ...     da.from_zarr(folder, component="counts").compute().tolist()

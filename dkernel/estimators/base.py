@@ -112,7 +112,7 @@ class Estimator(BaseEstimator):
         if hold:
             present = {name: snapshot(rows, name) for name, rows in present.items()}
         else:
-            points.borrowed = False
+            present["X"] = points.replace(borrowed=False)
         from_dask = [name for name, rows in present.items() if rows.volatile]
         kept = (pin if hold else persist_together)([present[name] for name in from_dask])
         present.update(zip(from_dask, kept, strict=True))

@@ -121,9 +121,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         if isinstance(matrix, KernelMatrix):
             return matrix.points
         self.landmark_indices_ = result.indices
-        columns = matrix.sampled_rows(result.indices, matrix.dtype)
-        columns.lazy = matrix.lazy
-        return columns
+        return matrix.sampled_rows(result.indices, matrix.dtype)
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Nystroem:

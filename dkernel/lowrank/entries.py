@@ -81,8 +81,7 @@ class Entries:
             return persist(self.matrix.diagonal_rows(), "diagonal")
         check(self._points)  # as computing it would
         ones = view_rows(self.kernel.diagonal, Positions(self.n), like=like(np.float64))
-        ones.work = limits.READ_WORK
-        return ones
+        return ones.replace(work=limits.READ_WORK)
 
     @cached_property
     def by_diagonal(self) -> WeightedSampler:

@@ -1,16 +1,18 @@
 """Exact norms of the residual W − F Fᵀ. Each measure gives (the residual's norm, W's norm)."""
 
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from dkernel.engine.blocks import Block
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Positions, Rows, like, map_rows
-from dkernel.engine.sums import Place
 from dkernel.lowrank.entries import out_of_range, squares
 from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.reductions import EntryReduction, State
 
 #: The width of a Lanczos block, the most steps, and the relative change at which they end.
 _WIDTH, _STEPS, _SETTLED = 16, 100, 1e-10
@@ -21,19 +23,33 @@ def as_type(rows: Rows, dtype: Any = np.float64) -> Rows:
     return map_rows(cast, rows, like=like(dtype, rows.width))
 
 
-def _residual_squares(cell: np.ndarray, left: list, right: list, place: Place) -> tuple[Any, Any]:
-    """Forms the residual, since expanding its norm would cancel. Only the total is wanted, so the
-    cell's first row takes it all, and the mirror image's too."""
-    residual = left[0] @ right[0].T
-    residual -= cell
-    sums, mirrored = np.zeros((len(cell), 2)), place is Place.MIRRORED
-    sums[0] = np.vdot(residual, residual), np.vdot(cell, cell)
-    return (2 * sums, np.zeros((cell.shape[1], 2))) if mirrored else (sums, None)
+@dataclass(frozen=True)
+class _ResidualSquares(EntryReduction):
+    """Σ(W − F Fᵀ)² and ΣW². The residual is formed, since expanding its norm would cancel.
+
+    Only the totals are wanted, so the first of some rows takes their whole share.
+    """
+
+    def empty(self, rows: int) -> State:
+        return (np.zeros((rows, 2)),)
+
+    def absorb(self, state: State, entries: np.ndarray, rows: Block, columns: Block) -> None:
+        state[0][0] += self._sums(entries, rows, columns)
+
+    def absorb_both(
+        self, state: State, other: State, entries: np.ndarray, rows: Block, columns: Block
+    ) -> None:
+        state[0][0] += 2 * self._sums(entries, rows, columns)
+
+    def _sums(self, entries: np.ndarray, rows: Block, columns: Block) -> np.ndarray:
+        residual = rows.arrays[0] @ columns.arrays[0].T
+        residual -= entries
+        return np.array([np.vdot(residual, residual), np.vdot(entries, entries)])
 
 
 def frobenius(matrix: Matrix, factor: Rows) -> tuple[float, float]:
-    extras, result = [as_type(factor)], like(np.float64, 2)
-    sums = matrix.row_sums("error", _residual_squares, extras, result, factor.width + 8, np.float64)
+    arguments = [as_type(factor)], [like(np.float64, 2)], factor.width + 8, np.float64
+    (sums,) = matrix.reduce("error", _ResidualSquares(), *arguments)
     totals = reduce_rows("error", partial(np.sum, axis=0), sums)
     if not np.isfinite(totals).all():
         raise out_of_range()

@@ -15,7 +15,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Positions, Rows, like, map_rows
@@ -31,8 +30,8 @@ _TOLERANCE = {4: 1e-3, 8: 1e-7}
 _HOPELESS = 1e-3
 #: Nor with fewer columns, or fewer rows for each column, where it saves nothing.
 _FEWEST_COLUMNS, _ROWS_EACH = 128, 6
-#: A task's partial result is c × c, so tasks are few and long.
-_MOST_TASKS = 64
+#: A partial result is c × c, so a part of the rows has this many for each column.
+_ROWS_A_PART = 4
 
 
 @dataclass(frozen=True)
@@ -116,10 +115,10 @@ def moments(
     if targets is None:
         targets = map_rows(_no_targets, Positions(len(factor)), like=like(np.float64, 0))
     inputs = [factor, targets] if weights is None else [factor, targets, weights]
-    tasks = limits.power_of_two_below(len(factor) / (4 * factor.width))
-    factor.most_tasks = min(max(tasks, 2), _MOST_TASKS)
+    fewest = min(_ROWS_A_PART * factor.width, len(factor) // 2)
     work = factor.width * (factor.width / 2 + targets.width)
-    triangle, cross, powers = fold_rows("gram", partial(_accumulate, reweigh), *inputs, work=work)
+    accumulate = partial(_accumulate, reweigh)
+    triangle, cross, powers = fold_rows("gram", accumulate, *inputs, work=work, fewest=fewest)
     return Moments(symmetric.unpacked(triangle, factor.width), cross, powers)
 
 

@@ -117,7 +117,9 @@ class LowRank:
         if isinstance(rows := self._source, Matrix):  # each cell computes its own rows of F
             rows, features = self._inputs(), self.features.function(self.dtype)
         cells = outer(partial(_outer, features, self.dtype), rows, rows, self.dtype, 2 * self.rank)
-        return cells.to_dask("approximation")
+        from dkernel.engine.lazy import grid_to_dask
+
+        return grid_to_dask("approximation", cells)
 
     def eigh(self) -> tuple[np.ndarray, Any]:
         """The `rank` eigenvalues of F Fᵀ, largest first, and its orthonormal eigenvectors."""

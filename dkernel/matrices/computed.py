@@ -1,23 +1,25 @@
 """The similarity matrix of some points, whose entries are computed whenever they are needed."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dkernel.engine import limits
-from dkernel.engine.grids import CellVisit, Grid, outer
+from dkernel.engine.blocks import References
+from dkernel.engine.grids import Grid, outer
 from dkernel.engine.inputs import as_points, require_features
+from dkernel.engine.pairs import Reduction, all_pairs
 from dkernel.engine.passes import take
 from dkernel.engine.persist import persist, pin
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
-from dkernel.engine.sums import Place, pair_sums, symmetric_sums
-from dkernel.matrices import visits
 from dkernel.matrices.kernels import Columns, Kernel, NamedKernel, resolve_kernel
 from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.reductions import EntryReduction, FusedSquares, OverComputed
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,49 +46,6 @@ def similarity_rows(kernel: Kernel, points: Rows, landmarks: Any, dtype: Any) ->
     count, function = landmarks.shape[0], Similarities(kernel, landmarks, np.dtype(dtype))
     work = count * kernel.work(points.width)
     return map_rows(function, points, like=like(dtype, count), work=work, fills=True)
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """Computes a block of the matrix in cells that stay in the cache, and visits each."""
-
-    kernel: Kernel
-    visit: CellVisit
-    dtype: np.dtype
-    like: np.ndarray
-    side: int
-
-    def __call__(self, left: list[Any], right: list[Any], place: Place) -> tuple[Any, Any]:
-        (points, *extras), (others, *other_extras) = left, right
-        sums = [np.zeros((each.shape[0], *self.like.shape[1:])) for each in (points, others)]
-        scratch = np.empty(self.side * self.side, self.dtype)
-        for start, stop in limits.spans(0, others.shape[0], self.side):
-            columns = self.kernel.against(others[start:stop], self.dtype)
-            far = [extra[start:stop] for extra in other_extras]
-            last = stop if place is Place.DIAGONAL else points.shape[0]
-            for low, high in limits.spans(0, last, self.side):
-                alone = place is Place.ALONE or (place is Place.DIAGONAL and start == low)
-                out = scratch[: (high - low) * (stop - start)].reshape(high - low, -1)
-                cell, near = columns(points[low:high], out), [extra[low:high] for extra in extras]
-                own, mirror = self.visit(cell, near, far, Place.ALONE if alone else Place.MIRRORED)
-                sums[0][low:high] += own
-                if mirror is not None:
-                    sums[1][start:stop] += mirror
-        return sums[0], None if place is Place.ALONE else sums[1]
-
-
-@dataclass(frozen=True)
-class _Squares:
-    """Sums of squares that never leave the registers."""
-
-    kernel: NamedKernel
-    dtype: np.dtype
-
-    def __call__(self, left: list[Any], right: list[Any], place: Place) -> tuple[Any, Any]:
-        if place is Place.ALONE:
-            return self.kernel.squared_sums(left[0], right[0], self.dtype), None
-        on_diagonal = place is Place.DIAGONAL
-        return self.kernel.mirrored_squared_sums(left[0], right[0], self.dtype, on_diagonal)
 
 
 class KernelMatrix(Matrix):
@@ -162,21 +121,32 @@ class KernelMatrix(Matrix):
     def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
         return similarity_rows(self.kernel, self.points, take(persist(self._y), indices), dtype)
 
-    def row_sums(
+    def _sweep(
         self,
         name: str,
-        visit: CellVisit,
-        extras: list[Rows],
-        like: np.ndarray,
+        reduction: Reduction,
+        extras: Sequence[Rows],
+        likes: Sequence[np.ndarray],
         work: float,
-        dtype: Any = None,
-    ) -> Rows:
-        side = 768 if work > 64 or self._x.width > 32 else 384
-        cells = _Cells(self.kernel, visit, np.dtype(dtype or self.dtype), like, side)
-        if self.known_symmetric:
-            return symmetric_sums(name, cells, [self._x, *extras], like, work + self._work)
-        left = [self.points, *(map(persist, extras) if self.symmetric else [])]
-        return pair_sums(name, cells, left, [self._y, *extras], like, work + self._work)
+    ) -> list[Rows]:
+        extras = [persist(rows) for rows in extras]
+        queries = [persist(self._x), *(extras if self.symmetric else [])]
+        source = References([self._y, *extras])
+        work = (work + self._work) * self.shape[1]
+        return all_pairs(name, reduction, queries, source, likes, work, 0, self.known_symmetric)
+
+    def reduce(
+        self,
+        name: str,
+        reduction: EntryReduction,
+        extras: Sequence[Rows],
+        likes: Sequence[np.ndarray],
+        work: float,
+        dtype: DTypeLike | None = None,
+    ) -> list[Rows]:
+        side = 768 if work > 64 or self._x.width > 32 or self._x.sparse else 384
+        computed = OverComputed(reduction, np.dtype(dtype or self.dtype), self.kernel, side)
+        return self._sweep(name, computed, extras, likes, work)
 
     def transposed(self) -> "KernelMatrix":
         kernel = self.kernel.transposed()
@@ -185,13 +155,10 @@ class KernelMatrix(Matrix):
         return twin
 
     def _squared_norms(self) -> Rows:
-        name, result = "column-norms", like(np.float64)
-        visit: Any = _Cells(self.kernel.transposed(), visits.squares, self.dtype, result, 768)
-        if isinstance(self.kernel, NamedKernel) and not (self._x.sparse or self._y.sparse):
-            visit = _Squares(self.kernel, self.dtype)
-        if self.known_symmetric:
-            return symmetric_sums(name, visit, [self._x], result, self._work)
-        return pair_sums(name, visit, [persist(self._y)], [self._x], result, self._work)
+        if not isinstance(self.kernel, NamedKernel) or self._x.sparse or self._y.sparse:
+            return super()._squared_norms()
+        fused = FusedSquares(self.kernel, self.dtype, self.symmetric)
+        return self.transposed()._sweep("column-norms", fused, [], [like(np.float64)], 0)[0]
 
     def grid(self) -> Grid:
         return outer(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dkernel.engine.grids import CellVisit, Grid
+from dkernel.engine.cache import Cache
+from dkernel.engine.grids import Grid
 from dkernel.engine.inputs import as_numbers
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.persist import persist
@@ -16,7 +19,7 @@ from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
 from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
-from dkernel.matrices import visits
+from dkernel.matrices.reductions import EntryReduction, Product, Squares
 
 if TYPE_CHECKING:
     from dkernel.matrices.stored import StoredMatrix
@@ -81,19 +84,18 @@ class Matrix:
     def transposed(self) -> Matrix:
         raise NotImplementedError
 
-    def row_sums(
+    def reduce(
         self,
         name: str,
-        visit: CellVisit,
-        extras: list[Rows],
-        like: np.ndarray,
+        reduction: EntryReduction,
+        extras: Sequence[Rows],
+        likes: Sequence[np.ndarray],
         work: float,
-        dtype: Any = None,
-    ) -> Rows:
-        """For each row, the sum of the visits to its cells, which are of type `dtype`.
+        dtype: DTypeLike | None = None,
+    ) -> list[Rows]:
+        """A reduction along each row, over entries of type `dtype`, spending `work` on each.
 
-        A visit spends `work` on each entry, and gets the blocks of `extras` that match the cell's
-        rows and its columns. Unless the matrix is symmetric, it gets only the latter.
+        `extras` have a row for each column. In a square matrix they serve the rows as well.
         """
         raise NotImplementedError
 
@@ -105,11 +107,15 @@ class Matrix:
         return {}
 
     def _squared_norms(self) -> Rows:
-        return self.transposed().row_sums("column-norms", visits.squares, [], like(np.float64), 2)
+        return self.transposed().reduce("column-norms", Squares(), [], [like(np.float64)], 2)[0]
 
     @cached_property
+    def _cache(self) -> Cache:
+        return Cache()
+
+    @property
     def _planned_norms(self) -> Rows:
-        return self._squared_norms()
+        return self._cache.get("norms", self._squared_norms)
 
     def squared_norms(self) -> Rows:
         """Each column's sum of squares, in float64. The scan is made once."""
@@ -155,8 +161,9 @@ class Matrix:
 
     def product_rows(self, vectors: Rows) -> Rows:
         dtype = np.result_type(self.dtype, vectors.dtype)
-        result, work = like(np.float64, *vectors.shape[1:]), vectors.width + 2
-        sums = self.row_sums("product", visits.products, [vectors], result, work, dtype)
+        result = like(np.float64, *vectors.shape[1:])
+        product = Product(vectors.shape[1:])
+        (sums,) = self.reduce("product", product, [vectors], [result], vectors.width + 2, dtype)
         return map_rows(partial(np.asarray, dtype=dtype), sums, like=result.astype(dtype))
 
     def __matmul__(self, vectors: Any) -> Any:
@@ -165,7 +172,9 @@ class Matrix:
 
     def to_dask(self) -> Any:
         """The whole matrix, as a lazy dask array."""
-        return self.grid().to_dask("similarity")
+        from dkernel.engine.lazy import grid_to_dask
+
+        return grid_to_dask("similarity", self.grid())
 
     def to_zarr(
         self, path: Any, overwrite: bool = False, storage_options: Any = None

@@ -1,15 +1,19 @@
 """A similarity matrix whose entries already exist, in memory, in a store or as a dask array."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dkernel.engine import limits
-from dkernel.engine.grids import CellVisit, Grid, grid_of, grid_sums
+from dkernel.engine.blocks import Cells
+from dkernel.engine.grids import Grid, grid_of
 from dkernel.engine.inputs import as_numbers, as_rows, checked_block, working_dtype
 from dkernel.engine.nodes import Node, merged
+from dkernel.engine.pairs import all_pairs
 from dkernel.engine.passes import add, take
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import (
@@ -19,12 +23,14 @@ from dkernel.engine.rows import (
     Rows,
     StoredRows,
     like,
+    provenance,
     view_rows,
 )
 from dkernel.engine.snapshots import snapshot
 from dkernel.errors import InputError
 from dkernel.matrices.kernels import saved_gamma
 from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.reductions import EntryReduction, OverStored
 
 _NAME = "The matrix"
 
@@ -58,10 +64,6 @@ def _diagonal(offset: int, length: int, cell: np.ndarray) -> np.ndarray:
     part, entries = np.zeros(length), cell.diagonal(offset)
     part[max(-offset, 0) :][: len(entries)] = entries
     return part
-
-
-def _in_precision(visit: CellVisit, dtype: np.dtype, cell: np.ndarray, *others: Any) -> Any:
-    return visit(cell.astype(dtype, copy=False), *others)
 
 
 def _checked(
@@ -130,9 +132,8 @@ class StoredMatrix(Matrix):
                 for span in crossed
             ]
             nodes.append(merged("diagonal", add, parts))
-        diagonal = ComputedRows(like(np.float64), self.shape[0], grid.cell_shape[0], nodes)
-        diagonal.inherit([self._source])
-        return diagonal
+        size = grid.cell_shape[0]
+        return ComputedRows(like(np.float64), self.shape[0], size, nodes, **provenance(grid))
 
     def diagonal_rows(self) -> Rows:
         return persist(self._diagonal, "diagonal")
@@ -164,7 +165,7 @@ class StoredMatrix(Matrix):
                 partial(_reordered, order), gathered, like=like(array.dtype, len(order))
             )
         elif by_rows:
-            columns = ArrayRows(take(source, indices).T)
+            columns = ArrayRows(take(source, indices).T, **provenance(source))
         else:
             picked = like(source.dtype, len(indices))
             columns = view_rows(partial(_reordered, indices), source, like=picked)
@@ -180,19 +181,21 @@ class StoredMatrix(Matrix):
             return indices // min(source.source.chunksize)
         return np.zeros_like(indices)
 
-    def row_sums(
+    def reduce(
         self,
         name: str,
-        visit: CellVisit,
-        extras: list[Rows],
-        like: np.ndarray,
+        reduction: EntryReduction,
+        extras: Sequence[Rows],
+        likes: Sequence[np.ndarray],
         work: float,
-        dtype: Any = None,
-    ) -> Rows:
-        visit = partial(_in_precision, visit, np.dtype(dtype or self.dtype))
-        sums = grid_sums(name, self._cells, visit, extras, like, work, self.known_symmetric)
-        sums.lazy = self.lazy
-        return sums
+        dtype: DTypeLike | None = None,
+    ) -> list[Rows]:
+        count = self.shape[0]
+        inputs = [Positions(count).replace(lazy=self.lazy), *map(persist, extras)]
+        stored = OverStored(reduction, np.dtype(dtype or self.dtype))
+        cells = Cells(self._cells, inputs)
+        work = (work + self._cells.work) * count
+        return all_pairs(name, stored, inputs, cells, likes, work, 0, self.known_symmetric)
 
     def grid(self) -> Grid:
         return grid_of(self._source, _NAME, square_cells=True)

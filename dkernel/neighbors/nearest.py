@@ -1,6 +1,6 @@
 """The k nearest rows as a reduction over reference blocks, with whatever those rows carry."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ from dkernel.backend.compiling import frozen
 from dkernel.backend.cpu.repeats import find_repeats
 from dkernel.backend.cpu.rerank import Found
 from dkernel.backend.cpu.top_k import NOBODY, drop_self, finish_lists
-from dkernel.engine.sweeps import PairJob
+from dkernel.engine.blocks import Block
+from dkernel.engine.pairs import Reduction
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Tally
@@ -35,10 +36,28 @@ def _pick(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     return values[np.arange(len(values))[:, None], places]
 
 
-@dataclass(frozen=True)
-class Nearest(PairJob):
-    """A partial result is ([keys, indices, *carried], the queries' positions and own blocks)."""
+class _Strip(NamedTuple):
+    """Queries, of which copies are searched once."""
 
+    distinct: Any
+    #: For each query, its place among the distinct ones; None if all are.
+    kinds: np.ndarray | None
+    #: If they are the reference rows: their positions, and what they carry.
+    own: list[np.ndarray]
+
+
+class _Best(NamedTuple):
+    """The distinct queries' best rows so far."""
+
+    found: Found
+    #: The indices on those lists in increasing order, and then what those rows carry.
+    seen: list[np.ndarray]
+    kinds: np.ndarray | None
+    own: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Nearest(Reduction):
     metric: Metric
     k: int
     #: Whether each query is a reference row, which is searched for too and then left out.
@@ -46,34 +65,43 @@ class Nearest(PairJob):
     carrying: bool
     summary: Callable[[Neighbors], tuple[np.ndarray, ...]]
 
-    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Index]) -> Any:
-        points, *own = queries
+    def prepare(self, strip: Block) -> _Strip:
+        points, *own = strip.arrays
         repeats = find_repeats(points) if isinstance(points, np.ndarray) else None
-        points = points.take(repeats.firsts, axis=0) if repeats else points
-        shape = points.shape[0], self.k + self.on_itself
-        found = Found(
-            np.full(shape, np.inf), np.full(shape, NOBODY), np.zeros(shape[0], np.int64), np.nan
-        )
-        seen: list[np.ndarray] = []  # the indices of the best so far, and what they carry
-        for block in blocks:
-            block.search(points, Tally(found))
-            if self.carrying:
-                seen = _carry(seen, found.indices, block)
-            del block  # before the next one is made
-        finish_lists(found.keys, found.indices)
-        lists = [found.keys, found.indices]
+        if repeats is None:
+            return _Strip(points, None, own)
+        return _Strip(points.take(repeats.firsts, axis=0), repeats.kinds, own)
+
+    def start(self, strip: _Strip) -> _Best:
+        shape = strip.distinct.shape[0], self.k + self.on_itself
+        counts = np.zeros(shape[0], np.int64)
+        found = Found(np.full(shape, np.inf), np.full(shape, NOBODY), counts, np.nan)
+        return _Best(found, [], strip.kinds, strip.own)
+
+    def update(self, state: _Best, strip: _Strip, block: Index) -> _Best:
+        block.search(strip.distinct, Tally(state.found))
+        if not self.carrying:
+            return state
+        return state._replace(seen=_carry(state.seen, state.found.indices, block))
+
+    def merge(self, first: _Best, second: _Best) -> _Best:
+        keys = np.hstack([first.found.keys, second.found.keys])
+        indices = np.hstack([first.found.indices, second.found.indices])
+        places = np.lexsort((indices, keys))[:, : self.k + self.on_itself]
+        found = first.found._replace(keys=_pick(keys, places), indices=_pick(indices, places))
+        seen = [np.concatenate(pair) for pair in zip(first.seen, second.seen, strict=True)]
+        still = np.isin(seen[0], found.indices) if seen else None
+        return first._replace(found=found, seen=[each[still] for each in seen])
+
+    def finish(self, state: _Best) -> tuple[np.ndarray, ...]:
+        lists, own = [state.found.keys, state.found.indices], state.own
+        finish_lists(*lists)
         if self.carrying:
-            places = np.searchsorted(seen[0], found.indices).clip(max=len(seen[0]) - 1)
-            lists += [values[places] for values in seen[1:]]
-        return [each.take(repeats.kinds, axis=0) for each in lists] if repeats else lists, own
-
-    def merge(self, first: Any, second: Any) -> Any:
-        both = [np.concatenate(pair, axis=1) for pair in zip(first[0], second[0], strict=True)]
-        places = np.lexsort((both[1], both[0]))[:, : self.k + self.on_itself]
-        return [_pick(each, places) for each in both], *first[1:]
-
-    def finish(self, partial: Any) -> tuple[np.ndarray, ...]:
-        lists, own = partial
+            listed, *carried = state.seen
+            places = np.searchsorted(listed, lists[1]).clip(max=len(listed) - 1)
+            lists += [values[places] for values in carried]
+        if state.kinds is not None:
+            lists = [each.take(state.kinds, axis=0) for each in lists]
         if self.on_itself:
             indices, (positions, *own) = lists[1], own
             if lists[2:]:

@@ -1,6 +1,5 @@
 """All rows within a distance of each query. The result's size is unknown, so it is watched."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,12 +8,13 @@ import numpy as np
 from dkernel.backend.cpu.rerank import Found
 from dkernel.backend.cpu.top_k import gather_lists
 from dkernel.engine import limits
-from dkernel.engine.executor import run
+from dkernel.engine.blocks import Block
+from dkernel.engine.pairs import Reduction, all_pairs, run_pairs
 from dkernel.engine.passes import sample
 from dkernel.engine.persist import persist
 from dkernel.engine.readers import join
-from dkernel.engine.rows import ArrayRows, Rows
-from dkernel.engine.sweeps import PairJob, strips
+from dkernel.engine.results import collect
+from dkernel.engine.rows import ArrayRows, Rows, like
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.screening import Tally
@@ -56,42 +56,46 @@ def _doubled(found: Found) -> Found:
     return larger
 
 
-@dataclass(frozen=True)
-class _Within(PairJob):
-    """A partial result is (a list of (queries, distances, indices), the number of queries)."""
+class _Entries(NamedTuple):
+    """What a strip of `size` queries has found: (queries, distances, indices) for each block."""
 
+    parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    size: int
+
+
+@dataclass(frozen=True)
+class _Within(Reduction):
     metric: Metric
     radius: float
     on_itself: bool
 
-    def sweep(self, start: int, queries: list[Any], blocks: Iterable[Index]) -> Any:
-        count, parts = queries[0].shape[0], []
-        found = _room(256 * count + 4096, self.metric.key(self.radius))
-        for block in blocks:
-            block.search(queries[0], tally := Tally(found, _doubled))
-            del block  # before the next one is made
-            found, total = tally.found, tally.total
-            owners, indices = found.counts[:total], found.indices[0, :total]
-            distances = self.metric.distances(found.keys[0, :total])
-            wanted = distances <= self.radius
-            if self.on_itself:
-                wanted &= indices != owners + start
-            parts.append((owners[wanted], distances[wanted], indices[wanted]))
-            _require_room(sum(len(part[0]) for part in parts))
-        return parts, count
+    def start(self, strip: Block) -> _Entries:
+        return _Entries([], strip.arrays[0].shape[0])
 
-    def merge(self, first: Any, second: Any) -> Any:
-        return first[0] + second[0], first[1]
+    def update(self, state: _Entries, strip: Block, block: Index) -> _Entries:
+        room = _room(256 * state.size + 4096, self.metric.key(self.radius))
+        block.search(strip.arrays[0], tally := Tally(room, _doubled))
+        found, total = tally.found, tally.total
+        owners, indices = found.counts[:total], found.indices[0, :total]
+        distances = self.metric.distances(found.keys[0, :total])
+        wanted = distances <= self.radius
+        if self.on_itself:
+            wanted &= indices != owners + strip.first
+        state.parts.append((owners[wanted], distances[wanted], indices[wanted]))
+        _require_room(sum(len(part[0]) for part in state.parts))
+        return state
 
-    def finish(self, partial: Any) -> Any:
-        parts, count = partial
-        return gather_lists(count, *map(join, zip(*parts, strict=True)))
+    def merge(self, first: _Entries, second: _Entries) -> _Entries:
+        return _Entries(first.parts + second.parts, first.size)
+
+    def finish(self, state: _Entries) -> tuple[np.ndarray, ...]:
+        return gather_lists(state.size, *map(join, zip(*state.parts, strict=True)))
 
 
 @dataclass(frozen=True)
 class _Count(_Within):
-    def finish(self, partial: Any) -> Any:
-        return sum(np.bincount(part[0], minlength=partial[1]) for part in partial[0])
+    def finish(self, state: _Entries) -> tuple[np.ndarray, ...]:
+        return (np.sum([np.bincount(part[0], minlength=state.size) for part in state.parts], 0),)
 
 
 def within(searcher: Searcher, queries: Rows | None, radius: Any) -> Lists:
@@ -104,26 +108,18 @@ def within(searcher: Searcher, queries: Rows | None, radius: Any) -> Lists:
     if len(queries) > 64 and len(queries) * len(searcher.points) > _WATCHED_FROM:
         trial = [ArrayRows(sample(queries, _TRIAL))]
         count = _Count(job.metric, radius, False)
-        sizes = np.concatenate(
-            run(strips("radius-trial", count, trial, searcher.references, searcher.work(each))[1])
-        )
+        arguments = searcher.references, [like(np.int64)], searcher.work(each)
+        (sizes,) = collect("radius-trial", *all_pairs("radius-trial", count, trial, *arguments))
         each = np.sort(sizes)[:-2].sum() / _TRIAL  # without the largest, so luck refuses nothing
         _require_room(each * len(queries) / 2)
-    nodes = strips(
-        "radius-search",
-        job,
-        [queries],
-        searcher.references,
-        searcher.work(each),
-        int(_ENTRY_BYTES * each),
-    )[1]
-    parts: list[Any] = [None] * len(nodes)
+    parts: dict[int, tuple[np.ndarray, ...]] = {}
 
-    def receive(at: int, lists: Any) -> None:
+    def receive(at: int, lists: tuple[np.ndarray, ...]) -> None:
         parts[at] = lists
-        _require_room(sum(len(part[1]) for part in parts if part) / 2)  # for joining them
+        _require_room(sum(len(part[1]) for part in list(parts.values())) / 2)  # for joining them
 
-    run(nodes, receive)
-    starts, distances, indices = zip(*parts, strict=True)
+    costs = searcher.work(each), int(_ENTRY_BYTES * each)
+    run_pairs("radius-search", job, [queries], searcher.references, *costs, receive)
+    starts, distances, indices = zip(*(parts[at] for at in sorted(parts)), strict=True)
     sizes = np.concatenate([[0], *map(np.diff, starts)])
     return Lists(np.cumsum(sizes), join(distances), join(indices))

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine import limits
+from dkernel.engine.blocks import References
 from dkernel.engine.inputs import require_features
+from dkernel.engine.pairs import all_pairs
 from dkernel.engine.passes import take
 from dkernel.engine.persist import persist
 from dkernel.engine.results import collect, require_room
 from dkernel.engine.rows import ArrayRows, Positions, Rows, bytes_per_row, like, map_rows
-from dkernel.engine.sweeps import References, all_pairs
 from dkernel.errors import InputError
 from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import metric_of

@@ -8,9 +8,10 @@ from itertools import chain
 import numpy as np
 
 from dkernel import storage
-from dkernel.engine import limits
+from dkernel.engine import limits, rehearsal
 from dkernel.engine.fingerprints import fingerprint
 from dkernel.engine.inputs import as_rows
+from dkernel.engine.nodes import Call
 from dkernel.engine.progress import bar
 from dkernel.engine.rows import Rows
 from dkernel.engine.write import Target
@@ -132,3 +133,11 @@ def _write(scan: Scan, target: Target, recipe: str | None) -> storage.Location:
     attrs = {key: getattr(table, key) for key in ("columns", "label", "id", "named", "dropped")}
     writer.commit(attrs, rows=len(table.X))
     return writer.location
+
+
+def rehearse_conversion(table: Table) -> None:
+    """End a dry run with the one task that would write the surveyed table, a chunk at a time."""
+    arrays = [rows for rows in (table.X, table.y, table.ids, table.rows) if rows is not None]
+    chunk = min(len(table.X), chunk_rows(table.X.width)) * table.X.row_bytes
+    task = Call("write-table", convert_table, work=table.X.work * len(table.X), nbytes=2 * chunk)
+    rehearsal.end_before([task], sum(rows.nbytes for rows in arrays))

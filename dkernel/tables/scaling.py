@@ -38,8 +38,7 @@ class Scaling:
             scaled = view_rows(scale, points, like=like(points.dtype, points.shape[1]))
         else:
             scaled = ArrayRows(scale(points.array))
-        scaled.checked = True
-        return scaled
+        return scaled.replace(checked=True)
 
 
 def _require_dense(points: Rows) -> None:

@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from dkernel.engine import rehearsal
 from dkernel.errors import StoreError
 from dkernel.storage import Location, filesystem, reporting
 from dkernel.tables.source import as_text
@@ -29,6 +30,7 @@ def already_exists(location: Location) -> StoreError:
 @contextmanager
 def new_file(location: Location, overwrite: bool) -> Iterator[IO[bytes]]:
     """A draft that takes the place of the file if the block ends well, and otherwise vanishes."""
+    rehearsal.end_before()
     folder = os.path.dirname(location.address) if location.is_local else tempfile.gettempdir()
     draft = os.path.join(folder, f".dkernel-draft-{uuid.uuid4().hex}")
     try:

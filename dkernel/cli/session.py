@@ -3,14 +3,18 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 
+from dkernel.cli.dry_run import describe_plan
 from dkernel.cli.options import Job
-from dkernel.cli.report import Report, inert
+from dkernel.cli.report import Report, escape_controls
 from dkernel.engine.progress import progress
+from dkernel.engine.rehearsal import rehearse
+from dkernel.engine.threads import thread_count
 from dkernel.errors import InputError
 
 _LOOPBACK = "127.0.0.1"
@@ -18,8 +22,7 @@ _CONNECT_SECONDS = 10
 
 
 def threads_a_worker(job: Job) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // (job.workers or 1))
+    return max(1, thread_count() // (job.workers or 1))
 
 
 @contextmanager
@@ -60,22 +63,28 @@ def _remote_workers(address: str) -> Iterator[None]:
         ) from None
     with client:
         if not client.nthreads():
-            print(f"Waiting for workers to join {inert(address)}.", file=sys.stderr)
+            print(f"Waiting for workers to join {escape_controls(address)}.", file=sys.stderr)
         yield
 
 
 @contextmanager
-def working(job: Job, out: str | None = None) -> Iterator[Report]:
+def command_session(job: Job, out: str | None = None) -> Iterator[Report]:
     """The report is printed if the block ends well: to standard error if `out` is "-"."""
     if job.workers and job.scheduler:
         raise InputError("--workers starts a cluster and --scheduler joins one. Give only one.")
-    report, address = Report(), job.scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
+    report = Report()
+    if job.dry_run:
+        with rehearse() as plan, warnings.catch_warnings(action="ignore"):
+            yield report
+        report.rewind()
+        describe_plan(report, plan, threads_a_worker(job))
+        return report.show(sys.stdout, job.as_json)
     with ExitStack() as stack:
-        if job.workers and not job.dry_run:
+        if job.workers:
             stack.enter_context(_local_workers(job))
-        elif address and not job.dry_run:
+        elif address := job.scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS"):
             stack.enter_context(_remote_workers(address))
         if sys.stderr.isatty() and not (out == "-" and sys.stdout.isatty()):
             stack.enter_context(progress())
         yield report
-    report.show(sys.stderr if out == "-" and not job.dry_run else sys.stdout, job.as_json)
+    report.show(sys.stderr if out == "-" else sys.stdout, job.as_json)
