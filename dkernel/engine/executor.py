@@ -1,10 +1,13 @@
 """Doing planned work: inline if it is small, and otherwise wherever dask is set to run."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from dkernel.engine import limits, rehearsal, threads
@@ -16,6 +19,8 @@ from dkernel.storage import StoredArray
 
 #: A scheduler is given about this many tasks at a time.
 _BATCH = 20_000
+#: The most values that are made ahead of the one that is wanted.
+MOST_AHEAD = 16
 
 Consumer = Callable[[int, Any], None]
 
@@ -117,6 +122,29 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
                 else:
                     _run_on_threads(batch, consume, streaming, tick)
     return results
+
+
+def run_ahead(calls: Iterable[Call]) -> Iterator[Any]:
+    """The values of calls without inputs, in order, while this process's threads make the next."""
+    calls = iter(calls)
+    first = list(islice(calls, 2))
+    if len(first) < 2 or threads.in_pool() or rehearsal.rehearsing():
+        for call in chain(first, calls):
+            rehearsal.record([call])
+            yield evaluate(call, {})
+        return
+    count = threads.thread_count()
+    pending: deque[Future] = deque()
+    try:
+        for call in chain(first, calls):
+            pending.append(threads.pool(count).submit(evaluate, call, {}))
+            if len(pending) > min(2 * count, MOST_AHEAD):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 def _runs_inline(needed: list[Node]) -> bool:

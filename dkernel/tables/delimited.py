@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkernel.engine import limits
-from dkernel.engine.executor import run, run_locally
+from dkernel.engine.executor import MOST_AHEAD, run_ahead
 from dkernel.engine.nodes import Call
 from dkernel.errors import InputError
 from dkernel.tables.cells import NUMBERS
@@ -21,11 +20,10 @@ from dkernel.tables.parser import Batch, Dialect, Excerpt, memory_to_parse, pars
 from dkernel.tables.source import Block, ColumnRoles, ReadOptions, TableSource, as_text
 from dkernel.tables.values import are_words, matches, to_labels, to_numbers
 
-#: The characters in a block, and the blocks that are parsed together.
+#: The characters in a block.
 BLOCK_SIZE = 1 << 21
-_BLOCKS_AT_ONCE = 16
 #: Arrow has a cost for each column of a block, so blocks grow by their size for so many columns.
-_WIDE_COLUMNS = 1024
+_WIDE_COLUMNS, _MOST_GROWTH = 1024, 8
 #: Parsing a byte takes as long as so many multiply-adds, the engine's unit of work.
 _WORK_PER_BYTE = 40
 _TOO_LARGE = "Convert a long table with `dkernel convert`, and save a wide one as .npy."
@@ -119,17 +117,6 @@ class _RowParser:
         )
 
 
-def _run(calls: list[Call]) -> list[_Parsed | None]:
-    """On this process's threads: text is parsed sooner than it could be sent to a cluster."""
-    with run_locally():
-        try:
-            return run(calls)
-        except InputError:
-            for call in calls:  # The fault to name is the first in the file, not the first found.
-                run([call])
-            raise
-
-
 class DelimitedSource(TableSource):
     file: InputFile
 
@@ -167,12 +154,9 @@ class DelimitedSource(TableSource):
             )
 
     def _parsed(self, roles: ColumnRoles) -> Iterator[_Parsed]:
-        growth = min(1 + len(self.names) // _WIDE_COLUMNS, _BLOCKS_AT_ONCE // 2)
-        excerpts = self._excerpts(growth * BLOCK_SIZE)
-        while group := list(islice(excerpts, _BLOCKS_AT_ONCE // growth)):
-            size = sum(memory_to_parse(each.data, len(self.names)) for each in group)
-            limits.require_memory(size, f"Parsing more of {self.place}", _TOO_LARGE)
-            yield from filter(None, _run([self._call(excerpt, roles) for excerpt in group]))
+        growth = min(1 + len(self.names) // _WIDE_COLUMNS, _MOST_GROWTH)
+        calls = (self._call(excerpt, roles) for excerpt in self._excerpts(growth * BLOCK_SIZE))
+        return filter(None, run_ahead(calls))  # Text is parsed sooner than it could be sent away.
 
     def _excerpts(self, size: int) -> Iterator[Excerpt]:
         line = self._layout.rows[0].line
@@ -187,8 +171,11 @@ class DelimitedSource(TableSource):
     def _call(self, excerpt: Excerpt, roles: ColumnRoles) -> Call:
         if self._decimal is None and self._layout.dialect.separator == ";":
             self._decimal = self._late_decimal(excerpt, roles)
+        size = memory_to_parse(excerpt.data, len(self.names))
+        limits.require_memory(MOST_AHEAD * size, f"Parsing more of {self.place}", _TOO_LARGE)
+        arguments = excerpt, roles, self._decimal
         work = _WORK_PER_BYTE * len(excerpt.data)
-        return Call("parse", self._parser.task, excerpt, roles, self._decimal, work=work)
+        return Call("parse", self._parser.task, *arguments, work=work, nbytes=size)
 
     def _late_decimal(self, excerpt: Excerpt, roles: ColumnRoles) -> str | None:
         """Between semicolons 1.234 may be a thousand, even far below the start."""
