@@ -76,8 +76,10 @@ def density(
         "bins": bins,
         "k": k,
     }
-    model, inputs = _model(method, given, job.seed), [data, queries]
-    target, picture = table_target(out, inputs, job), plot_target(plot, inputs, job)
+    model = _model(method, given, job.seed)
+    inputs = [data, queries]
+    target = table_target(out, inputs, job)
+    picture = plot_target(plot, inputs, job)
     with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
         if picture and len(table.columns) > 2:
@@ -86,11 +88,13 @@ def density(
                 "Leave the others out with --drop."
             )
         others = open_queries(report, queries, table, reading, job)
-        fit = model(Sample(table.X))
-        logs, title = fit.score(others.X if others else None), _describe(report, method, fit.chosen)
+        fitted = model(Sample(table.X)).model
+        title = _describe(report, method, fitted)
+        logs = fitted.log_densities(others.X if others else None)
         densities = view_rows(Scores.densities, logs, like=like(np.float64))
         results = identity(others or table) | {"log_density": logs, "density": densities}
-        output, scores = Output(target, job), Scores()
+        output = Output(target, job)
+        scores = Scores()
         output.deliver("density", results, scores.add)
         scores.describe(report, "queries" if others else "rows, each left out")
         output.describe(report)
@@ -98,12 +102,12 @@ def density(
             from dkernel.cli.density_plot import draw_density
             from dkernel.cli.plots import save
 
-            save(report, draw_density(table, fit.score, title), picture, job)
+            save(report, draw_density(table, fitted.log_densities, title), picture, job)
 
 
 def _model(method: str, options: dict[str, Any], seed: int) -> partial:
     """What fits a sample."""
-    from dkernel.density import fitting
+    from dkernel.density import fit
 
     one_of("--method", method, (*_WINDOWS, "histogram", "knn"))
     own = {"histogram": ["bins"], "knn": ["k"]}.get(method, ["bandwidth", "covariance", "rtol"])
@@ -116,24 +120,23 @@ def _model(method: str, options: dict[str, Any], seed: int) -> partial:
         flag = "-k" if name == "k" else f"--{name}"
         raise InputError(f"{flag} does not apply to --method {method}. Leave it out.")
     if method == "knn":
-        return partial(fitting.fit_balls, n_neighbors=given.get("k"))
+        return partial(fit.fit_knn, options=fit.KNNOptions(given.get("k")))
     if method == "histogram":
-        return partial(fitting.fit_histogram, bins=given.get("bins", "cv"), random_state=seed)
-    given = {"bandwidth": "cv"} | given
-    return partial(fitting.fit_windows, kernel=method, **given, random_state=seed)
+        return partial(fit.fit_histogram, options=fit.HistogramOptions(**given, random_state=seed))
+    return partial(fit.fit_kde, options=fit.KDEOptions(method, **given, random_state=seed))
 
 
-def _describe(report: Report, method: str, chosen: dict[str, Any]) -> str:
+def _describe(report: Report, method: str, model: Any) -> str:
     if method == "knn":
-        facts = {"k": chosen["n_neighbors_"]}
-        title = f"the {facts['k']} nearest neighbours"
+        facts = {"k": model.k}
+        title = f"the {model.k} nearest neighbours"
     elif method == "histogram":
-        facts = {"bins": chosen["bins_"]}
-        title = f"a histogram of {facts['bins']} bins a feature"
+        facts = {"bins": model.bins}
+        title = f"a histogram of {model.bins} bins a feature"
     else:
-        facts = {"bandwidth": chosen["bandwidth_"], "covariance": chosen["covariance_"]}
-        title = f"{method} windows of bandwidth {facts['bandwidth']:.4g}"
-        if (facts["covariance"].diagonal() != 1).any():
+        facts = {"bandwidth": model.bandwidth, "covariance": model.covariance}
+        title = f"{method} windows of bandwidth {model.bandwidth:.4g}"
+        if (model.covariance.diagonal() != 1).any():
             title += " × the data's spread"
     report.say(f"Density: {title}", method=method, **facts)
     return title

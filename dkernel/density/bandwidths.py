@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from dkernel.backend.cpu.whitening import whitened
-from dkernel.backend.cpu.windows import Omit
-from dkernel.density.covariances import blend, lower_factor
-from dkernel.density.parzen import Parzen
+from dkernel.backend.windows import Omit
+from dkernel.density.covariances import blend, whitening_of
+from dkernel.density.kde import KDE
 from dkernel.density.sample import Sample
+from dkernel.density.shapes import WINDOWS, Window
 from dkernel.density.trials import FEWEST, OCTAVE, SURVEYED, Climb, likelihood, rounding_steps
-from dkernel.density.windows import WINDOWS, Window
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows
 
@@ -48,7 +47,7 @@ class Choice:
     trials: list[tuple[float, float, int]] = field(default_factory=list)
 
 
-class _Judge:
+class _LeaveOneOut:
     """Scores windows by the likelihood that all other rows give to some rows."""
 
     def __init__(self, sample: Sample, window: Window, seed: int, lend: Callable) -> None:
@@ -66,14 +65,14 @@ class _Judge:
         self.weights = weights[:count]
         self.queries = [ArrayRows(each[:count]) for each in (rows, positions, weights)]
         # As if one more sample had a very wide Gaussian window, so that no likelihood is zero.
-        wide = Parzen(sample, WINDOWS["gaussian"], self.spread, 3.0)
-        norms = whitened(rows[:count], core.moments.mean, 3 * wide.lower, np.float64)[1]
+        wide = KDE(sample, WINDOWS["gaussian"], self.spread, 3.0)
+        norms = wide.whitening.apply(rows[:count], core.moments.mean)[1] / 3
         self.floor = wide.log_peaks[0] - norms**2 / 2 - math.log(sample.effective_count)
 
     def scores(self, covariance: np.ndarray, usual: float, bandwidths: list[float]) -> list[float]:
         omit = Omit.COPIES if self.steps is None else Omit.ITSELF
-        trial = Parzen(self.sample, self.window, covariance, bandwidths, _RTOL)
-        logs = collect("bandwidth-trials", trial.log_densities(self.queries, omit))[0].T
+        trial = KDE(self.sample, self.window, covariance, bandwidths, _RTOL)
+        logs = collect("bandwidth-trials", trial.sweep(self.queries, omit))[0].T
         logs = logs if self.window.decay else np.logaddexp(logs, self.floor)
         pairs = zip(logs, bandwidths, strict=True)
         return [likelihood(each, self.weights, usual / bandwidth) for each, bandwidth in pairs]
@@ -99,15 +98,15 @@ def _geometric_mean(values: np.ndarray) -> float:
     return math.exp(np.log(values).mean())
 
 
-def search(
+def search_bandwidth(
     sample: Sample, window: Window, covariance: np.ndarray, reshape: bool, seed: int, lend: Callable
 ) -> Choice:
     """The best bandwidth. With `reshape`, the covariance is the sample's and others may replace it.
 
     `lend` makes a sample's covariance into one that a window can have.
     """
-    lower_factor(covariance)
-    judge = _Judge(sample, window, seed, lend)
+    whitening_of(covariance)
+    judge = _LeaveOneOut(sample, window, seed, lend)
     if not judge.enough:
         scale = np.sqrt(lend(sample.covariance()).diagonal() / covariance.diagonal())
         scott = rule_of_thumb("scott", sample, window)

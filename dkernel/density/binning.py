@@ -12,13 +12,12 @@ def _locate(
     rows: np.ndarray, edges: np.ndarray, bins: np.ndarray, strides: np.ndarray, keys: np.ndarray
 ) -> None:
     for feature in range(rows.shape[1]):
-        marks, last = edges[feature], bins[feature] - 1
+        marks = edges[feature]
+        last = bins[feature] - 1
         low, high = marks[0], marks[last + 1]
-        rate, word, stride = (
-            (last + 1) / (high - low),
-            keys[strides[feature, 0]],
-            strides[feature, 1],
-        )
+        rate = (last + 1) / (high - low)
+        word = keys[strides[feature, 0]]
+        stride = strides[feature, 1]
         for row in range(len(rows)):
             value = np.float64(rows[row, feature])
             if low <= value <= high:
@@ -67,7 +66,8 @@ def _share(
     out: np.ndarray,
 ) -> None:
     features = len(shape)  # known when this is compiled, so that the short loops are unrolled
-    firsts, parts = np.empty(_BATCH, np.uint32), np.empty((features, _BATCH))
+    firsts = np.empty(_BATCH, np.uint32)
+    parts = np.empty((features, _BATCH))
     for start in range(0, len(values) // features, _BATCH):
         rows = values[start * features : (start + _BATCH) * features]
         for row in range(len(rows) // features):  # without a branch, so that it runs on vectors
@@ -79,9 +79,11 @@ def _share(
                 parts[feature, row] = place - np.floor(place)
             firsts[row] = np.int32(first)
         for row in range(len(rows) // features):
-            node, last = np.uint64(firsts[row]), parts[features - 1, row]
+            node = np.uint64(firsts[row])
+            last = parts[features - 1, row]
             for corner in range(1 << (features - 1)):
-                share, offset = 1.0 if weights is None else weights[start + row], 0
+                share = 1.0 if weights is None else weights[start + row]
+                offset = 0
                 for feature in range(features - 1):
                     upper = corner >> feature & 1
                     share *= parts[feature, row] if upper else 1 - parts[feature, row]
@@ -90,14 +92,14 @@ def _share(
                 out[node + np.uint64(offset + 1)] += share * last
 
 
-def share_out(
+def bin_linearly(
     rows: np.ndarray,
     weights: np.ndarray | None,
     origin: np.ndarray,
     steps: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Share each row's weight among the nodes around it, linearly.
+    """Linear binning: share each row's weight among the nodes around it.
 
     Rows outside the lattice pile up on the first and the last but one node of an axis.
     """

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.backend.arrays import row_hashes
 from dkernel.density.binning import tally
 from dkernel.density.cells import Cells, Directory, Extent, most_bins
 from dkernel.density.histogram import blocks_with_weights
@@ -17,15 +18,6 @@ from dkernel.engine.passes import fold_rows
 _MOST_BINS = 10_000
 
 Keys = Callable[[np.ndarray], np.ndarray]
-
-
-def _row_hashes(rows: np.ndarray) -> np.ndarray:
-    """Equal for copies. A chance collision would only leave one more row out of one score."""
-    hashes = np.zeros(len(rows), np.uint64)
-    for column in rows.T:
-        hashes ^= column.astype(np.float64).view(np.uint64)
-        hashes = (hashes ^ (hashes >> 32)) * np.uint64(0x9E3779B97F4A7C15)
-    return hashes
 
 
 def _count_listed(lists: list[tuple[Keys, Directory]], blocks: Iterable) -> tuple[np.ndarray, ...]:
@@ -49,7 +41,7 @@ def _weights_beside(
     return [each[places] for each, (_, places) in zip(counts, found, strict=True)]
 
 
-def search(
+def search_bins(
     sample: Sample, extent: Extent, size: float, seed: int
 ) -> tuple[int, list[int], dict[int, float]]:
     """The best number of bins, what it comes to for each feature, and the score of each trial.
@@ -76,9 +68,7 @@ def search(
     place = math.ceil(OCTAVE * math.log2(usual))
     if len(rows) < FEWEST:
         return value(place), bins(value(place)), {}
-    own = (
-        weights if steps is not None else _weights_beside(sample, rows, [(_row_hashes, np.inf)])[0]
-    )
+    own = weights if steps is not None else _weights_beside(sample, rows, [(row_hashes, np.inf)])[0]
     # As if one more sample were spread over the whole range, so that no likelihood is zero.
     spare = sample.mass.total / sample.effective_count
     floor = math.log(spare) - whole.log_volumes(np.zeros(1, np.int64))[0]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,15 @@ from dkernel.errors import InputError
 #: Up to this many cells, a table with an entry for each is faster than sorted keys.
 TABLE_CELLS = 1 << 20
 
+#: Each feature's low end, and each one's high end.
 Extent = tuple[np.ndarray, np.ndarray]
+#: As users give them: a pair (low, high) or None for each feature, or one feature's pair.
+Ranges = Sequence | np.ndarray
 
 
-def checked_range(value: Any, features: int) -> Extent:
+def checked_range(value: Ranges | None, features: int) -> Extent:
     """The ends of the user's range, with NaN for a feature whose pair is None."""
+    value = [None] * features if value is None else value
     try:
         pairs = [value] if features == 1 and np.ndim(value[0]) == 0 and len(value) == 2 else value
         given = np.array([pair for pair in pairs if pair is not None], float).reshape(-1, 2)
@@ -70,11 +73,16 @@ class Cells:
                 f"float64 cannot cut the range of feature {at}, {low[at]} to {high[at]}, into "
                 f"{bins[at]} bins. Ask for fewer, or centre and scale that feature."
             )
-        edges, strides = np.zeros((len(bins), max(bins) + 1)), []
-        word, stride = 0, 1
+        edges = np.zeros((len(bins), max(bins) + 1))
+        # A key is a number in mixed radix, continued in a further word when one is full.
+        strides = []
+        word = 0
+        stride = 1
         for at, count in enumerate(bins):
             edges[at, : count + 1] = np.linspace(low[at], high[at], count + 1)
-            word, stride = (word + 1, 1) if stride * count >= 2**63 else (word, stride)
+            if stride * count >= 2**63:
+                word += 1
+                stride = 1
             strides.append((word, stride))
             stride *= count
         return cls(edges, np.array(bins, np.int64), np.array(strides, np.int64))
@@ -101,7 +109,8 @@ class Cells:
         return keys.view(np.int64).reshape(len(keys), keys.itemsize // 8)
 
     def log_volumes(self, keys: np.ndarray) -> np.ndarray:
-        words, logs = self._words(keys), np.zeros(len(keys))
+        words = self._words(keys)
+        logs = np.zeros(len(keys))
         for edges, (word, stride) in zip(self.edge_lists(), self.strides, strict=True):
             logs += np.log(np.diff(edges))[words[:, word] // stride % (len(edges) - 1)]
         return logs
@@ -129,5 +138,5 @@ class Directory:
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[places] == keys, places, -1)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple]:
         return Directory, (self.keys, self.size)

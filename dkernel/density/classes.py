@@ -1,12 +1,14 @@
 """A sample split by class, and the classes' probabilities from their densities."""
 
 from bisect import bisect_left
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
-from dkernel.density.covariances import is_singular
+from dkernel.density.cells import Extent
+from dkernel.density.covariances import invertible, is_singular
+from dkernel.density.sample import Sample
 from dkernel.engine import limits
 from dkernel.engine.nodes import Inline, Node
 from dkernel.engine.passes import fold_rows
@@ -69,12 +71,30 @@ def split(points: Rows, codes: Rows, classes: int) -> list[Rows]:
     return [_ClassRows(points, codes, code, spans, sizes[:, code]) for code in range(classes)]
 
 
-def borrowed(pooled: np.ndarray, count: int, own: np.ndarray) -> np.ndarray:
-    """A class's covariance. If its rows do not show one, it gets d + 1 pooled rows' worth."""
-    if count > 5 * len(own) + 5 and not is_singular(own):
-        return own
-    share = (len(own) + 1) / (count + len(own))
-    return own * (1 - share) + pooled * share
+class Pool:
+    """What each class may borrow from all of them."""
+
+    def __init__(self, classes: Sequence[Sample]) -> None:
+        self._classes = classes
+        self.count = sum(each.count for each in classes)
+
+    @cached_property
+    def extent(self) -> Extent:
+        lows, highs = zip(*(each.extent for each in self._classes), strict=True)
+        return np.min(lows, axis=0), np.max(highs, axis=0)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The pooled covariance within classes."""
+        scatter = np.sum([each.covariance() * (each.count - 1) for each in self._classes], axis=0)
+        return invertible(scatter / max(1, self.count - len(self._classes)))
+
+    def shrunk(self, count: int, own: np.ndarray) -> np.ndarray:
+        """A class's covariance. If its rows do not show one, it gets d + 1 pooled rows' worth."""
+        if count > 5 * len(own) + 5 and not is_singular(own):
+            return own
+        share = (len(own) + 1) / (count + len(own))
+        return own * (1 - share) + self.covariance * share
 
 
 def likeliest(classes: np.ndarray, logs: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """The matrix Q that shapes a window: checked, made invertible, and factored."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
+from dkernel.backend.windows import Whitening
 from dkernel.errors import InputError
 
 #: A correlation matrix with an eigenvalue below this is singular, as far as rounding can tell.
@@ -33,7 +33,7 @@ def invertible(covariance: np.ndarray) -> np.ndarray:
     return blend(covariance, _SHRINKAGE) if is_singular(covariance) else covariance
 
 
-def given_covariance(value: Any, features: int) -> np.ndarray:
+def given_covariance(value: ArrayLike, features: int) -> np.ndarray:
     try:
         matrix = np.array(value, np.float64, ndmin=2)
     except (TypeError, ValueError):
@@ -49,18 +49,14 @@ def given_covariance(value: Any, features: int) -> np.ndarray:
     return (matrix + matrix.T) / 2
 
 
-def lower_factor(covariance: np.ndarray) -> np.ndarray:
-    """The lower Cholesky factor or, as a single row, its diagonal if that is all of it."""
+def whitening_of(covariance: np.ndarray) -> Whitening:
+    """By the Cholesky factor."""
     variances = covariance.diagonal()
     if np.count_nonzero(covariance) == len(covariance) and variances.min() > 0:
-        return np.sqrt(variances)[None]
+        return Whitening(np.sqrt(variances)[None])
     try:
-        return np.linalg.cholesky(covariance)
+        return Whitening(np.linalg.cholesky(covariance))
     except np.linalg.LinAlgError:
         raise InputError(
             "covariance is not positive definite. Give a matrix whose eigenvalues are all positive."
         ) from None
-
-
-def as_triangle(lower: np.ndarray) -> np.ndarray:
-    return np.diag(lower[0]) if len(lower) == 1 else lower

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,9 @@ from dkernel.engine.rows import Rows, like, map_rows
 Counts = tuple[np.ndarray, np.ndarray]
 
 
-def blocks_with_weights(blocks: Iterable[list[np.ndarray]]) -> Iterable[tuple[np.ndarray, Any]]:
+def blocks_with_weights(
+    blocks: Iterable[list[np.ndarray]],
+) -> Iterable[tuple[np.ndarray, np.ndarray | None]]:
     return ((rows, weights[0] if weights else None) for rows, *weights in blocks)
 
 
@@ -47,8 +48,20 @@ def _count_by_key(cells: Cells, blocks: Iterable[list[np.ndarray]]) -> Counts:
     return _joined(*parts)
 
 
+def _count(sample: Sample, cells: Cells) -> Counts:
+    work = 30 * sample.features
+    if cells.size > min(TABLE_CELLS, 4 * sample.count):
+        count = partial(_count_by_key, cells)
+        return fold_rows("count-cells", count, *sample.inputs, merge=_joined, work=work + 500)
+    table = fold_rows("count-cells", partial(_count_in_table, cells), *sample.inputs, work=work)
+    keys = np.flatnonzero(table)
+    return keys, table[keys]
+
+
 @dataclass(frozen=True, eq=False)
-class Histogram:
+class _LookUp:
+    """All that a task needs of a histogram."""
+
     cells: Cells
     occupied: Directory
     #: Of each occupied cell, and last of any other.
@@ -56,28 +69,32 @@ class Histogram:
     log_volumes: np.ndarray
     mass: Mass
 
-    @classmethod
-    def of(cls, sample: Sample, cells: Cells) -> "Histogram":
-        inputs, work = sample.inputs, 30 * sample.features
-        if cells.size <= min(TABLE_CELLS, 4 * sample.count):
-            table = fold_rows("count-cells", partial(_count_in_table, cells), *inputs, work=work)
-            keys = np.flatnonzero(table)
-            counts = table[keys]
-        else:
-            count = partial(_count_by_key, cells)
-            keys, counts = fold_rows("count-cells", count, *inputs, merge=_joined, work=work + 500)
-        counts, volumes = np.append(counts, 0.0), np.append(cells.log_volumes(keys), 0)
-        return cls(cells, Directory(keys, cells.size), counts, volumes, sample.mass)
-
-    def _log_densities(self, leave_out: bool, rows: np.ndarray, own: Any = 1) -> np.ndarray:
+    def log_densities(
+        self, leave_out: bool, rows: np.ndarray, own: np.ndarray | float = 1
+    ) -> np.ndarray:
         places = self.occupied.find(self.cells.keys(rows))
-        counts, total = self.counts[places], self.mass.total
-        if leave_out:
-            counts, total = np.maximum(counts - own, 0), self.mass.without(own)
+        counts = np.maximum(self.counts[places] - own, 0) if leave_out else self.counts[places]
+        total = self.mass.without(own) if leave_out else self.mass.total
         with np.errstate(divide="ignore"):
             return np.log(counts / total) - self.log_volumes[places]
 
-    def score(self, inputs: list[Rows], leave_out: bool) -> Rows:
-        """The log densities of [queries] or, left out, of the sample's own inputs."""
-        function, work = partial(self._log_densities, leave_out), 30 * len(self.cells.bins) + 300
+
+class Histogram:
+    """`bins` is the number that was asked for. A feature may have got fewer."""
+
+    def __init__(self, sample: Sample, cells: Cells, bins: int | tuple[int, ...]) -> None:
+        self.sample = sample
+        self.cells = cells
+        self.bins = bins
+        keys, counts = _count(sample, cells)
+        log_volumes = np.append(cells.log_volumes(keys), 0)
+        occupied = Directory(keys, cells.size)
+        self._look_up = _LookUp(cells, occupied, np.append(counts, 0.0), log_volumes, sample.mass)
+
+    def log_densities(self, queries: Rows | None) -> Rows:
+        if queries is None:
+            self.sample.require_others()
+        inputs = self.sample.inputs if queries is None else [queries]
+        function = partial(self._look_up.log_densities, queries is None)
+        work = 30 * self.sample.features + 300
         return map_rows(function, *inputs, like=like(np.float64), work=work)

@@ -1,58 +1,16 @@
 """The rows that a density is estimated from, and what one pass over them shows."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from dkernel.engine.moments import Moments, measure_moments
 from dkernel.engine.passes import reduce_rows, sample_positions, take
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
-
-
-class Moments(NamedTuple):
-    """Of the rows that have any weight."""
-
-    low: np.ndarray
-    high: np.ndarray
-    total: float
-    #: None where only the extent was asked for.
-    mean: Any
-    scatter: Any
-
-
-def _block_moments(spread: bool, rows: np.ndarray, weights: Any = None) -> Moments | None:
-    if weights is not None:
-        rows, weights = rows[weights > 0], weights[weights > 0]
-        if not len(rows):
-            return None
-    # NumPy reduces long contiguous axes many times faster than short ones.
-    columns = np.array(rows.T, np.float64, order="C") if spread else np.ascontiguousarray(rows.T)
-    total = len(rows) if weights is None else weights.sum()
-    low, high, mean, scatter = columns.min(axis=1), columns.max(axis=1), None, None
-    if spread:
-        with np.errstate(over="ignore", invalid="ignore"):  # reported with the covariance
-            mean = columns.sum(axis=1) / total if weights is None else columns @ (weights / total)
-            columns -= mean[:, None]
-            scaled = columns if weights is None else columns * weights
-            # BLAS's matrix product is slow for so thin a result.
-            thin = len(columns) < 4
-            scatter = np.vecdot(scaled[:, None], columns) if thin else scaled @ columns.T
-    return Moments(low.astype(np.float64), high.astype(np.float64), total, mean, scatter)
-
-
-def _pooled(first: Moments | None, second: Moments | None) -> Moments | None:
-    if first is None or second is None:
-        return first or second
-    total, mean, scatter = first.total + second.total, None, None
-    if first.mean is not None:
-        shift, share = second.mean - first.mean, second.total / total
-        mean = first.mean + shift * share
-        scatter = first.scatter + second.scatter + np.outer(shift, shift) * (first.total * share)
-    extent = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
-    return Moments(*extent, total, mean, scatter)
 
 
 class Mass(NamedTuple):
@@ -67,7 +25,7 @@ class Mass(NamedTuple):
     def total(self) -> float:
         return self.largest + self.rest
 
-    def without(self, weights: Any) -> Any:
+    def without(self, weights: np.ndarray | float) -> np.ndarray | float:
         """The total weight of the other rows."""
         return self.rest + (self.largest - weights)
 
@@ -81,7 +39,8 @@ def _block_mass(weights: np.ndarray) -> Mass:
 
 def _joint_mass(first: Mass, second: Mass) -> Mass:
     lesser, largest = sorted([first.largest, second.largest])
-    a, b = (each.total / ((first.total + second.total) or 1) for each in (first, second))
+    total = (first.total + second.total) or 1
+    a, b = first.total / total, second.total / total
     crossed = first.crossed * a * a + second.crossed * b * b + 2 * a * b
     return Mass(largest, first.rest + second.rest + lesser, crossed)
 
@@ -107,21 +66,17 @@ class Sample:
 
     @property
     def effective_count(self) -> float:
+        """Kish's: (Σw)² / Σw²."""
         return 1 / max(1 - self.mass.crossed, 1 / self.count) if self.weights else self.count
-
-    def _measure(self, spread: bool) -> Moments:
-        work = self.features * (20 + self.features * spread)
-        function = partial(_block_moments, spread)
-        return reduce_rows("moments", function, *self.inputs, merge=_pooled, work=work)
 
     @cached_property
     def moments(self) -> Moments:
-        return self._measure(spread=True)
+        return measure_moments(*self.inputs, scatter="full")
 
     @cached_property
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature's least and greatest value."""
-        moments = vars(self).get("moments") or self._measure(spread=False)
+        moments = vars(self).get("moments") or measure_moments(*self.inputs, scatter="none")
         return moments.low, moments.high
 
     def covariance(self) -> np.ndarray:

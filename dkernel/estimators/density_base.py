@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import DensityMixin
 
-from dkernel.density.fitting import Fit
+from dkernel.density.classes import Pool
+from dkernel.density.fit import Fitted
 from dkernel.density.sample import Sample
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.results import to_output
@@ -14,20 +15,22 @@ from dkernel.estimators.base import Estimator, all_or_nothing
 
 
 class DensityEstimator(DensityMixin, Estimator):
-    def _estimate(self, sample: Sample, lent: Any) -> Fit:
+    def _estimate(self, sample: Sample, pool: Pool | None) -> Fitted:
+        """Fit the model, and set the attributes that describe it."""
         raise NotImplementedError
 
-    def _fit(self, sample: Sample, lent: Any = None) -> None:
-        """`lent` is what `_lend` gave, if the sample is one class among several."""
-        self._fitted = self._estimate(sample, lent)
-        self.__dict__.update(self._fitted.chosen)
+    def _options(self) -> dict[str, Any]:
+        parameters = self.get_params(deep=False)
+        del parameters["storage_options"]
+        return parameters
 
-    def _lend(self, classes: list[Sample]) -> Any:
-        """What each class may borrow from all of them."""
-        return None
-
-    def _log_densities(self, queries: Rows | None) -> Rows:
-        return self._fitted.score(queries)
+    def _fit(self, sample: Sample, pool: Pool | None = None) -> None:
+        fitted = self._estimate(sample, pool)
+        self._model = fitted.model
+        self._lazy = sample.points.lazy
+        self.n_features_in_ = sample.features
+        if fitted.trials:
+            self.cv_results_ = fitted.trials
 
     @all_or_nothing
     def _fit_on(self, X: Any, sample_weight: Any = None) -> Self:
@@ -35,18 +38,48 @@ class DensityEstimator(DensityMixin, Estimator):
         self._fit(Sample(points, weights))
         return self
 
-    def _scores(self, X: Any) -> Rows:
+    def _scores(self, X: Any) -> tuple[Rows, bool]:
+        """The log densities, and whether the user gets them as a dask array."""
         self._require_fitted()
-        return self._log_densities(None if X is None else self._query_points(X))
+        if X is None:
+            return self._model.log_densities(None), self._lazy
+        queries = self._query_points(X)
+        return self._model.log_densities(queries), queries.lazy
 
     def score_samples(self, X: Any = None) -> Any:
-        """The natural log of the density at each row of X, in float64.
+        """The natural log of the density at each row of X.
 
-        Without X, each training row is scored with that row left out, which ranks outliers. The
-        result is a lazy dask array if the rows are stored or come from dask.
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), path or dask array, default=None
+            If None, each training row is scored with that row left out, which ranks outliers.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries,)
+            In float64. It is lazy if the rows are stored or come from dask.
+
+        Raises
+        ------
+        InputError
+            If X has other features than the training rows, or a value that is not finite.
         """
-        return to_output("density", self._scores(X))[0]
+        logs, lazy = self._scores(X)
+        return to_output("density", logs, lazy=lazy)[0]
 
-    def score(self, X: Any = None, y: Any = None) -> float:
-        """The total log likelihood: the sum of `score_samples`."""
-        return float(reduce_rows("log-likelihood", np.sum, self._scores(X)))
+    def score(self, X: Any = None, y: None = None) -> float:
+        """The total log likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), path or dask array, default=None
+            As in `score_samples`.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The sum of `score_samples`.
+        """
+        return float(reduce_rows("log-likelihood", np.sum, self._scores(X)[0]))

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from dkernel.density.classes import likeliest, posterior, split
+from dkernel.density.classes import Pool, likeliest, posterior, split
 from dkernel.density.sample import Sample
 from dkernel.engine.labels import encode
 from dkernel.engine.results import to_output
@@ -20,38 +21,76 @@ from dkernel.estimators.scoring import Classifier
 
 
 class DensityClassifier(Classifier):
-    """The class with the largest prior × density.
+    """The Bayes classifier: the class with the largest prior × density.
 
     Parameters
     ----------
-    estimator
-        A `KernelDensity` (the default), `HistogramDensity` or `KNeighborsDensity`. A copy is fitted
-        to each class. A small class borrows its spread from all classes.
-    priors
-        A weight for each class, in the order of `classes_`. By default, its number of rows.
-    storage_options
+    estimator : KernelDensity, HistogramDensity or KNeighborsDensity, default=None
+        A copy is fitted to each class; if None, of `KernelDensity()`. A small class borrows its
+        spread from all classes.
+    priors : array-like of shape (n_classes,), default=None
+        A weight for each class, in the order of `classes_`. If None, its number of rows.
+    storage_options : dict, default=None
         Passed to fsspec for a URL.
 
     Attributes
     ----------
-    classes_, priors_, estimators_
-        The sorted labels, and each one's prior probability and density.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    priors_ : ndarray of shape (n_classes,)
+        Each class's prior probability.
+    estimators_ : list
+        Each class's fitted density.
+    n_features_in_ : int
+        The number of features.
+
+    See Also
+    --------
+    KNeighborsClassifier
+
+    References
+    ----------
+    .. [1] R. O. Duda, P. E. Hart and D. G. Stork, "Pattern Classification", 2001.
 
     Examples
     --------
+    >>> from dkernel import DensityClassifier
     >>> model = DensityClassifier().fit([[0.0], [1.0], [8.0], [9.0]], ["a", "a", "b", "b"])
     >>> model.predict([[2.0], [7.0]]).tolist()
     ['a', 'b']
     """
 
     def __init__(
-        self, estimator: Any = None, *, priors: Any = None, storage_options: Any = None
+        self,
+        estimator: DensityEstimator | None = None,
+        *,
+        priors: ArrayLike | None = None,
+        storage_options: dict | None = None,
     ) -> None:
-        self.estimator, self.priors, self.storage_options = estimator, priors, storage_options
+        self.estimator = estimator
+        self.priors = priors
+        self.storage_options = storage_options
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit a density to the rows of each class."""
+        """Fit a density to the rows of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), path or dask array
+            The samples. Stored ones are read a block at a time.
+        y : array-like of shape (n_samples,), path or dask array
+            Labels of any type.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If a parameter is out of range, or X has a value that is not finite.
+        """
         template = KernelDensity() if self.estimator is None else self.estimator
         if not isinstance(template, DensityEstimator):
             raise InputError(
@@ -61,12 +100,12 @@ class DensityClassifier(Classifier):
         points, labels, _ = self._training(X, y, None, self._labels)
         classes, codes = encode(labels)
         samples = [Sample(rows) for rows in split(points, codes, len(classes))]
-        priors = self._priors([sample.count for sample in samples])
-        lent, estimators = template._lend(samples), [clone(template) for _ in samples]
-        for estimator, sample in zip(estimators, samples, strict=True):
-            estimator.n_features_in_ = sample.features
-            estimator._fit(sample, lent)
-        self.classes_, self.priors_, self.estimators_ = classes, priors, estimators
+        self.classes_ = classes
+        self.priors_ = self._priors([sample.count for sample in samples])
+        self.estimators_ = [clone(template) for _ in samples]
+        pool = Pool(samples)
+        for estimator, sample in zip(self.estimators_, samples, strict=True):
+            estimator._fit(sample, pool)
         return self
 
     def _priors(self, counts: list[int]) -> np.ndarray:
@@ -83,7 +122,7 @@ class DensityClassifier(Classifier):
 
     def _answer(self, X: Any, finish: Callable, result: np.ndarray) -> Any:
         queries = self._query_points(X)
-        logs = [estimator._log_densities(queries) for estimator in self.estimators_]
+        logs = [estimator._model.log_densities(queries) for estimator in self.estimators_]
         with np.errstate(divide="ignore"):
             function = partial(posterior, finish, np.log(self.priors_))
         rows = map_rows(function, *logs, like=result, work=100 * len(logs))
@@ -94,14 +133,47 @@ class DensityClassifier(Classifier):
         return self._answer(X, finish, like(np.float64, len(self.classes_)))
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The logs of `predict_proba`, which stay finite where the probabilities underflow."""
+        """The logs of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), path or dask array
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries, n_classes)
+            They stay finite where the probabilities underflow.
+        """
         return self._per_class(X, np.asarray)
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's probability. Where every density is zero, these are the priors."""
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), path or dask array
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries, n_classes)
+            In the order of `classes_`. Where every density is zero, these are the priors.
+        """
         return self._per_class(X, np.exp)
 
     def predict(self, X: Any) -> Any:
-        """The most probable class of each row."""
+        """The most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), path or dask array
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries,)
+            It is lazy if the rows are stored or come from dask.
+        """
         self._require_fitted()
         return self._answer(X, partial(likeliest, self.classes_), self.classes_[:0])

@@ -2,9 +2,11 @@
 
 from typing import Any, Self
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from dkernel.density.fitting import Fit, fit_histogram
+from dkernel.density.cells import Ranges
+from dkernel.density.classes import Pool
+from dkernel.density.fit import Fitted, HistogramOptions, RandomState, fit_histogram
 from dkernel.density.sample import Sample
 from dkernel.estimators.density_base import DensityEstimator
 
@@ -14,54 +16,83 @@ class HistogramDensity(DensityEstimator):
 
     Parameters
     ----------
-    bins
-        The number of equal intervals of every feature or of each, or "cv" to choose it by trial
-        and error.
-    range
-        A pair (low, high) for each feature; by default its least and greatest value. The density
-        is zero outside it.
-    random_state
+    bins : int, sequence of int or "cv", default="cv"
+        The number of equal intervals of every feature, or of each. "cv" chooses it by
+        leave-one-out likelihood.
+    range : sequence of (low, high) or None, default=None
+        The ends of each feature; by default its least and greatest value. The density is zero
+        outside them.
+    random_state : int, NumPy generator or None, default=0
         Picks the rows that "cv" scores.
-    storage_options
+    storage_options : dict, default=None
         Passed to fsspec for a URL.
 
     Attributes
     ----------
-    bins_
+    bins_ : int or tuple of int
         The number of bins given or chosen. "cv" gives a constant or rounded feature fewer.
-    edges_
+    edges_ : list of ndarray
         Each feature's edges, as `numpy.histogramdd` has them.
-    cv_results_
+    cv_results_ : dict of ndarray
         With "cv": each trial's number of bins ("value") and its "score".
+    n_features_in_ : int
+        The number of features.
+
+    See Also
+    --------
+    KernelDensity : A smooth estimate, and a better one beyond three or four features.
+
+    References
+    ----------
+    .. [1] D. W. Scott, "Multivariate Density Estimation", 1992.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from dkernel import HistogramDensity
     >>> model = HistogramDensity(bins=2).fit([[0.0], [0.2], [0.4], [2.0]])
     >>> np.exp(model.score_samples([[0.5], [1.5], [3.0]])).round(3).tolist()
     [0.75, 0.25, 0.0]
     """
 
-    bins_: int | tuple[int, ...]
-    edges_: list[np.ndarray]
-
     def __init__(
         self,
-        bins: Any = "cv",
+        bins: int | ArrayLike | str = HistogramOptions.bins,
         *,
-        range: Any = None,
-        random_state: Any = 0,
-        storage_options: Any = None,
+        range: Ranges | None = HistogramOptions.range,
+        random_state: RandomState = HistogramOptions.random_state,
+        storage_options: dict | None = None,
     ) -> None:
-        self.bins, self.range = bins, range
-        self.random_state, self.storage_options = random_state, storage_options
+        self.bins = bins
+        self.range = range
+        self.random_state = random_state
+        self.storage_options = storage_options
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Count the samples in each cell, each in proportion to its `sample_weight`."""
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Count the samples in each cell.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), path or dask array
+            The samples. Stored ones are read a block at a time.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), path or dask array, default=None
+            Each sample counts in proportion to its weight.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If a parameter is out of range, or X has a value that is not finite.
+        """
         return self._fit_on(X, sample_weight)
 
-    def _lend(self, classes: list[Sample]) -> Any:
-        lows, highs = zip(*(each.extent for each in classes), strict=True)
-        return (np.min(lows, axis=0), np.max(highs, axis=0)), sum(each.count for each in classes)
-
-    def _estimate(self, sample: Sample, lent: Any) -> Fit:
-        return fit_histogram(sample, lent, self.bins, self.range, self.random_state)
+    def _estimate(self, sample: Sample, pool: Pool | None) -> Fitted:
+        fitted = fit_histogram(sample, HistogramOptions(**self._options()), pool)
+        self.bins_ = fitted.model.bins
+        self.edges_ = fitted.model.cells.edge_lists()
+        return fitted

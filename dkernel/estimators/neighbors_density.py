@@ -2,7 +2,8 @@
 
 from typing import Any, Self
 
-from dkernel.density.fitting import Fit, fit_balls
+from dkernel.density.classes import Pool
+from dkernel.density.fit import Fitted, KNNOptions, fit_knn
 from dkernel.density.sample import Sample
 from dkernel.estimators.density_base import DensityEstimator
 
@@ -15,35 +16,67 @@ class KNeighborsDensity(DensityEstimator):
 
     Parameters
     ----------
-    n_neighbors
-        k. By default √N, and at most 1,000.
-    storage_options
+    n_neighbors : int, default=None
+        k. If None, it is √N, and at most 1,000.
+    storage_options : dict, default=None
         Passed to fsspec for a URL.
 
     Attributes
     ----------
-    n_neighbors_
+    n_neighbors_ : int
         The k in use.
+    n_features_in_ : int
+        The number of features.
+
+    See Also
+    --------
+    KernelDensity : An estimate that integrates to 1, and follows each feature's scale.
+
+    References
+    ----------
+    .. [1] D. O. Loftsgaarden and C. P. Quesenberry, "A nonparametric estimate of a multivariate
+       density function", 1965.
 
     Examples
     --------
     >>> import math
+    >>> from dkernel import KNeighborsDensity
     >>> model = KNeighborsDensity(2).fit([[0.0], [1.0], [3.0], [7.0]])
     >>> round(math.exp(model.score([[0.0]])), 3)
     0.25
     """
 
-    n_neighbors_: int
+    def __init__(
+        self,
+        n_neighbors: int | None = KNNOptions.n_neighbors,
+        *,
+        storage_options: dict | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.storage_options = storage_options
 
-    def __init__(self, n_neighbors: int | None = None, *, storage_options: Any = None) -> None:
-        self.n_neighbors, self.storage_options = n_neighbors, storage_options
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Index the samples.
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the samples."""
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), path or dask array
+            The samples. Stored ones are read a block at a time.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If there are fewer than k samples, or X has a value that is not finite.
+        """
         return self._fit_on(X)
 
-    def _lend(self, classes: list[Sample]) -> Any:
-        return sum(each.count for each in classes)
-
-    def _estimate(self, sample: Sample, lent: Any) -> Fit:
-        return fit_balls(sample, lent, self.n_neighbors)
+    def _estimate(self, sample: Sample, pool: Pool | None) -> Fitted:
+        fitted = fit_knn(sample, KNNOptions(**self._options()), pool)
+        self.n_neighbors_ = fitted.model.k
+        return fitted

@@ -36,3 +36,20 @@ def test_every_shape_of_tile_gives_the_same_answers(monkeypatch, rng, name, dtyp
     points[400] = 0
     found = dk.NearestNeighbors(7).fit(points).kneighbors()
     np.testing.assert_allclose(found, reference.neighbors(points, None, 7), rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "features"),
+    [("gaussian", np.float32, 1), ("gaussian", np.float64, 7), ("epanechnikov", np.float64, 2)],
+)
+@pytest.mark.parametrize("name", MACHINES)
+def test_every_shape_of_tile_gives_the_same_densities(
+    monkeypatch, rng, name, kernel, dtype, features
+):
+    """By series, by the expansion, and up to an edge."""
+    monkeypatch.setattr(machine, "host", lambda: MACHINES[name])
+    points = rng.standard_normal((1811, features)).astype(dtype)
+    model = dk.KernelDensity(kernel=kernel, bandwidth=0.7).fit(points[:1600])
+    want = reference.parzen(points[:1600], points[1600:], kernel, 0.7)
+    tolerance = 1e-4 if dtype == np.float32 else 1e-9
+    np.testing.assert_allclose(model.score_samples(points[1600:]), want, tolerance, tolerance)

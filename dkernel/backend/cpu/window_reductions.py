@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dkernel.backend.cpu.code import Variable
 from dkernel.backend.cpu.reductions import add_to_totals
@@ -16,11 +17,17 @@ from dkernel.backend.cpu.vector import Value, exp2_neg
 
 #: A term is at most 2 to this power, so that a run's sum cannot overflow float32.
 _HEADROOM = 64
+#: No row in a box comes out nearer than the box by more than this factor: rounding is monotonic,
+#: but the two sums may be fused differently.
+_BOX_SLACK = 1.00001
 #: cos(π √t / 2) / (1 − t) to float64's precision on [0, 1], highest power first.
 _COSINE = np.cumsum([(-(math.pi**2) / 4) ** k / math.factorial(2 * k) for k in range(11)])[::-1]
 
+#: The shapes serve traced vectors and NumPy's arrays alike.
+Numbers = TypeVar("Numbers", Value, np.ndarray)
 
-def root(value: Any, number: Callable) -> Any:
+
+def root(value: Value, number: Callable[[str], Value]) -> Value:
     return np.sqrt(value)
 
 
@@ -28,16 +35,37 @@ def root(value: Any, number: Callable) -> Any:
 # in size, except the cone's near its tip.
 
 
-def parabola(t: Any, rest: Any) -> Any:
+def parabola(t: Numbers, rest: Numbers) -> Numbers:
     return rest
 
 
-def cone(t: Any, rest: Any) -> Any:
+def cone(t: Numbers, rest: Numbers) -> Numbers:
     return rest / (np.sqrt(t) + 1)
 
 
-def arch(t: Any, rest: Any) -> Any:
+def arch(t: Numbers, rest: Numbers) -> Numbers:
     return reduce(lambda total, coefficient: t * total + coefficient, _COSINE.tolist()) * rest
+
+
+@dataclass(frozen=True)
+class WindowShape:
+    """A function of the distance r from a sample, in units of the window's radius."""
+
+    #: exp(−rᵖ/p) for a p of 1 or 2; zero for a window that ends at r = 1.
+    decay: int = 0
+    #: The height of a bounded window that is not flat.
+    shape: Callable | None = None
+    #: Whether r is the largest coordinate.
+    cube: bool = False
+
+    @property
+    def flat(self) -> bool:
+        return not self.decay and not self.shape
+
+    @property
+    def smooth_peak(self) -> bool:
+        """Whether it is a smooth function of r² near zero."""
+        return self.decay != 1 and self.shape is not cone and not self.cube
 
 
 class Omit(enum.Enum):
@@ -50,12 +78,16 @@ class Omit(enum.Enum):
     COPIES = enum.auto()
 
 
+def _loaded(tile: Tile, name: str, dtype: DTypeLike | None = None) -> list[Value]:
+    return [tile.array(name, dtype).load(query) for query in tile.queries]
+
+
 @dataclass(frozen=True)
-class WindowSums(Reduction):
+class WindowReduction(Reduction):
     weighted: bool = False
     omit: Omit = Omit.NONE
 
-    def terms(self, tile: Tile) -> Iterator[tuple[int, Value, Any]]:
+    def terms(self, tile: Tile) -> Iterator[tuple[int, Value, Value | None]]:
         """(which vector of queries, its values, the row's weight). What is left out is infinite."""
         for step in tile.steps():
             for row, values in step:
@@ -70,12 +102,8 @@ class WindowSums(Reduction):
                     yield at, value, weight
 
 
-def _loaded(tile: Tile, name: str, dtype: Any = None) -> list[Value]:
-    return [tile.array(name, dtype).load(query) for query in tile.queries]
-
-
 @dataclass(frozen=True)
-class Decays(WindowSums):
+class LogSumExp(WindowReduction):
     """Each query's sum of 2^−(value + weight), held as `totals` × 2^−`shifts`, so none underflows.
 
     `weights` are −log₂ of weights of at most 1. Shifts start out huge. A run of rows that is far
@@ -87,14 +115,14 @@ class Decays(WindowSums):
         for _ in tile.loop(0, 2):
             with tile.when(pending.value > 0):
                 shifts = _loaded(tile, "shifts")
-                sums, least = [Variable(tile.zeros()) for _ in shifts], list(map(Variable, shifts))
+                sums = [Variable(tile.zeros()) for _ in shifts]
+                least = [Variable(shift) for shift in shifts]
                 for at, value, weight in self.terms(tile):
-                    value = value + weight if self.weighted else value
-                    least[at].value = np.minimum(value, least[at].value)  # type: ignore
+                    value = value if weight is None else value + weight
+                    least[at].value = np.minimum(value, least[at].value)
                     # Not fused with the product before it: the nearest row must give exactly 0.
-                    sums[at].value += exp2_neg(
-                        value.new(tile.builder.fsub(value.raw, shifts[at].raw))
-                    )
+                    exponent = value.new(tile.builder.fsub(value.raw, shifts[at].raw))
+                    sums[at].value += exp2_neg(exponent)
                 drops = [shift - low.value for shift, low in zip(shifts, least, strict=True)]
                 pending.value = tile.mask_bits([drop > _HEADROOM for drop in drops])
                 with tile.builder.if_else((pending.value > 0).raw, likely=False) as (again, done):
@@ -110,16 +138,17 @@ class Decays(WindowSums):
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
         """All that is skipped comes to less than `share` × the rows' weight × the total."""
-        states = _loaded(tile, "shifts"), _loaded(tile, "totals", np.float64)
+        shifts = _loaded(tile, "shifts")
+        totals = _loaded(tile, "totals", np.float64)
+        share = tile.array("share", np.float64).broadcast(0)
         return [
-            exp2_neg(np.maximum(value - shift, -_HEADROOM)).astype(np.float64)  # type: ignore
-            >= total * tile.array("share", np.float64).broadcast(0)
-            for value, shift, total in zip(values, *states, strict=True)
+            exp2_neg(np.maximum(value - shift, -_HEADROOM)).astype(np.float64) >= total * share
+            for value, shift, total in zip(values, shifts, totals, strict=True)
         ]
 
 
 @dataclass(frozen=True)
-class Bounded(WindowSums):
+class BoundedSum(WindowReduction):
     """`totals` of the window over values up to `inner`, and `counts` of rows up to `outer`.
 
     The two lie on either side of the window's `edge`, as far from it as rounding could move a
@@ -130,13 +159,16 @@ class Bounded(WindowSums):
     shape: Callable | None = None
 
     def update(self, tile: Tile) -> int:
-        inner, outer = _loaded(tile, "inner"), _loaded(tile, "outer")
-        sums, counts = ([Variable(tile.zeros()) for _ in tile.queries] for _ in range(2))
+        inner = _loaded(tile, "inner")
+        outer = _loaded(tile, "outer")
+        sums = [Variable(tile.zeros()) for _ in tile.queries]
+        counts = [Variable(tile.zeros()) for _ in tile.queries]
         for at, value, weight in self.terms(tile):
-            height = weight = weight if self.weighted else value.like(1)
+            height = weight = value.like(1) if weight is None else weight
             if self.shape:
-                edge, inverse = tile.number("edge"), tile.number("inverse_edge")
-                height = self.shape(value * inverse, (edge - value) * inverse) * weight
+                inverse = tile.number("inverse_edge")
+                rest = (tile.number("edge") - value) * inverse
+                height = self.shape(value * inverse, rest) * weight
             sums[at].value += (value <= inner[at]).choose(height, 0)
             counts[at].value += (value <= outer[at]).choose(weight, 0)
         add_to_totals(tile, sums)
@@ -144,9 +176,8 @@ class Bounded(WindowSums):
         return 0
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
-        # Rounding is monotonic, so no row in a box comes out nearer than the box does by much.
         limits = _loaded(tile, "outer")
-        return [value <= outer * 1.00001 for value, outer in zip(values, limits, strict=True)]
+        return [value <= outer * _BOX_SLACK for value, outer in zip(values, limits, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -159,11 +190,12 @@ class NearestDistinct(Reduction):
         for step in tile.steps():
             for _, values in step:
                 for value, copies, least, ties in zip(values, *states, strict=True):
-                    one, apart = value.like(1), (value > 0).choose(value, np.inf)
+                    one = value.like(1)
+                    apart = (value > 0).choose(value, np.inf)
                     copies.value += value.equals(0).choose(one, 0)
                     tied = ties.value + apart.equals(least.value).choose(one, 0)
                     ties.value = (apart < least.value).choose(one, tied)
-                    least.value = np.minimum(apart, least.value)  # type: ignore
+                    least.value = np.minimum(apart, least.value)
         for name, variables in zip(names, states, strict=True):
             for query, variable in zip(tile.queries, variables, strict=True):
                 tile.array(name).store(query, variable.value)
@@ -171,4 +203,4 @@ class NearestDistinct(Reduction):
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
         limits = _loaded(tile, "least")
-        return [value <= least * 1.00001 for value, least in zip(values, limits, strict=True)]
+        return [value <= least * _BOX_SLACK for value, least in zip(values, limits, strict=True)]

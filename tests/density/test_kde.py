@@ -6,7 +6,7 @@ from scipy.stats import gaussian_kde, kstest
 from sklearn.datasets import load_digits
 
 import dkernel as dk
-from dkernel.density import summaries
+from dkernel.backend.cpu.gauss_transform import GaussTransform
 from tests import reference
 
 KERNELS = ["gaussian", "exponential", "box", "tophat", "epanechnikov", "linear", "cosine"]
@@ -114,14 +114,14 @@ def test_extreme_units(rng, scale):
 )
 @pytest.mark.parametrize("leave_out", [False, True])
 def test_series_keep_their_bound(rng, monkeypatch, features, rtol, bandwidth, leave_out):
-    passed, attempt = [], summaries.Summary.attempt
+    passed, attempt = [], GaussTransform.sums
 
     def watched(*arguments):
-        logs, sound = attempt(*arguments)
-        passed.extend(sound)
-        return logs, sound
+        sums = attempt(*arguments)
+        passed.extend(sums.sound)
+        return sums
 
-    monkeypatch.setattr(summaries.Summary, "attempt", watched)
+    monkeypatch.setattr(GaussTransform, "sums", watched)
     x, weights = rng.standard_normal((6000, features)), rng.random(6000)
     x[:150] *= np.linspace(1, 30, 150)[:, None]  # lone rows, whose series may fail
     model = dk.KernelDensity(bandwidth=bandwidth, rtol=rtol).fit(x, sample_weight=weights)

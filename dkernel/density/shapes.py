@@ -1,13 +1,12 @@
 """The windows: for each, its shape, its volume, its variance and how to draw from it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from dkernel.backend.cpu.windows import arch, cone, parabola
+from dkernel.backend.windows import WindowShape, arch, cone, parabola
 
 
 def log_ball(features: int) -> float:
@@ -18,7 +17,8 @@ def log_ball(features: int) -> float:
 @cache
 def _arch_moment(power: float) -> float:
     """The mean of cos(πr/2) over a ball of that many dimensions, by its series in 1 − r."""
-    term, total = math.pi / 2 / (power + 1), 0.0
+    term = math.pi / 2 / (power + 1)
+    total = 0.0
     for k in range(1, 30, 2):
         total += term
         term *= -((math.pi / 2) ** 2) / ((power + k + 1) * (power + k + 2))
@@ -26,22 +26,9 @@ def _arch_moment(power: float) -> float:
 
 
 @dataclass(frozen=True)
-class Window:
-    """A function of the distance r from a sample, in units of the window's radius."""
-
-    name: str
-    #: exp(−rᵖ/p) for a p of 1 or 2; zero for a window that ends at r = 1.
-    decay: int = 0
-    #: The height of a bounded window that is not flat.
-    shape: Callable | None = None
-    #: Whether r is the largest coordinate, and the bandwidth twice the radius.
-    cube: bool = False
-
-    @property
-    def flat(self) -> bool:
-        return not self.decay and not self.shape
-
+class Window(WindowShape):
     def radius(self, bandwidth: float) -> float:
+        """A box's bandwidth is its edge."""
         return bandwidth / 2 if self.cube else bandwidth
 
     def heights(self, r: np.ndarray) -> np.ndarray:
@@ -78,12 +65,15 @@ class Window:
         return points * (self._radii(rng, count, features) / lengths)[:, None]
 
     def _radii(self, rng: np.random.Generator, count: int, features: int) -> np.ndarray:
+        """From the density rᵈ⁻¹ × height(r)."""
         if self.decay:
             return (self.decay * rng.gamma(features / self.decay, size=count)) ** (1 / self.decay)
         if self.flat:
             return rng.beta(features, 1, count)
         radii = np.empty(0)
-        while len(radii) < count:  # every shape lies between the cone and twice the cone
+        while (
+            len(radii) < count
+        ):  # rejection sampling: every shape lies between the cone and twice it
             drawn = rng.beta(features, 2, count)
             kept = rng.random(count) * 2 * (1 - drawn) < self.heights(drawn)
             radii = np.concatenate([radii, drawn[kept]])
@@ -91,14 +81,11 @@ class Window:
 
 
 WINDOWS = {
-    window.name: window
-    for window in (
-        Window("gaussian", decay=2),
-        Window("exponential", decay=1),
-        Window("box", cube=True),
-        Window("tophat"),
-        Window("epanechnikov", shape=parabola),
-        Window("linear", shape=cone),
-        Window("cosine", shape=arch),
-    )
+    "gaussian": Window(decay=2),
+    "box": Window(cube=True),
+    "tophat": Window(),
+    "epanechnikov": Window(shape=parabola),
+    "exponential": Window(decay=1),
+    "linear": Window(shape=cone),
+    "cosine": Window(shape=arch),
 }

@@ -1,4 +1,4 @@
-"""A Parzen estimate on a grid: rows shared among a lattice's nodes, then one convolution."""
+"""A KDE on a grid: linear binning of the rows on a lattice, then one convolution by FFT."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,12 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from dkernel.backend.cpu.whitening import whitened
-from dkernel.density.binning import share_out
+from dkernel.density.binning import bin_linearly
 from dkernel.density.cells import Extent, completed
-from dkernel.density.covariances import as_triangle
 from dkernel.density.histogram import blocks_with_weights
-from dkernel.density.parzen import Parzen
+from dkernel.density.kde import KDE
 from dkernel.engine import limits
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.results import collect
@@ -28,7 +26,7 @@ _CHEAP_NODES, _MOST_NODES = 1 << 16, 1 << 22
 def _share(origin: np.ndarray, steps: np.ndarray, shape: tuple, blocks: Iterable) -> np.ndarray:
     masses = np.zeros(shape)
     for rows, weights in blocks_with_weights(blocks):
-        share_out(rows, weights, origin, steps, masses)
+        bin_linearly(rows, weights, origin, steps, masses)
     return masses
 
 
@@ -36,11 +34,11 @@ def _nodes(axes: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
-def _stencil(estimate: Parzen, steps: np.ndarray, halves: np.ndarray) -> np.ndarray:
+def _stencil(estimate: KDE, steps: np.ndarray, halves: np.ndarray) -> np.ndarray:
     """The window at the nodes around its centre. It sums to 1."""
     offsets = _nodes([np.arange(-half, half + 1) for half in halves]) * steps
-    lower = estimate.lower * estimate.window.radius(estimate.bandwidth)
-    points, r = whitened(offsets, np.zeros(len(steps)), lower, np.float64)
+    radius = estimate.window.radius(estimate.bandwidth)
+    points, r = estimate.whitening.apply(offsets / radius, np.zeros(len(steps)))
     heights = estimate.window.heights(np.abs(points).max(axis=1) if estimate.window.cube else r)
     return (heights / heights.sum()).reshape(2 * halves + 1)
 
@@ -63,9 +61,7 @@ def _convolved(masses: np.ndarray, stencil: np.ndarray, wanted: list[slice]) -> 
     return fft.irfft(product, sizes[-1])[..., wanted[-1]]
 
 
-def grid(
-    estimate: Parzen, shape: Sequence[int], ends: Extent
-) -> tuple[list[np.ndarray], np.ndarray]:
+def grid(estimate: KDE, shape: Sequence[int], ends: Extent) -> tuple[list[np.ndarray], np.ndarray]:
     """The axes and the densities. Where `ends` are NaN, the grid covers nearly all the mass."""
     sample, window, counts = estimate.sample, estimate.window, np.array(shape)
     limits.require_memory(64 * math.prod(shape), "The grid", "Ask for a smaller shape.")
@@ -74,7 +70,7 @@ def grid(
             "Densities at this scale leave float64's range. Scale the features, or take their "
             "logs from score_samples."
         )
-    triangle = as_triangle(estimate.lower)
+    triangle = estimate.whitening.triangle
     reach = np.linalg.norm(triangle, 1 if window.cube else 2, axis=1)
     reach *= window.radius(estimate.bandwidth)
     (least, greatest), margin = sample.extent, _MARGINS[window.decay] * reach
@@ -95,7 +91,7 @@ def grid(
         if nodes <= _CHEAP_NODES:
             break
     if not nodes <= min(max(_MOST_NODES, 4 * math.prod(shape)), 2**30):
-        logs = collect("density-grid", estimate.score(ArrayRows(_nodes(axes))))[0]
+        logs = collect("density-grid", estimate.log_densities(ArrayRows(_nodes(axes))))[0]
         return axes, np.exp(logs).reshape(shape)
     steps, splits = spacing / splits, splits.astype(int)
     halves = np.ceil(cut / steps).astype(int)

@@ -1,0 +1,138 @@
+"""A block of rows in whitened coordinates, and how far rounding may have moved them there."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dkernel.backend.cpu.geometry import Expansion
+from dkernel.backend.cpu.kdtree import KDTree, build_tree
+from dkernel.backend.cpu.panels import by_lane, pack
+from dkernel.backend.cpu.program import bind
+from dkernel.backend.cpu.rounding import squared_distance_error, unit_roundoff
+from dkernel.backend.cpu.tile import Formula
+from dkernel.backend.cpu.walk import WHOLE, plain_route, pruned_route, sweep
+from dkernel.backend.cpu.whitening import Whitening
+
+#: With more features, a k-d tree's boxes rule out next to nothing.
+_MOST_BOXED = 16
+#: Squares of coordinates up to this size are finite in float32, as a tree needs them to be.
+FARTHEST_INDEXED = 1e15
+
+Arguments = dict[str, np.ndarray | float | None]
+
+
+def sweep_rows(
+    formula: Formula, tree: KDTree | None, count: int, queries: np.ndarray, arguments: Arguments
+) -> None:
+    """Run a formula over `count` rows, down their tree if they have one."""
+    if tree is None:
+        route = plain_route(formula, count, len(queries))
+    else:
+        route = pruned_route(formula, tree, queries, arguments, group=4 * formula.boxed)
+    sweep(route, bind(formula, arguments), np.ones(route.panels, bool), WHOLE)
+
+
+class Placed(NamedTuple):
+    """Queries in a frame's coordinates."""
+
+    points: np.ndarray
+    #: Their distances from the frame's centre.
+    norms: np.ndarray
+    #: If they leave themselves out: each one's position in the block, or -1.
+    own: np.ndarray | None
+
+    def pick(self, positions: np.ndarray) -> "Placed":
+        own = None if self.own is None else self.own.take(positions)
+        return Placed(self.points.take(positions, axis=0), self.norms.take(positions), own)
+
+
+class Frame:
+    """Rows whitened around `centre`, or around the origin if that is None."""
+
+    def __init__(
+        self,
+        whitening: Whitening,
+        rows: np.ndarray,
+        weights: np.ndarray | None,
+        centre: np.ndarray | None,
+        dtype: DTypeLike,
+        indexed: bool = False,
+    ) -> None:
+        self.whitening = whitening
+        self.dtype: np.dtype = np.dtype(dtype)
+        self.features = rows.shape[1]
+        #: Whether differences here are those of the rows themselves.
+        self.exact = centre is None and whitening.exact and self.dtype == np.float64
+        self.centre = np.zeros(self.features) if centre is None else centre
+        self.rows, norms = whitening.apply(rows, self.centre, dtype)
+        self.farthest = norms.max()
+        self.mass = len(rows) if weights is None else weights.sum()
+        self.tree: KDTree | None = None
+        self.order: np.ndarray | slice = slice(len(rows))
+        if indexed and self.features <= _MOST_BOXED and self.farthest < FARTHEST_INDEXED:
+            leaf = 48 + 24 * self.features
+            self.tree, self.rows, self.order = build_tree(self.rows, leaf, self.features)
+        self.weights = None if weights is None else weights[self.order]
+
+    @property
+    def boxed(self) -> int:
+        return self.features if self.tree else 0
+
+    def place(self, points: np.ndarray, own: np.ndarray | None = None) -> Placed:
+        return Placed(*self.whitening.apply(points, self.centre, self.dtype), own)
+
+    @cached_property
+    def log_weights(self) -> np.ndarray | None:
+        """−log₂ of each weight."""
+        return None if self.weights is None else -np.log2(self.weights).astype(self.dtype)
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.rows, self.rows, dtype=np.float64)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """Where each row of the block now lies. An extra entry maps -1 to itself."""
+        positions = np.full(len(self.rows) + 1, -1, np.int32)
+        positions[self.order] = np.arange(len(self.rows))
+        return positions
+
+    def distance_error(
+        self, norms: np.ndarray, distance: np.ndarray | float, expanded: bool, worst: bool
+    ) -> np.ndarray:
+        """How far off a distance d may be, from queries y that lie `norms` from the centre."""
+        relative, per_norm = squared_distance_error(
+            self.features, self.dtype, expanded=expanded, worst=worst
+        )
+        # Placing moves a point by `moved` × its norm, and a row has |x| ≤ |y| + d.
+        solving = 2 * unit_roundoff(np.float64) * self.whitening.growth
+        moved = 0 if self.exact else unit_roundoff(self.dtype) + solving
+        error = 2 * moved * norms + (moved + relative / 2) * distance
+        return error + per_norm / 2 * norms**2 / distance if per_norm else error
+
+    def sweep(
+        self,
+        formula: Formula,
+        queries: Placed,
+        scale: float,
+        **arguments: np.ndarray | float | None,
+    ) -> None:
+        """Run a formula on the queries' distances, times `scale`, from all the rows."""
+        points = queries.points
+        width = formula.width
+        arguments["scale"] = scale
+        if isinstance(formula.geometry, Expansion):
+            squares = np.einsum("ij,ij->i", points, points, dtype=np.float64)
+            arguments.update(
+                centred_rows=self.rows,
+                centred_panels=pack(points * (-2 * scale), width),
+                row_norms=(self._squares * scale).astype(self.dtype),
+                query_norms=by_lane(squares * scale, width, self.dtype),
+            )
+        else:
+            arguments.update(rows=self.rows, panels=pack(points, width))
+        if queries.own is not None:
+            arguments["own"] = by_lane(self.positions[queries.own], width, self.dtype)
+        sweep_rows(formula, self.tree, len(self.rows), points, arguments)
