@@ -19,8 +19,8 @@ from benchmarks.harness import (
     standardised,
     timed,
 )
-from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.error_estimate import estimate
+from dkernel.lowrank.factor import ColumnFactor
 from dkernel.lowrank.features import FeatureMap
 
 
@@ -63,9 +63,9 @@ MOST = 3200
 @remembered
 def uniform_error(name, gamma, count):
     """The error of the columns that scikit-learn picks with seed 0."""
-    entries = Entries(matrix(name)[1])
-    landmarks = entries.sample(np.random.RandomState(0).permutation(entries.n)[:count])
-    return estimate(entries, landmarks, FeatureMap.of_core(entries, landmarks), 0).value
+    W = matrix(name)[1]
+    landmarks = W.subset(np.random.RandomState(0).permutation(W.shape[0])[:count])
+    return estimate(W, ColumnFactor(W, landmarks, FeatureMap.of_core(W, landmarks)), 0).value
 
 
 def columns_needed(name, error):

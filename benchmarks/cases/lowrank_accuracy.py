@@ -19,8 +19,8 @@ import dkernel as dk
 from benchmarks.harness import Figure, case, data_folder, real, standardised
 from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.compare import best_errors
-from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.error_estimate import estimate
+from dkernel.lowrank.factor import ColumnFactor
 
 UCI = ["sonar", "haberman", "liver", "libras", "pima", "cmc", "segment", "waveform"]
 REAL = ["letter", "magic", "california_housing", "shuttle", "skin"]
@@ -189,12 +189,12 @@ def coverage():
     """On the sets that are too large for the estimate to be exact."""
     covered, widths = [], []
     for name in UCI[-2:] + REAL:
-        entries = Entries(matrix(name)[1])
+        W = matrix(name)[1]
         for method, seed in [("adaptive", 0), ("adaptive", 1), ("uniform", 0)]:
-            A = dk.approximate(entries.matrix, usual_count(name), method=method, random_state=seed)
+            A = dk.approximate(W, usual_count(name), method=method, random_state=seed)
             truth = exact_error(name, A.factor)
             for draw in range(30 if name in UCI else 5):
-                found = estimate(entries, entries.sample(A.indices), A.features, draw)
+                found = estimate(W, ColumnFactor(W, W.subset(A.indices), A.features), draw)
                 covered.append((name, found.low <= truth <= found.high))
                 widths.append(found.high / found.low)
     shares = {

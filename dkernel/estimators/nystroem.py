@@ -4,72 +4,92 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 
-from dkernel.engine.inputs import as_points, require_features
-from dkernel.engine.passes import check, take
+from dkernel.engine.inputs import as_points
+from dkernel.engine.passes import check
 from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows
-from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
-from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.approximate import approximate, require_core_fits
-from dkernel.lowrank.entries import Entries, Sample
-from dkernel.lowrank.features import FeatureMap
-from dkernel.matrices.computed import KernelMatrix
-from dkernel.matrices.matrix import Matrix
-from dkernel.parameters import integer
+from dkernel.lowrank.nystroem import fit_nystroem
+from dkernel.matrices.kernels import KernelFunction
+from dkernel.matrices.public import Data, Result, StorageOptions
+from dkernel.parameters import RandomState
 
 
 class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
-    """Map points to features whose inner products approximate a kernel.
+    """Map points to features whose inner products approximate a kernel [1]_.
 
     Parameters
     ----------
-    kernel
-        As in `KernelMatrix`, or "precomputed": `fit` then takes the square matrix, and
-        `transform` the new points' similarities to all training points.
-    gamma, coef0, degree, nu
-        As in `KernelMatrix`.
-    kernel_params
+    kernel : str or callable, default="rbf"
+        "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or a function that maps two
+        blocks of rows to their block of the matrix. With "precomputed", `fit` takes the square
+        matrix, and `transform` the new points' similarities to all training points.
+    gamma : float, "median" or None, default="median"
+        The scale of the distance or product. "median" is 1 over the median distance in the
+        kernel's exponent. None, and "median" for "polynomial", are 1 / n_features.
+    coef0 : float, optional
+        Of the polynomial kernel, (γ x·y + coef0) ** degree. By default 1.
+    degree : int, optional
+        Of the polynomial kernel. By default 3.
+    nu : {0.5, 1.5, 2.5}, default=1.5
+        The Matérn kernel's smoothness.
+    kernel_params : dict, optional
         Keyword arguments for a kernel function.
-    n_components
+    n_components : int, optional
         The number of features, at most the number of points. Where fewer reproduce the matrix,
         the rest are zero. By default 100, or with `tol` at most 2,000.
-    tol
+    tol : float, optional
         Take as few features as reach this relative Frobenius error.
-    method
-        How to select the landmarks, as in `approximate`.
-    landmarks
+    method : str, default="adaptive"
+        How to select the landmarks: "adaptive", "rpcholesky", "uniform" (scikit-learn's way),
+        "kbla", "ikbla", "diagonal" or "ns". `approximate` describes them.
+    landmarks : array-like, path or URL of shape (n_components, n_features), optional
         Points of your own, in place of a selection. There is a feature for each.
-    random_state
-        A seed, a NumPy generator, or None for a fresh seed.
-    storage_options
+    random_state : int, numpy.random.Generator or None, default=0
+        A seed, a generator to draw one from, or None for a fresh one.
+    storage_options : dict, optional
         Passed to fsspec for a URL.
 
     Attributes
     ----------
-    component_indices_, components_
-        The landmarks' rows (None for your own), and their points (None if precomputed).
-    normalization_
+    component_indices_ : ndarray of shape (n_landmarks,) or None
+        The landmarks' rows. None for your own.
+    components_ : ndarray of shape (n_landmarks, n_features) or None
+        Their points. None if the kernel is precomputed.
+    normalization_ : ndarray of shape (n_components, n_landmarks)
         The features are the similarities to the landmarks, times its transpose.
-    gamma_
+    gamma_ : float or None
         The kernel's γ, where it has one.
+    n_features_in_ : int
+        The width of the training data.
+
+    See Also
+    --------
+    approximate : The same approximation, with its error and its eigenpairs.
+
+    References
+    ----------
+    .. [1] C. Williams and M. Seeger, "Using the Nyström method to speed up kernel machines",
+       NeurIPS 2001.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import dkernel as dk
     >>> points = np.random.default_rng(0).normal(size=(500, 3))
-    >>> Nystroem(n_components=40).fit_transform(points).shape
+    >>> dk.Nystroem(n_components=40).fit_transform(points).shape
     (500, 40)
     """
 
     def __init__(
         self,
-        kernel: Any = "rbf",
+        kernel: str | KernelFunction = "rbf",
         *,
-        gamma: Any = "median",
+        gamma: float | str | None = "median",
         coef0: float | None = None,
         degree: int | None = None,
         nu: float = 1.5,
@@ -77,65 +97,106 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         n_components: int | None = None,
         tol: float | None = None,
         method: str = "adaptive",
-        landmarks: Any = None,
-        random_state: Any = 0,
-        storage_options: Any = None,
+        landmarks: Data | None = None,
+        random_state: RandomState = 0,
+        storage_options: StorageOptions = None,
     ) -> None:
-        self.kernel, self.gamma, self.coef0, self.degree, self.nu = kernel, gamma, coef0, degree, nu
-        self.kernel_params, self.n_components, self.tol = kernel_params, n_components, tol
-        self.method, self.landmarks, self.random_state = method, landmarks, random_state
+        self.kernel = kernel
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.degree = degree
+        self.nu = nu
+        self.kernel_params = kernel_params
+        self.n_components = n_components
+        self.tol = tol
+        self.method = method
+        self.landmarks = landmarks
+        self.random_state = random_state
         self.storage_options = storage_options
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _of_landmarks(self, matrix: Matrix) -> FeatureMap:
-        if not isinstance(matrix, KernelMatrix) or self.tol is not None:
-            raise InputError('landmarks cannot be used with tol, or with kernel="precomputed".')
-        points = as_points(self.landmarks, "landmarks", self.storage_options)
-        require_features(points, self.n_features_in_, "landmarks")
-        require_core_fits(len(points))
-        rows = np.arange(len(points))
-        with one_blas_thread():
-            return FeatureMap.of_core(Entries(matrix), Sample(rows, take(points, rows)))
-
-    def _fit(self, X: Any) -> Rows:
+    def _fit(self, X: Data) -> Rows:
         """Returns what the features of the training points are made from."""
         matrix = self._fit_matrix(X)
-        count = None if self.n_components is None else integer("n_components", self.n_components)
+        points = None
         if self.landmarks is not None:
-            features, self.component_indices_ = self._of_landmarks(matrix), None
-            width = len(features.coefficients)
-        else:
-            count = count or (100 if self.tol is None else None)
-            result = approximate(matrix, count, None, self.tol, self.method, self.random_state)
-            features, self.component_indices_ = result.features, result.indices
-            width = min(count, matrix.shape[0]) if count and self.tol is None else result.rank
-        if width > features.width:
-            features = features.then(np.eye(features.width, width))
-        self._features, self._n_features_out = features, width
-        self.components_, self.gamma_ = features.landmarks, matrix.gamma
-        self.normalization_ = features.coefficients.T
-        if isinstance(matrix, KernelMatrix):
-            return matrix.points
-        self.landmark_indices_ = result.indices
-        return matrix.sampled_rows(result.indices, matrix.dtype)
+            points = as_points(self.landmarks, "landmarks", self.storage_options)
+        fit = fit_nystroem(
+            matrix, self.n_components, self.tol, self.method, points, self.random_state
+        )
+        self._features = fit.features
+        self._n_features_out = fit.features.width
+        self.component_indices_ = fit.indices
+        self.components_ = fit.features.landmarks
+        self.normalization_ = fit.features.coefficients.T
+        self.gamma_ = matrix.gamma
+        if self._precomputed and fit.indices is not None:
+            self.landmark_indices_ = fit.indices
+        return fit.inputs
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Nystroem:
-        """Select the landmarks, and invert their core."""
+    def fit(self, X: Data, y: object = None) -> Nystroem:
+        """Select the landmarks, and invert their core.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
+            The points, or their square matrix if the kernel is "precomputed".
+        y : ignored
+
+        Returns
+        -------
+        Nystroem
+            This estimator.
+
+        Raises
+        ------
+        InputError
+            If X or a parameter is invalid, or if a kernel of inner products would lose a feature
+            to the rounding of far larger ones.
+        """
         check(self._fit(X))
         return self
 
     @all_or_nothing
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit, and give the features of the same points."""
+    def fit_transform(self, X: Data, y: object = None) -> Result:
+        """Fit, and give the features of the same points.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
+            The points, or their square matrix if the kernel is "precomputed".
+        y : ignored
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_samples, n_components)
+            It is lazy if X is a store or a dask array.
+        """
         inputs = self._fit(X)
         return to_output("features", self._features.rows(inputs))[0]
 
-    def transform(self, X: Any) -> Any:
-        """The features of some points: a NumPy array, or a lazy dask array for stored points."""
+    def transform(self, X: Data) -> Result:
+        """The features of some points.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, path or URL of shape (n_queries, n_features)
+            The points, or their similarities to all training points.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries, n_components)
+            It is lazy if X is a store or a dask array.
+
+        Raises
+        ------
+        InputError
+            If X is not finite, or its features are not those of the training data.
+        """
         inputs = self._query_inputs(X)
         return to_output("features", self._features.rows(inputs))[0]

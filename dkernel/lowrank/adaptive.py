@@ -6,11 +6,11 @@ Usefulness is the residual's trace, as an importance sample of the rows estimate
 import numpy as np
 
 from dkernel.lowrank.elimination import eliminate, exchange
-from dkernel.lowrank.entries import Entries
 from dkernel.lowrank.pool import Pool, by_bound, by_importance
 from dkernel.lowrank.products import column_products, submatrix, upper_inverse
 from dkernel.lowrank.rpcholesky import Pivots
 from dkernel.lowrank.selection import Selection, unweighted
+from dkernel.matrices.matrix import Matrix
 
 #: Candidates for each column that is kept, from the most accurate to the cheapest.
 _SURPLUSES = 4, 3.5, 3, 2.5, 2, 1.75, 1.5, 1.35, 1.2
@@ -49,7 +49,7 @@ def working_bytes(n: int, count: int, features: int) -> int:
 
 def _pool(pivots: Pivots, size: int, most: int) -> Pool:
     """Drawn by the last bounds if that is efficient, and otherwise after a pass."""
-    n = pivots.entries.n
+    n = pivots.matrix.shape[0]
     pool = Pool(pivots, by_bound(pivots), size, most)
     if size >= n or pool.efficiency >= _EFFICIENT:
         return pool
@@ -61,25 +61,25 @@ def _pool(pivots: Pivots, size: int, most: int) -> Pool:
     return Pool(pivots, by_importance(pivots, root, totals), size, most)
 
 
-def select(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
-    most, size = _plan(entries.n, count, entries.width)
-    pivots = Pivots(entries, rng, most)
+def select(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
+    most, size = _plan(matrix.shape[0], count, matrix.point_width)
+    pivots = Pivots(matrix, rng, most)
     pivots.extend(count)
-    spent = pivots.bounds.total < _SPENT * entries.by_diagonal.total
+    spent = pivots.bounds.total < _SPENT * pivots.by_diagonal.total
     if len(pivots) < count or most == count or spent:
-        return unweighted(pivots.sample)
+        return unweighted(pivots.chosen)
 
     pool = _pool(pivots, size, most)
     pool.extend(most)
     if len(pivots) == count:
-        return unweighted(pivots.sample)
+        return unweighted(pivots.chosen)
     root = upper_inverse(pivots.upper)
     gram = pool.gram(root)
     del pool
 
     inverse = column_products(root.T, "lower")
     if most < 2 * count:  # Exchanges gain little among so few.
-        return unweighted(pivots.sample[eliminate(inverse, gram, count)])
+        return unweighted(pivots.chosen[eliminate(inverse, gram, count)])
     kept = eliminate(inverse, submatrix(gram, np.arange(len(gram))), count)
     core = column_products(pivots.upper, "upper")
-    return unweighted(pivots.sample[exchange(core, gram, kept, entries.rounding)])
+    return unweighted(pivots.chosen[exchange(core, gram, kept, matrix.rounding)])

@@ -1,28 +1,29 @@
 """From a matrix and a request to its approximation."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dkernel.engine import limits
 from dkernel.errors import InputError
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.entries import Entries
+from dkernel.lowrank.factor import ColumnFactor
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.lowrank import LowRank
 from dkernel.lowrank.methods import METHODS, method_name
 from dkernel.lowrank.selection import unweighted
 from dkernel.lowrank.tolerance import fewest_columns
 from dkernel.matrices.matrix import Matrix
-from dkernel.parameters import integer, number, seed
+from dkernel.parameters import RandomState, integer, number, seed
 
-_TOL, _CAP = 0.01, 2000
+#: The default tolerance, and the most columns that one may take by default.
+_TOL = 0.01
+_CAP = 2000
 #: The c×c arrays that are held at once while the core is inverted.
 CORES = 6
 
 
-def require_matrix(matrix: Any, what: str) -> None:
+def require_matrix(matrix: object, what: str) -> None:
     if not isinstance(matrix, Matrix):
         raise InputError(
             f"{what} takes a matrix, not a {type(matrix).__name__}. Wrap points in KernelMatrix, "
@@ -40,19 +41,20 @@ def require_core_fits(count: int) -> None:
     limits.require_memory(8 * CORES * count**2, f"The core of {count:,} columns", "Ask for fewer.")
 
 
-def _build(entries: Entries, name: str, seed: int, rank: int | None, count: int) -> LowRank:
+def _build(matrix: Matrix, name: str, seed: int, rank: int | None, count: int) -> LowRank:
     method = METHODS[name]
     require_core_fits(count)
     with one_blas_thread():
-        if count == entries.n and not method.exhaustive:
-            selection = unweighted(entries.sample(np.arange(count)))
+        if count == matrix.shape[0] and not method.exhaustive:
+            selection = unweighted(matrix.subset(np.arange(count)))
         else:
-            selection = method.select(entries, count, np.random.default_rng(seed))
+            selection = method.select(matrix, count, np.random.default_rng(seed))
         if rank is None or rank >= len(selection.landmarks):
-            features = FeatureMap.of_core(entries, selection.landmarks)
+            features = FeatureMap.of_core(matrix, selection.landmarks)
         else:
-            features = method.truncate(entries, selection, rank)
-    return LowRank(entries.matrix, name, selection, features, seed)
+            features = method.truncate(matrix, selection, rank)
+    factor = ColumnFactor(matrix, selection.landmarks, features)
+    return LowRank(factor, name, selection, features, matrix, seed)
 
 
 def approximate(
@@ -61,37 +63,80 @@ def approximate(
     rank: int | None = None,
     tol: float | None = None,
     method: str = "adaptive",
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> LowRank:
-    """Approximate a positive semidefinite matrix from some of its columns.
+    """Approximate a positive semidefinite matrix from some of its columns, by Nyström's method.
 
     Parameters
     ----------
-    W
-        A square `KernelMatrix`, or a `StoredMatrix`.
-    n_columns
+    W : KernelMatrix or StoredMatrix
+        A square, symmetric matrix.
+    n_columns : int, optional
         Select this many columns, or fewer if they already reproduce W. With `tol`, the most to
         select: 2,000 if not given.
-    rank
-        Cut the result to this rank. Alone, it takes enough columns to come close to the best
-        approximation of that rank.
-    tol
-        Take as few columns as reach this relative Frobenius error. An `AccuracyWarning` comes if
-        it is not reached, or takes more than half of all columns. With none of the three, 0.01.
-    method
-        "adaptive", "rpcholesky", "ikbla", "kbla", "uniform" (or "nbkm"), "diagonal" or "ns".
-    random_state
-        A seed, a NumPy generator, or None for a fresh seed.
+    rank : int, optional
+        Cut the result to this rank. Alone, it takes 4 × rank + 20 columns, which come close to the
+        best approximation of that rank.
+    tol : float, optional
+        Take as few columns as reach this relative Frobenius error. With none of `n_columns`,
+        `rank` and `tol`, it is 0.01.
+    method : str, default="adaptive"
+        How to select the columns:
+
+        - "adaptive": a surplus of random pivots, cut back by backward elimination;
+        - "rpcholesky": randomly pivoted Cholesky [1]_ [2]_;
+        - "uniform" (or "nbkm"): distinct columns, uniformly [3]_;
+        - "kbla": independent draws by squared column norm, which costs a sweep of W;
+        - "ikbla": the columns of largest norm, which costs the same;
+        - "diagonal": independent draws by the square of the diagonal [4]_;
+        - "ns": as "uniform", but cut to a rank by degree-normalised eigenvectors [5]_.
+    random_state : int, numpy.random.Generator or None, default=0
+        A seed, a generator to draw one from, or None for a fresh one.
+
+    Returns
+    -------
+    LowRank
+        The approximation. Its factor is computed when it is asked for.
+
+    Raises
+    ------
+    InputError
+        If a parameter is invalid, the core would not fit in memory, or the entries that are read
+        show that W is not finite, symmetric or positive semidefinite.
+
+    Warns
+    -----
+    AccuracyWarning
+        If `tol` is not reached, or takes more than half of all columns.
+
+    See Also
+    --------
+    compare : The methods' errors and times on one matrix.
+    Nystroem : The same, as a scikit-learn transformer.
+
+    References
+    ----------
+    .. [1] Y. Chen, E. Epperly, J. Tropp and R. Webber, "Randomly pivoted Cholesky", arXiv
+       2207.06503.
+    .. [2] E. Epperly, J. Tropp and R. Webber, "Embrace rejection: kernel matrix approximation by
+       accelerated randomly pivoted Cholesky", arXiv 2410.03969.
+    .. [3] C. Williams and M. Seeger, "Using the Nyström method to speed up kernel machines",
+       NeurIPS 2001.
+    .. [4] P. Drineas and M. Mahoney, "On the Nyström method for approximating a Gram matrix for
+       improved kernel-based learning", JMLR 2005.
+    .. [5] C. Fowlkes, S. Belongie, F. Chung and J. Malik, "Spectral grouping using the Nyström
+       method", IEEE TPAMI 2004.
 
     Examples
     --------
+    >>> import numpy as np
     >>> import dkernel as dk
     >>> points = np.random.default_rng(0).normal(size=(500, 3))
-    >>> approximate(dk.KernelMatrix(points), tol=1e-3).error() < 1e-3
+    >>> dk.approximate(dk.KernelMatrix(points), tol=1e-3).error() < 1e-3
     True
     """
     require_matrix(W, "approximate")
-    name, n = method_name(method), W.shape[0]
+    name = method_name(method)
     count = None if n_columns is None else integer("n_columns", n_columns)
     if rank is not None:
         rank = integer("rank", rank)
@@ -99,15 +144,14 @@ def approximate(
             raise InputError("rank and tol each decide the factor's width. Give only one of them.")
         if count and rank > count:
             raise InputError(f"rank={rank} needs as many columns, but n_columns is {count}.")
-    tol = None if tol is None else number("tol", tol)
-    build = partial(_build, Entries(W), name, seed(random_state), rank)
-    most = min(most_columns(count, rank), n)
-    if (count or rank) and not tol:
+    build = partial(_build, W, name, seed(random_state), rank)
+    most = min(most_columns(count, rank), W.shape[0])
+    if tol is None and (count or rank):
         return build(most)
-    tol = tol or _TOL
+    tol = _TOL if tol is None else number("tol", tol)
 
     def trial(count: int) -> tuple[LowRank, float]:
         result = build(count)
         return result, result.estimate_against(tol).high
 
-    return fewest_columns(trial, tol, most, n)
+    return fewest_columns(trial, tol, most, W.shape[0])

@@ -2,25 +2,42 @@
 
 import numpy as np
 
+from dkernel.engine.passes import reduce_rows, sample_positions
+from dkernel.engine.rows import Positions
+from dkernel.engine.sampling import WeightedSampler
 from dkernel.errors import InputError
 from dkernel.linalg.eigen import leading_eigenpairs
 from dkernel.lowrank.products import cholesky, submatrix, subtract_row_products, upper_inverse
+from dkernel.matrices.kernels import NamedKernel
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.subset import Subset
 
-#: Asymmetry, or a negative eigenvalue, beyond this share of the largest is not rounding.
+#: A negative eigenvalue beyond this share of the largest is not rounding.
 PSD_RTOL = 2e-5
 #: Pivoting drops columns only if their residuals are below this share of the diagonal.
 _MOST_DROPPED = 1e-11
 
 
-def require_symmetric(core: np.ndarray, indices: np.ndarray) -> None:
-    gaps = core - core.T
-    i, j = np.unravel_index(np.argmax(gaps), gaps.shape)
-    if gaps[i, j] > PSD_RTOL * max(core.max(), -core.min()):
-        raise InputError(
-            f"The matrix is not symmetric: row {indices[i]}, column {indices[j]} holds "
-            f"{core[i, j]:.6g}, and its mirror image {core[j, i]:.6g}. Average it with its "
-            "transpose."
-        )
+def out_of_range() -> InputError:
+    return InputError(
+        "The matrix's entries are too small or too large for their squares to be summed. Scale "
+        "the features, or the matrix, toward 1."
+    )
+
+
+def require_range(matrix: Matrix, rows: Subset, entries: np.ndarray) -> None:
+    """Refuse a matrix whose products would underflow or overflow, by its largest entries."""
+    largest = np.abs(entries).max()
+    if largest:
+        least = 1e-32 if matrix.dtype == np.float32 else 1e-130
+        if not least < largest < 1e140:
+            raise out_of_range()
+    elif (
+        isinstance(matrix.kernel, NamedKernel)
+        and rows.points is not None
+        and abs(rows.points).max()
+    ):
+        raise out_of_range()  # The entries have underflowed already.
 
 
 def not_semidefinite(evidence: str) -> InputError:
@@ -28,6 +45,26 @@ def not_semidefinite(evidence: str) -> InputError:
         f"The matrix is not positive semidefinite: {evidence}. Give similarities from a kernel, "
         "rather than distances or a graph's edges."
     )
+
+
+def _checked_maximum(diagonal: np.ndarray, positions: np.ndarray) -> float:
+    if diagonal[at := diagonal.argmin()] < 0:
+        raise not_semidefinite(f"its diagonal holds {diagonal[at]:.3g} in row {positions[at]}")
+    return diagonal.max()
+
+
+def diagonal_sampler(matrix: Matrix) -> WeightedSampler:
+    """Draws rows in proportion to a semidefinite matrix's diagonal."""
+    n = matrix.shape[0]
+    diagonal = matrix.diagonal_rows()
+    largest = reduce_rows("check-diagonal", _checked_maximum, diagonal, Positions(n), merge=max)
+    require_range(matrix, matrix.subset(sample_positions(n, 0 if largest else 256)), largest)
+    if not largest:
+        raise InputError(
+            "The matrix's diagonal is all zero, so it is either zero or not positive semidefinite. "
+            "Give similarities from a kernel, rather than distances or a graph's edges."
+        )
+    return WeightedSampler(diagonal)
 
 
 def eigenpairs(core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

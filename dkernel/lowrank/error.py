@@ -1,26 +1,22 @@
 """Exact norms of the residual W − F Fᵀ. Each measure gives (the residual's norm, W's norm)."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Any
+from functools import partial
 
 import numpy as np
 
+from dkernel.backend.entries import squared_lengths
 from dkernel.engine.blocks import Block
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Positions, Rows, like, map_rows
-from dkernel.lowrank.entries import out_of_range, squares
+from dkernel.lowrank.core import out_of_range
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.reductions import EntryReduction, State
+from dkernel.matrices.tall import as_type, combination, inner
 
 #: The width of a Lanczos block, the most steps, and the relative change at which they end.
 _WIDTH, _STEPS, _SETTLED = 16, 100, 1e-10
-
-
-def as_type(rows: Rows, dtype: Any = np.float64) -> Rows:
-    cast = partial(np.asarray, dtype=np.dtype(dtype))
-    return map_rows(cast, rows, like=like(dtype, rows.width))
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ def frobenius(matrix: Matrix, factor: Rows) -> tuple[float, float]:
 
 def residual_diagonal(factor: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """In size, since rounding can leave it below zero."""
-    return np.abs(diagonal - squares(factor))
+    return np.abs(diagonal - squared_lengths(factor))
 
 
 def _traces(factor: np.ndarray, diagonal: np.ndarray) -> tuple[float, float]:
@@ -68,29 +64,6 @@ def _traces(factor: np.ndarray, diagonal: np.ndarray) -> tuple[float, float]:
 def trace(matrix: Matrix, factor: Rows) -> tuple[float, float]:
     """The residual is positive semidefinite, so its trace is its nuclear norm."""
     return reduce_rows("trace-error", _traces, as_type(factor), matrix.diagonal_rows())
-
-
-def _inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return left.T @ right
-
-
-def inner(left: Rows, right: Rows) -> np.ndarray:
-    """leftᵀ @ right."""
-    return reduce_rows("inner-product", _inner, left, right, work=left.width * right.width)
-
-
-def _combination(matrices: tuple, *blocks: np.ndarray) -> Any:
-    return reduce(np.add, map(np.matmul, blocks, matrices))
-
-
-def combination(*terms: tuple[Rows, np.ndarray]) -> Rows:
-    """The sum of some rows, each times a small matrix."""
-    inputs, matrices = zip(*terms, strict=True)
-    result, work = (
-        like(matrices[0].dtype, matrices[0].shape[1]),
-        sum(each.size for each in matrices),
-    )
-    return map_rows(partial(_combination, matrices), *inputs, like=result, work=work)
 
 
 def _combine(*terms: tuple[Rows, np.ndarray]) -> Rows:

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dkernel.backend.entries import Block
+from dkernel.backend.entries import Block, squared_lengths
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.linalg import triangular
-from dkernel.lowrank.core import inverse_root
-from dkernel.lowrank.entries import Entries, Sample, squares
-from dkernel.lowrank.error import as_type
+from dkernel.lowrank.core import inverse_root, require_range
 from dkernel.matrices.computed import Similarities, similarity_rows
 from dkernel.matrices.kernels import Kernel
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.subset import Subset
+from dkernel.matrices.tall import as_type
 
 #: float32 is used only while the product magnifies its rounding by less than this, to about 1e-5.
 _MAGNIFICATION = 100
@@ -63,6 +64,7 @@ class FeatureMap:
     """
 
     kernel: Kernel | None
+    #: A `Block` of points, or None without a kernel.
     landmarks: Any
     #: float64, with a row for each landmark.
     coefficients: np.ndarray
@@ -72,21 +74,21 @@ class FeatureMap:
     @classmethod
     def of_core(
         cls,
-        entries: Entries,
-        landmarks: Sample,
+        matrix: Matrix,
+        landmarks: Subset,
         weights: np.ndarray | None = None,
         rank: int | None = None,
     ) -> FeatureMap:
         """The features F for which F Fᵀ = C Uₖ⁺ Cᵀ. The weights cancel unless `rank` is given."""
-        core = entries.diagonal_block(landmarks)
-        entries.require_range(landmarks, core.diagonal())
+        core = matrix.core(landmarks)
+        require_range(matrix, landmarks, core.diagonal())
         if weights is None or rank is None:
-            root = inverse_root(core, entries.rounding, rank)
+            root = inverse_root(core, matrix.rounding, rank)
         else:
             scales = weights[:, None] / weights.max()
-            root = scales * inverse_root(scales * core * scales.T, entries.rounding, rank)
-        magnification = np.sqrt(squares(root.T).max() * core.diagonal().max())
-        return cls(entries.kernel, landmarks.points, np.ascontiguousarray(root), magnification)
+            root = scales * inverse_root(scales * core * scales.T, matrix.rounding, rank)
+        magnification = np.sqrt(squared_lengths(root.T).max() * core.diagonal().max())
+        return cls(matrix.kernel, landmarks.points, np.ascontiguousarray(root), magnification)
 
     @property
     def width(self) -> int:
@@ -102,6 +104,13 @@ class FeatureMap:
     def then(self, matrix: np.ndarray) -> FeatureMap:
         """These features times a matrix, as one product."""
         return replace(self, coefficients=self.coefficients @ matrix)
+
+    def padded(self, width: int) -> FeatureMap:
+        """These features, and then zeros up to so many."""
+        if width <= self.width:
+            return self
+        zeros = (0, 0), (0, width - self.width)
+        return replace(self, coefficients=np.pad(self.coefficients, zeros))
 
     def precision(self, dtype: DTypeLike) -> np.dtype:
         """The type to compute in, for results of type `dtype`."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dkernel import storage
+from dkernel.backend.entries import Block
 from dkernel.engine import limits
-from dkernel.engine.grids import outer
+from dkernel.engine.cache import Cache
+from dkernel.engine.grids import Grid, outer
 from dkernel.engine.inputs import as_points, require_features
 from dkernel.engine.persist import persist
 from dkernel.engine.results import to_output
@@ -20,21 +22,28 @@ from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
 from dkernel.linalg.blas import one_blas_thread
 from dkernel.linalg.eigen import inverse_roots, principal_axes
-from dkernel.lowrank import error, store
-from dkernel.lowrank.entries import Entries
+from dkernel.lowrank import store
+from dkernel.lowrank.error import NORMS
 from dkernel.lowrank.error_estimate import Estimate, estimate, is_far
+from dkernel.lowrank.factor import Factor, HeldFactor
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.gram import gram
 from dkernel.lowrank.selection import Selection
+from dkernel.matrices import tall
+from dkernel.matrices.kernels import KernelFunction
 from dkernel.matrices.matrix import Matrix, as_vectors
+from dkernel.matrices.public import Data, Path, Public, Result, StorageOptions
 from dkernel.parameters import one_of
 
+if TYPE_CHECKING:
+    import dask.array as da
 
-def _outer(features: Callable, dtype: np.dtype, left: Any, right: Any) -> np.ndarray:
-    return features(left).astype(dtype, copy=False) @ features(right).astype(dtype, copy=False).T
+
+def _cell(factor: Callable, dtype: np.dtype, left: Block, right: Block) -> np.ndarray:
+    return factor(left).astype(dtype, copy=False) @ factor(right).astype(dtype, copy=False).T
 
 
-class LowRank:
+class LowRank(Public):
     """An approximation W ≈ F Fᵀ from some of W's columns. `approximate` makes one.
 
     Results with a row for each of W's are NumPy arrays if its source is in memory, and lazy dask
@@ -42,102 +51,150 @@ class LowRank:
 
     Attributes
     ----------
-    indices, weights
-        The selected columns, and the diagonal of D.
-    n_columns, rank
-        The number of those columns, and the factor's width.
-    method, shape, dtype
-        How they were selected; W's shape and type.
-    features
+    indices : ndarray of shape (n_columns,)
+        The selected columns.
+    weights : ndarray of shape (n_columns,)
+        The weight that the method gave to each.
+    n_columns : int
+        The number of selected columns.
+    rank : int
+        The factor's width. It is below `n_columns` if some columns depend on others.
+    method : str
+        How they were selected.
+    shape : tuple of int
+        That of W.
+    dtype : numpy.dtype
+        That of W and of the factor: float32 or float64.
+    features : FeatureMap
         The map from points to rows of the factor, with its `kernel` and `landmarks`.
+
+    See Also
+    --------
+    approximate : Makes an approximation.
+
+    References
+    ----------
+    .. [1] C. Williams and M. Seeger, "Using the Nyström method to speed up kernel machines",
+       NeurIPS 2001.
 
     Examples
     --------
+    >>> import numpy as np
     >>> import dkernel as dk
     >>> A = dk.approximate(dk.KernelMatrix([[0.0], [0.0], [1.0]], gamma=1), n_columns=2)
     >>> (A @ np.ones(3)).round(3).tolist(), A.error() < 1e-12
     ([2.368, 2.368, 1.736], True)
     """
 
+    _public = (
+        *("indices", "weights", "n_columns", "rank", "method", "shape", "dtype", "features"),
+        *("factor", "eigh", "transform", "error", "estimate_error"),
+        *("to_dask", "to_zarr", "from_zarr"),
+    )
     __array_ufunc__ = None
 
     def __init__(
         self,
-        source: Matrix | Rows,
+        factor: Factor,
         method: str,
         selection: Selection,
         features: FeatureMap,
+        matrix: Matrix | None = None,
         seed: int = 0,
     ) -> None:
-        #: The matrix, or else a saved factor.
-        self._source, self._selection, self._seed = source, selection, seed
+        self._factor = factor
+        self._selection = selection
+        #: None once it has been saved and loaded. The estimate is then known.
+        self._matrix = matrix
+        self._seed = seed
         self._estimate: Estimate | None = None
-        self.method, self.features, self.rank = method, features, features.width
-        self.indices, self.weights = selection.landmarks.indices, selection.weights
+        self._cache = Cache()
+        self.method = method
+        self.features = features
+        self.rank = features.width
+        self.indices = selection.landmarks.indices
+        self.weights = selection.weights
         self.n_columns = len(self.indices)
-        self.shape, self.dtype = (source.shape[0], source.shape[0]), source.dtype
+        self.shape = (factor.source.shape[0],) * 2
+        self.dtype = factor.source.dtype
 
-    def _inputs(self) -> Rows:
-        assert isinstance(self._source, Matrix)
-        return Entries(self._source).inputs(self._selection.landmarks)
-
-    def factor_rows(self, matrix: np.ndarray | None = None, dtype: Any = None) -> Rows:
+    def factor_rows(self, right: np.ndarray | None = None, dtype: np.dtype | None = None) -> Rows:
         """F, or F times a small matrix, a block at a time."""
-        if isinstance(self._source, Matrix):
-            features = self.features if matrix is None else self.features.then(matrix)
-            return features.rows(self._inputs(), dtype)
-        if matrix is None:
-            return self._source
-        return error.combination((self._source, matrix.astype(dtype or self.dtype)))
+        return self._factor.rows(right, dtype)
 
-    def _deliver(self, name: str, rows: Rows) -> Any:
-        return to_output(name, rows, lazy=self._source.lazy)[0]
+    def _output(self, name: str, rows: Rows) -> Result:
+        return to_output(name, rows, lazy=self._factor.source.lazy)[0]
 
-    @cached_property
-    def factor(self) -> Any:
-        """F, with n rows and `rank` columns."""
-        return self._deliver("factor", self.factor_rows())
+    @property
+    def factor(self) -> Result:
+        """F: an ndarray or a dask array of shape (n, rank)."""
+        return self._cache.get("factor", lambda: self._output("factor", self._factor.rows()))
 
-    def __matmul__(self, vectors: Any) -> Any:
-        rows = as_vectors(vectors, self.shape[1], self._source.lazy)
+    def __matmul__(self, vectors: Data) -> Result:
+        """The product with a vector of shape (n,), or a matrix of shape (n, m)."""
+        rows = as_vectors(vectors, self.shape[1], self._factor.source.lazy)
         dtype = np.result_type(self.dtype, rows.dtype)
-        if isinstance(self._source, Matrix):  # Tᵀ (Cᵀ V) costs far less than F does
-            columns = self.features.similarity_rows(self._inputs())
-            inner = self.features.coefficients.T @ error.inner(columns, rows)
-        else:
-            inner = error.inner(self._source, rows)
-        product = self.factor_rows(inner.reshape(self.rank, -1), dtype)
+        product = self._factor.rows(self._factor.project(rows).reshape(self.rank, -1), dtype)
         if len(rows.shape) == 1:
             product = map_rows(np.ravel, product, like=like(dtype))
-        return self._deliver("product", product)
+        return self._output("product", product)
 
-    def to_dask(self) -> Any:
-        """F Fᵀ, as a lazy dask array."""
-        features: Callable = np.asarray
-        if isinstance(rows := self._source, Matrix):  # each cell computes its own rows of F
-            rows, features = self._inputs(), self.features.function(self.dtype)
-        cells = outer(partial(_outer, features, self.dtype), rows, rows, self.dtype, 2 * self.rank)
+    def to_dask(self) -> da.Array:
+        """The whole approximation, lazily.
+
+        Returns
+        -------
+        dask.array.Array of shape (n, n)
+            Each chunk computes its own rows of the factor.
+        """
         from dkernel.engine.lazy import grid_to_dask
 
+        function, rows = self._factor.recipe()
+        cells = outer(partial(_cell, function, self.dtype), rows, rows, self.dtype, 2 * self.rank)
         return grid_to_dask("approximation", cells)
 
-    def eigh(self) -> tuple[np.ndarray, Any]:
-        """The `rank` eigenvalues of F Fᵀ, largest first, and its orthonormal eigenvectors."""
-        factor = self.factor_rows(dtype=np.float64)
-        factor = persist(factor, "factor") if factor.nbytes <= limits.KEPT_BYTES else factor
+    def eigh(self) -> tuple[np.ndarray, Result]:
+        """The approximation's eigendecomposition, from the Gram matrix of its factor.
+
+        Returns
+        -------
+        values : ndarray of shape (rank,)
+            The eigenvalues, largest first.
+        vectors : ndarray or dask array of shape (n, rank)
+            Orthonormal eigenvectors.
+        """
+        factor = self._factor.rows(dtype=np.float64)
+        if factor.nbytes <= limits.KEPT_BYTES:
+            factor = persist(factor, "factor")
         with one_blas_thread():
             values, axes = principal_axes(gram(factor))
         # From F itself: one fused product would round differently, and lose orthogonality.
-        vectors = error.combination((factor, axes * inverse_roots(values)))
-        vectors = error.as_type(vectors, self.dtype)
-        return values.astype(self.dtype), self._deliver("eigenvectors", vectors)
+        vectors = tall.combination((factor, axes * inverse_roots(values)))
+        vectors = tall.as_type(vectors, self.dtype)
+        return values.astype(self.dtype), self._output("eigenvectors", vectors)
 
-    def transform(self, X: Any, storage_options: Any = None) -> Any:
-        """The rows of F for new points.
+    def transform(self, X: Data, storage_options: StorageOptions = None) -> Result:
+        """The rows of the factor for new points.
 
-        For a stored matrix, X holds the new points' similarities to the columns `indices`.
+        Parameters
+        ----------
+        X : array-like, path or URL of shape (m, n_features) or (m, n_columns)
+            The points. For a stored matrix, their similarities to the columns `indices`.
+        storage_options : dict, optional
+            Passed to fsspec for a URL.
+
+        Returns
+        -------
+        ndarray or dask array of shape (m, rank)
+            It is lazy if X is a store or a dask array.
+
+        Raises
+        ------
+        InputError
+            If X has the wrong width, or a kernel function was not given again to `from_zarr`.
         """
-        points, landmarks = as_points(X, "X", storage_options), self.features.landmarks
+        points = as_points(X, "X", storage_options)
+        landmarks = self.features.landmarks
         if landmarks is None:
             if points.shape[1] != self.n_columns or points.sparse:
                 raise InputError(
@@ -150,41 +207,56 @@ class LowRank:
             require_features(points, landmarks.shape[1])
         return to_output("features", self.features.rows(points))[0]
 
-    def error(self, norm: str = "fro", relative: bool = True, matrix: Any = None) -> float:
-        """The exact size of W − F Fᵀ, computed a block at a time.
+    def error(
+        self, norm: str = "fro", relative: bool = True, matrix: Matrix | None = None
+    ) -> float:
+        """The exact size of the residual, computed a block at a time.
 
         Parameters
         ----------
-        norm
-            "fro" (one sweep of W), "trace" (its diagonal alone) or "spectral" (several sweeps).
-        relative
+        norm : {"fro", "trace", "spectral"}, default="fro"
+            They cost one sweep of W, its diagonal alone, and several sweeps.
+        relative : bool, default=True
             Divide by the same norm of W.
-        matrix
+        matrix : KernelMatrix or StoredMatrix, optional
             W, which an approximation that was loaded from a store does not have.
+
+        Returns
+        -------
+        float
+
+        Raises
+        ------
+        InputError
+            If W is needed and not given, or has another shape.
         """
-        measure = error.NORMS[one_of("norm", norm, error.NORMS)]
-        matrix = self._source if matrix is None else matrix
+        measure = NORMS[one_of("norm", norm, NORMS)]
+        matrix = self._matrix if matrix is None else matrix
         if not isinstance(matrix, Matrix) or matrix.shape != self.shape or not matrix.symmetric:
             raise InputError(
                 f"The exact error needs the {self.shape[0]} × {self.shape[0]} matrix, which is not "
                 "saved with its approximation. Pass its KernelMatrix or StoredMatrix as matrix=, "
                 "or call estimate_error()."
             )
-        residual, whole = measure(matrix, self.factor_rows())
+        residual, whole = measure(matrix, self._factor.rows())
         return float(residual / whole if relative and residual else residual)
 
     def estimate_error(self) -> Estimate:
-        """The relative Frobenius error, `value`, with a 95% interval from `low` to `high`.
+        """The relative Frobenius error, by importance sampling of the residual's columns.
 
         It costs a few passes over the rows, once. Up to 1,500 rows, it is exact.
+
+        Returns
+        -------
+        Estimate
+            Its `value`, and a 95% interval from `low` to `high`.
         """
         return self._estimate or self.estimate_against(None)
 
     def estimate_against(self, tol: float | None) -> Estimate:
         """`estimate_error`, or less work if the error turns out to be far from `tol`."""
-        assert isinstance(self._source, Matrix)
-        landmarks = self._selection.landmarks
-        found = estimate(Entries(self._source), landmarks, self.features, self._seed, tol)
+        assert self._matrix
+        found = estimate(self._matrix, self._factor, self._seed, tol)
         if not (tol and is_far(found, tol)):
             self._estimate = found
         return found
@@ -193,35 +265,63 @@ class LowRank:
         own = {"method": self.method, "n_columns": self.n_columns, "rank": self.rank}
         return own | {"error": asdict(self.estimate_error())} | store.attributes(self.features)
 
-    def to_zarr(self, path: Any, overwrite: bool = False, storage_options: Any = None) -> None:
+    def to_zarr(
+        self, path: Path, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
         """Save the factor, the landmarks and the error estimate, resuming if interrupted.
 
         Parameters
         ----------
-        path
+        path : str or os.PathLike
             A path or a URL.
-        overwrite
+        overwrite : bool, default=False
             Replace a store that dkernel wrote, once the new one is complete.
-        storage_options
+        storage_options : dict, optional
             Passed to fsspec for a URL.
+
+        Raises
+        ------
+        StoreError
+            If something is there that may not be replaced.
         """
-        arrays: Any = {"factor": self.factor_rows()} | store.arrays(self._selection, self.features)
+        arrays: dict[str, Rows | Grid] = {"factor": self._factor.rows()}
+        arrays |= store.arrays(self._selection, self.features)
         write(Target(path, overwrite, storage_options), store.KIND, arrays, self._attributes)
 
     @classmethod
-    def from_zarr(cls, path: Any, storage_options: Any = None, kernel: Any = None) -> LowRank:
-        """Open a saved approximation. Its factor stays in the store, so its results are lazy.
+    def from_zarr(
+        cls,
+        path: Path,
+        storage_options: StorageOptions = None,
+        kernel: KernelFunction | None = None,
+    ) -> LowRank:
+        """Open a saved approximation.
 
-        If its kernel was a function, `transform` needs that again, as `kernel`.
+        Parameters
+        ----------
+        path : str or os.PathLike
+            A path or a URL.
+        storage_options : dict, optional
+            Passed to fsspec for a URL.
+        kernel : callable, optional
+            The kernel, if that was a function. Only `transform` needs it.
+
+        Returns
+        -------
+        LowRank
+            Its factor stays in the store, so its results are lazy.
+
+        Raises
+        ------
+        StoreError
+            If the store is incomplete, damaged or of another kind.
         """
         saved = storage.open_store(path, storage_options, store.KIND)
-        factor = StoredRows(saved.arrays["factor"])
-        loaded = cls(factor, saved.attrs["method"], *store.load(saved, kernel))
+        selection, features = store.load(saved, kernel)
+        factor = HeldFactor(StoredRows(saved.arrays["factor"]))
+        loaded = cls(factor, saved.attrs["method"], selection, features)
         loaded._estimate = Estimate(**saved.attrs["error"])
         return loaded
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "factor"}
 
     def __repr__(self) -> str:
         error = f", error {self._estimate.value:.3g}" if self._estimate else ""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dkernel.engine.persist import persist
-from dkernel.engine.rows import like, view_rows
+from dkernel.engine.rows import Rows, like, view_rows
 from dkernel.engine.sampling import WeightedSampler, largest
 from dkernel.lowrank import adaptive
-from dkernel.lowrank.entries import Entries
+from dkernel.lowrank.core import diagonal_sampler
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.normalised import normalise
 from dkernel.lowrank.rpcholesky import Pivots
@@ -20,6 +20,7 @@ from dkernel.lowrank.selection import (
     best_of_whole,
     unweighted,
 )
+from dkernel.matrices.matrix import Matrix
 from dkernel.parameters import one_of
 
 
@@ -27,8 +28,8 @@ from dkernel.parameters import one_of
 class Method:
     """A way to select and weight columns, and a way to cut the result to a rank."""
 
-    select: Callable[[Entries, int, np.random.Generator], Selection]
-    truncate: Callable[[Entries, Selection, int], FeatureMap] = best_of_core
+    select: Callable[[Matrix, int, np.random.Generator], Selection]
+    truncate: Callable[[Matrix, Selection, int], FeatureMap] = best_of_core
     #: Whether, asked for all n columns, `select` gives every one.
     exhaustive: bool = False
     #: Whether the seed matters.
@@ -37,48 +38,53 @@ class Method:
     scans: bool = False
 
 
-def _rpcholesky(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+def _rpcholesky(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     """Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber, arXiv 2207.06503)."""
-    pivots = Pivots(entries, rng, count)
+    pivots = Pivots(matrix, rng, count)
     pivots.extend(count)
-    return unweighted(pivots.sample)
+    return unweighted(pivots.chosen)
 
 
-def _ikbla(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+def _probabilities(matrix: Matrix) -> Rows:
+    """In float32, rounding would decide the order of equal ones."""
+    return matrix.widened().probability_rows()
+
+
+def _ikbla(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     """The columns of highest probability, weighted as if they had been drawn (Gao)."""
-    return as_if_drawn(entries, *largest(entries.probabilities(), count))
+    return as_if_drawn(matrix, *largest(_probabilities(matrix), count))
 
 
-def _kbla(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+def _kbla(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     """Independent draws by squared column norm (Drineas and Mahoney, 2005, as Gao has it)."""
-    sampler = WeightedSampler(persist(entries.probabilities(), "column-probabilities"))
-    return as_if_drawn(entries, *sampler.draw(count, rng))
+    sampler = WeightedSampler(persist(_probabilities(matrix), "column-probabilities"))
+    return as_if_drawn(matrix, *sampler.draw(count, rng))
 
 
-def _uniform(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+def _uniform(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     """Distinct columns, uniformly (Williams and Seeger, 2001). Gao calls it NBKM."""
-    indices = rng.choice(entries.n, count, replace=False)
-    return as_if_drawn(entries, indices, np.full(count, 1 / entries.n))
+    indices = rng.choice(matrix.shape[0], count, replace=False)
+    return as_if_drawn(matrix, indices, np.full(count, 1 / matrix.shape[0]))
 
 
-def _diagonal(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+def _diagonal(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     """Independent draws by the square of the diagonal: Drineas and Mahoney's own probabilities."""
-    squared = view_rows(np.square, entries.by_diagonal.weights, like=like(np.float64))
+    squared = view_rows(np.square, diagonal_sampler(matrix).weights, like=like(np.float64))
     sampler = WeightedSampler(squared)
     indices, weights = sampler.draw(count, rng)
-    return as_if_drawn(entries, indices, weights / sampler.total)
+    return as_if_drawn(matrix, indices, weights / sampler.total)
 
 
-def _ns(entries: Entries, count: int, rng: np.random.Generator) -> Selection:
+def _ns(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     """Uniform columns, without weights (Fowlkes et al., 2004)."""
-    return unweighted(_uniform(entries, count, rng).landmarks)
+    return unweighted(_uniform(matrix, count, rng).landmarks)
 
 
-def _best_of_normalised(entries: Entries, selection: Selection, rank: int) -> FeatureMap:
+def _best_of_normalised(matrix: Matrix, selection: Selection, rank: int) -> FeatureMap:
     """V Λ^(1/2), scaled back by the degrees, is F U: the degrees only choose the axes."""
-    features = FeatureMap.of_core(entries, selection.landmarks)
-    inputs = entries.inputs(selection.landmarks)
-    return features.then(normalise(features, inputs, entries.diagonal, rank).axes)
+    features = FeatureMap.of_core(matrix, selection.landmarks)
+    inputs = matrix.feature_inputs(selection.landmarks)
+    return features.then(normalise(features, inputs, matrix.diagonal_rows(), rank).axes)
 
 
 METHODS: dict[str, Method] = {

@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.backend.entries import squared_lengths
 from dkernel.engine.bands import in_bands
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import like, map_rows, view_rows
 from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg import triangular
-from dkernel.lowrank.entries import squares
 from dkernel.lowrank.products import column_products, subtract_product
 from dkernel.lowrank.rpcholesky import BLOCK_SIZE, Pivots
 
@@ -19,7 +19,7 @@ _DEFENSIVE = 0.3
 
 def by_bound(pivots: Pivots) -> WeightedSampler:
     """Draws by the last residual diagonal. It needs no pass, and serves if that is still close."""
-    return pivots.bounds.blended(pivots.entries.by_diagonal, _DEFENSIVE)
+    return pivots.bounds.blended(pivots.by_diagonal, _DEFENSIVE)
 
 
 def _importances(
@@ -27,7 +27,7 @@ def _importances(
 ) -> np.ndarray:
     """Each row's residual, and its leverage Σⱼ wⱼ² / totalⱼ, where w = U⁻¹ c interpolates it."""
     factor = triangular.multiply(columns.copy(), root)
-    residual = np.maximum(diagonal - squares(factor), 0)
+    residual = np.maximum(diagonal - squared_lengths(factor), 0)
     weights = triangular.multiply(factor, root, transposed=True)
     return np.column_stack([residual, np.square(weights, weights) @ (1 / totals)])
 
@@ -42,8 +42,8 @@ def by_importance(pivots: Pivots, root: np.ndarray, totals: np.ndarray) -> Weigh
     A small cluster around a pivot has no residual, yet must be seen before that pivot is dropped.
     Dividing by `totals`, the diagonal of `Pool.gram`, gives each pivot about as many rows.
     """
-    entries = pivots.entries
-    inputs = entries.column_rows(pivots.sample), entries.diagonal
+    matrix = pivots.matrix
+    inputs = matrix.subset_columns(pivots.chosen), matrix.diagonal_rows()
     function = partial(_importances, root, totals)
     rows = map_rows(function, *inputs, like=like(np.float64, 2), work=root.size)
     rows = persist(rows, "residual-diagonal")
@@ -51,7 +51,7 @@ def by_importance(pivots: Pivots, root: np.ndarray, totals: np.ndarray) -> Weigh
         WeightedSampler(view_rows(partial(_column, at), rows, like=like(np.float64)))
         for at in (0, 1)
     )
-    return residual.blended(leverage, 0.5).blended(entries.by_diagonal, _DEFENSIVE)
+    return residual.blended(leverage, 0.5).blended(pivots.by_diagonal, _DEFENSIVE)
 
 
 class Pool:
@@ -59,16 +59,16 @@ class Pool:
 
     def __init__(self, pivots: Pivots, sampler: WeightedSampler, size: int, most: int) -> None:
         self.pivots = pivots
-        entries = pivots.entries
-        if size >= entries.n:
-            indices = np.arange(entries.n)
-            self.weights = np.ones(entries.n)
+        matrix = pivots.matrix
+        if size >= matrix.shape[0]:
+            indices = np.arange(matrix.shape[0])
+            self.weights = np.ones(matrix.shape[0])
         else:  # Stratified, so that a row that fills a stratum is certain to be drawn.
             drawn, chances = sampler.at((pivots.rng.random(size) + np.arange(size)) / size)
             indices, first, counts = np.unique(drawn, return_index=True, return_counts=True)
             self.weights = counts / (size * chances[first])
-        self.rows = entries.sample(indices)
-        self._diagonal = entries.diagonal_of(self.rows)
+        self.rows = matrix.subset(indices)
+        self._diagonal = matrix.subset_diagonal(self.rows)
         self._factor = np.empty((len(indices), most))
         self._residuals = self._diagonal.copy()
         self._extend_factor(0)
@@ -76,14 +76,14 @@ class Pool:
     def _extend_factor(self, start: int) -> None:
         """Add the columns for the pivots from `start` on: F₂ = (C₂ − F₁ R₁₂) R₂₂⁻¹."""
         pivots = self.pivots
-        columns = pivots.entries.block(self.rows, pivots.sample[start:])
+        columns = pivots.matrix.block(self.rows, pivots.chosen[start:])
         above = pivots.upper[:start, start:]
         corner = pivots.upper[start:, start:]
 
         def fill(band: slice) -> None:
             subtract_product(columns[band], self._factor[band, :start], above)
             self._factor[band, start : len(pivots)] = triangular.solve(columns[band], corner)
-            self._residuals[band] -= squares(columns[band])
+            self._residuals[band] -= squared_lengths(columns[band])
 
         in_bands("extend-factor", fill, len(columns), columns.size * (start + len(corner) / 2))
 
@@ -119,7 +119,7 @@ class Pool:
         rows = self._factor[:, :count]
         # A pivot interpolates itself perfectly, but not the other rows that it was drawn for. So
         # the pivots count for themselves alone, and add the identity.
-        is_pivot = np.isin(self.rows.indices, self.pivots.sample.indices)
+        is_pivot = np.isin(self.rows.indices, self.pivots.chosen.indices)
         roots = np.sqrt(np.where(is_pivot, 0, self.weights))
 
         def interpolate(band: slice) -> None:

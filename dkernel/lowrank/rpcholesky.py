@@ -11,14 +11,16 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.backend.entries import squared_lengths
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import like, map_rows
 from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg import triangular
 from dkernel.lowrank.cholesky import accept_in_turn, draw_in_turn
-from dkernel.lowrank.core import PSD_RTOL, eigenpairs
-from dkernel.lowrank.entries import Entries, Sample, squares
+from dkernel.lowrank.core import PSD_RTOL, diagonal_sampler, eigenpairs
 from dkernel.lowrank.products import column_products, solve_upper
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.subset import Subset
 
 #: The most proposals that are accepted or rejected in one sequence of Cholesky steps.
 BLOCK_SIZE = 256
@@ -34,29 +36,30 @@ _SMALL = 768
 def _residual_diagonal(
     upper: np.ndarray, noise: float, columns: np.ndarray, diagonal: np.ndarray
 ) -> np.ndarray:
-    residual = diagonal - squares(triangular.solve(columns.copy(), upper))
+    residual = diagonal - squared_lengths(triangular.solve(columns.copy(), upper))
     return np.where(residual > noise * diagonal, residual, 0)
 
 
 class Pivots:
     """A sequence of pivots that can be extended, up to `most`."""
 
-    def __init__(self, entries: Entries, rng: np.random.Generator, most: int) -> None:
-        self.entries = entries
+    def __init__(self, matrix: Matrix, rng: np.random.Generator, most: int) -> None:
+        self.matrix = matrix
         self.rng = rng
-        self.sample = Sample(np.empty(0, np.int64))
+        self.chosen = Subset(np.empty(0, np.int64))
+        self.by_diagonal = diagonal_sampler(matrix)
         #: Draws by the last residual diagonal that was computed.
-        self.bounds = entries.by_diagonal
+        self.bounds = self.by_diagonal
         #: A residual below this share of its row's diagonal entry is rounding.
-        self.noise = max(1e-12, 8 * entries.rounding)
+        self.noise = max(1e-12, 8 * matrix.rounding)
         self._upper = np.zeros((most, most))
         #: The share of proposals that would be accepted now.
         self._acceptance = 1.0
         #: Proposals that have been drawn but not yet screened, and their bounds.
-        self._waiting = self.sample, np.empty(0)
+        self._waiting = self.chosen, np.empty(0)
 
     def __len__(self) -> int:
-        return len(self.sample)
+        return len(self.chosen)
 
     @property
     def upper(self) -> np.ndarray:
@@ -65,12 +68,14 @@ class Pivots:
 
     def extend(self, count: int) -> None:
         """Draw until there are `count` pivots, or the residual is gone."""
-        if not len(self) and self.entries.n <= min(_SMALL, 8 * count):
+        if not len(self) and self.matrix.shape[0] <= min(_SMALL, 8 * count):
             return self._draw_from_whole(count)
         pass_rows = max(
-            self.entries.n, 4 * BLOCK_SIZE
+            self.matrix.shape[0], 4 * BLOCK_SIZE
         )  # A pass costs as much as so many proposals.
-        most = max(BLOCK_SIZE, min(pass_rows, _PROPOSALS, _PROPOSED_VALUES // self.entries.width))
+        most = max(
+            BLOCK_SIZE, min(pass_rows, _PROPOSALS, _PROPOSED_VALUES // self.matrix.point_width)
+        )
         refreshed_at = -1
         while len(self) < count and self.bounds.total:
             needed = 2 * (count - len(self)) + 16
@@ -84,7 +89,7 @@ class Pivots:
                 continue
             if not len(self._waiting[0]):  # Many at once, since their points may cost a pass.
                 rows, bounds = self.bounds.draw(min(most, max(size, 16 * needed)), self.rng)
-                self._waiting = self.entries.sample(rows), bounds
+                self._waiting = self.matrix.subset(rows), bounds
             proposals, bounds = self._waiting
             size = min(size, _FACTOR_VALUES // max(len(self), 1))
             self._waiting = proposals[size:], bounds[size:]
@@ -93,17 +98,17 @@ class Pivots:
     def _refresh_bounds(self) -> None:
         """Bring the residual's diagonal up to date, by a pass over the rows."""
         residual = partial(_residual_diagonal, self.upper.copy(), 2 * self.noise)
-        inputs = self.entries.column_rows(self.sample), self.entries.diagonal
+        inputs = self.matrix.subset_columns(self.chosen), self.matrix.diagonal_rows()
         rows = map_rows(residual, *inputs, like=like(np.float64), work=len(self) ** 2 / 2)
         self.bounds = WeightedSampler(persist(rows, "residual-diagonal"))
         self._acceptance = 1.0
-        self._waiting = self.sample[:0], np.empty(0)
+        self._waiting = self.chosen[:0], np.empty(0)
 
-    def _screen(self, proposals: Sample, bounds: np.ndarray, count: int) -> None:
+    def _screen(self, proposals: Subset, bounds: np.ndarray, count: int) -> None:
         """Reject those that the present pivots already rule out, and pass the others on."""
-        diagonal = self.entries.diagonal_of(proposals)
-        factor = solve_upper(self.entries.block(proposals, self.sample), self.upper)
-        residuals = diagonal - squares(factor)
+        diagonal = self.matrix.subset_diagonal(proposals)
+        factor = solve_upper(self.matrix.block(proposals, self.chosen), self.upper)
+        residuals = diagonal - squared_lengths(factor)
         self._check(proposals, residuals, diagonal)
         thresholds = self.rng.random(len(proposals)) * bounds
         above_noise = residuals > self.noise * diagonal
@@ -115,7 +120,7 @@ class Pivots:
             self._acceptance *= self.accept(proposals[kept], factor[kept], thresholds[kept], count)
 
     def accept(
-        self, proposals: Sample, factor: np.ndarray, thresholds: np.ndarray, count: int
+        self, proposals: Subset, factor: np.ndarray, thresholds: np.ndarray, count: int
     ) -> float:
         """Accept, in turn, each proposal whose residual still exceeds its threshold.
 
@@ -123,7 +128,7 @@ class Pivots:
         among the last third of those tried.
         """
         size = len(proposals)
-        diagonal = self.entries.diagonal_of(proposals)
+        diagonal = self.matrix.subset_diagonal(proposals)
         explained = column_products(factor.T)
         residuals = diagonal - explained.diagonal()
         thresholds = np.maximum(thresholds, self.noise * diagonal)
@@ -140,8 +145,8 @@ class Pivots:
             )
             if made == len(chosen) or row == size:
                 break
-            which, entries = self.entries.rows_with(proposals, row)
-            block[which] = entries - explained[which]
+            which, rows = self.matrix.core_rows(proposals, row)
+            block[which] = rows - explained[which]
             filled[which] = True
 
         chosen = chosen[:made]
@@ -153,9 +158,9 @@ class Pivots:
 
     def _draw_from_whole(self, count: int) -> None:
         """The first pivots, from all of a small matrix, whose residual is then always known."""
-        rows = self.entries.sample(np.arange(self.entries.n))
-        block = self.entries.diagonal_block(rows)
-        diagonal = self.entries.diagonal_of(rows)
+        rows = self.matrix.subset(np.arange(self.matrix.shape[0]))
+        block = self.matrix.core(rows)
+        diagonal = self.matrix.subset_diagonal(rows)
         residuals = diagonal.astype(np.float64)
         columns = np.empty((count, len(rows)))
         chosen = np.empty(count, np.int64)
@@ -164,15 +169,15 @@ class Pivots:
         self._append(rows, chosen[:made], columns)
         self._check(rows, residuals, diagonal)
 
-    def _append(self, rows: Sample, chosen: np.ndarray, columns: np.ndarray) -> None:
+    def _append(self, rows: Subset, chosen: np.ndarray, columns: np.ndarray) -> None:
         new = slice(len(self), len(self) + len(chosen))
         self._upper[new, new] = np.triu(columns[: len(chosen), chosen])
-        self.sample += rows[chosen]
+        self.chosen += rows[chosen]
 
-    def _check(self, rows: Sample, residuals: np.ndarray, diagonal: np.ndarray) -> None:
+    def _check(self, rows: Subset, residuals: np.ndarray, diagonal: np.ndarray) -> None:
         """A negative residual shows that the entries are noisy, or the matrix not semidefinite."""
         shares = residuals / np.where(diagonal > 0, diagonal, 1)
         worst = int(shares.argmin())
         if shares[worst] < -PSD_RTOL:
-            eigenpairs(self.entries.diagonal_block(self.sample + rows[worst : worst + 1]))
+            eigenpairs(self.matrix.core(self.chosen + rows[worst : worst + 1]))
         self.noise = max(self.noise, min(-shares[worst], PSD_RTOL))

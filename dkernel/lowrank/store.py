@@ -8,10 +8,10 @@ from dkernel import storage
 from dkernel.engine.inputs import is_sparse
 from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import StoreError
-from dkernel.lowrank.entries import Sample
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.selection import Selection
-from dkernel.matrices.kernels import FunctionKernel, Kernel, kernel_from_json
+from dkernel.matrices.kernels import FunctionKernel, Kernel, KernelFunction, kernel_from_json
+from dkernel.matrices.subset import Subset
 
 KIND = "lowrank"
 _SPARSE = "data", "indices", "indptr"
@@ -36,18 +36,23 @@ def attributes(features: FeatureMap) -> dict[str, Any]:
     return {"kernel": kernel, "n_features": count, "magnification": features.magnification}
 
 
-def load(store: storage.Store, function: Any) -> tuple[Selection, FeatureMap]:
+def load(store: storage.Store, function: KernelFunction | None) -> tuple[Selection, FeatureMap]:
     """All but the factor. `function` stands in for a kernel that could not be saved."""
     try:
         selection, features = _read(store, function)
     except (KeyError, TypeError, ValueError) as error:
         raise _damaged(f"a part is missing or malformed ({error})") from error
-    factor, indices = store.arrays["factor"], selection.landmarks.indices
-    count, landmarks = len(indices), features.landmarks
-    found: list[Any] = [indices.shape, selection.weights.shape, features.coefficients.shape]
-    wanted: list[Any] = [(count,), (count,), (count, *factor.shape[1:])]
+    factor = store.arrays["factor"]
+    indices = selection.landmarks.indices
+    count = len(indices)
+    found: list[tuple | None] = [
+        indices.shape,
+        selection.weights.shape,
+        features.coefficients.shape,
+    ]
+    wanted: list[tuple | None] = [(count,), (count,), (count, *factor.shape[1:])]
     if store.attrs["kernel"]:
-        found.append(getattr(landmarks, "shape", None))
+        found.append(getattr(features.landmarks, "shape", None))
         wanted.append((count, store.attrs.get("n_features")))
     if found != wanted or len(factor.shape) != 2:
         raise _damaged(f"its arrays have the shapes {found}, where {wanted} would agree")
@@ -58,7 +63,7 @@ def _damaged(evidence: str) -> StoreError:
     return StoreError(f"The saved approximation is damaged: {evidence}. Write it again.")
 
 
-def _read(store: storage.Store, function: Any) -> tuple[Selection, FeatureMap]:
+def _read(store: storage.Store, function: KernelFunction | None) -> tuple[Selection, FeatureMap]:
     parts = {
         name: array.read(slice(0, array.shape[0]))
         for name, array in store.arrays.items()
@@ -78,4 +83,4 @@ def _read(store: storage.Store, function: Any) -> tuple[Selection, FeatureMap]:
         kernel = FunctionKernel(function)
     coefficients = np.ascontiguousarray(parts["coefficients"], np.float64)
     features = FeatureMap(kernel, landmarks, coefficients, store.attrs["magnification"])
-    return Selection(Sample(parts["indices"], landmarks), parts["weights"]), features
+    return Selection(Subset(parts["indices"], landmarks), parts["weights"]), features

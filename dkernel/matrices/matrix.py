@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from dkernel.engine.cache import Cache
 from dkernel.engine.grids import Grid
@@ -17,18 +18,23 @@ from dkernel.engine.persist import persist
 from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
-from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
+from dkernel.matrices.public import Data, Path, Public, Result, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, Product, Squares
+from dkernel.matrices.subset import Subset
+from dkernel.matrices.tall import as_type
 
 if TYPE_CHECKING:
+    import dask.array as da
+
+    from dkernel.matrices.kernels import Kernel
     from dkernel.matrices.stored import StoredMatrix
 
-#: Asymmetry beyond this share of the longest column is not the rounding of float32 entries.
+#: Asymmetry beyond this share of the largest entry, or the longest column, is not rounding.
 SYMMETRY_RTOL = 2e-5
 
 
-def as_vectors(vectors: Any, count: int, lazy: bool = False) -> Rows:
+def as_vectors(vectors: Data, count: int, lazy: bool = False) -> Rows:
     """The right side of a product with a matrix of `count` columns, which may be `lazy`."""
     rows = as_numbers(vectors, "The right side of @")
     rows = snapshot(rows, "The right side of @") if lazy else rows
@@ -53,37 +59,55 @@ def _scaled(factor: float, block: np.ndarray) -> np.ndarray:
     return block * factor
 
 
-class Matrix:
-    """Results with a row for each of its rows are NumPy arrays if its source is in memory, and
-    lazy dask arrays if that is a store or a dask array."""
+def _asymmetry(row: int, column: int, entry: float, mirrored: float) -> InputError:
+    return InputError(
+        f"The matrix is not symmetric: row {row}, column {column} holds {entry:.6g}, and its "
+        f"mirror image {mirrored:.6g}. Average it with its transpose."
+    )
+
+
+class Matrix(Public):
+    """A similarity matrix, computed or stored. Algorithms use this interface and no subclass's."""
+
+    _public = (
+        *("shape", "dtype", "gamma", "kernel"),
+        *("diagonal", "columns", "column_norms", "column_probabilities", "to_dask", "to_zarr"),
+    )
+    __array_ufunc__ = None
 
     shape: tuple[int, int]
     dtype: np.dtype
+    #: The kernel, if the entries are computed, and its γ where it is known to have one.
+    kernel: Kernel | None = None
+    gamma: float | None = None
     #: Whether results are dask arrays.
     lazy: bool
     #: Whether it compares one set of points with itself, and so ought to be symmetric.
     symmetric: bool
     #: Whether it is so by construction. Only then may an entry stand for its mirror image.
     known_symmetric: bool
-    #: The kernel's γ, where there is one.
-    gamma: float | None = None
-    __array_ufunc__ = None
+    #: The values in one point of a `Subset`.
+    point_width: int = 1
+    #: The rounding unit of the entries that `block` gives.
+    rounding: float
 
-    def diagonal_rows(self) -> Rows:
+    def __init__(self) -> None:
+        self._cache = Cache()
+
+    # What a kind of matrix defines.
+
+    @abstractmethod
+    def _plan_diagonal(self) -> Rows:
         """The diagonal, in float64."""
-        raise NotImplementedError
 
-    def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+    @abstractmethod
+    def column_rows(self, indices: np.ndarray, dtype: DTypeLike) -> Rows:
         """Some columns, computed or read a block at a time by whichever task needs them."""
-        raise NotImplementedError
 
-    def sampled_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
-        """`column_rows`, or the transpose of the same rows if those cost less to read."""
-        return self.column_rows(indices, dtype)
+    @abstractmethod
+    def transposed(self) -> Matrix: ...
 
-    def transposed(self) -> Matrix:
-        raise NotImplementedError
-
+    @abstractmethod
     def reduce(
         self,
         name: str,
@@ -97,21 +121,61 @@ class Matrix:
 
         `extras` have a row for each column. In a square matrix they serve the rows as well.
         """
-        raise NotImplementedError
 
+    @abstractmethod
     def grid(self) -> Grid:
-        raise NotImplementedError
+        """All the entries, in square cells."""
 
+    @abstractmethod
     def attributes(self) -> dict[str, Any]:
         """What a store of it records."""
-        return {}
+
+    # The few entries that a selection looks at. These take the matrix to be symmetric.
+
+    @abstractmethod
+    def subset(self, indices: np.ndarray) -> Subset: ...
+
+    @abstractmethod
+    def subset_diagonal(self, rows: Subset) -> np.ndarray: ...
+
+    @abstractmethod
+    def subset_columns(self, columns: Subset) -> Rows:
+        """In float64. They are read as rows where that costs less."""
+
+    @abstractmethod
+    def block(self, rows: Subset, columns: Subset) -> np.ndarray:
+        """A new float64 array of the entries where some rows and columns meet."""
+
+    @abstractmethod
+    def feature_inputs(self, landmarks: Subset) -> Rows:
+        """What a feature map takes for the matrix's own rows: points, or else similarities."""
+
+    def core(self, rows: Subset) -> np.ndarray:
+        """Where some rows meet their own columns. Asymmetry among those entries is refused."""
+        core = self.block(rows, rows)
+        if not self.known_symmetric:
+            gaps = core - core.T
+            i, j = np.unravel_index(np.argmax(gaps), gaps.shape)
+            if gaps[i, j] > SYMMETRY_RTOL * max(core.max(), -core.min()):
+                raise _asymmetry(rows.indices[i], rows.indices[j], core[i, j], core[j, i])
+        return core
+
+    def core_rows(self, rows: Subset, wanted: int) -> tuple[slice | np.ndarray, np.ndarray]:
+        """The rows of the `core` that cost no more than the wanted one does, and their entries."""
+        return slice(None), self.core(rows)
+
+    def widened(self) -> Matrix:
+        """The same matrix, with entries as precise as they can be had."""
+        return self
+
+    # What follows from those.
+
+    def diagonal_rows(self) -> Rows:
+        """The diagonal, in float64. It is found once."""
+        return persist(self._cache.get("diagonal", self._plan_diagonal), "diagonal")
 
     def _squared_norms(self) -> Rows:
         return self.transposed().reduce("column-norms", Squares(), [], [like(np.float64)], 2)[0]
-
-    @cached_property
-    def _cache(self) -> Cache:
-        return Cache()
 
     @property
     def _planned_norms(self) -> Rows:
@@ -131,15 +195,40 @@ class Matrix:
             )
         return map_rows(partial(_scaled, 1 / total), squares, like=like(np.float64))
 
-    def diagonal(self) -> Any:
-        """The entries Wᵢᵢ."""
-        cast = partial(np.asarray, dtype=self.dtype)
-        diagonal = map_rows(cast, self.diagonal_rows(), like=like(self.dtype))
+    def diagonal(self) -> Result:
+        """The entries Wᵢᵢ.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n,)
+
+        Raises
+        ------
+        InputError
+            If the matrix compares two sets of points.
+        """
+        diagonal = as_type(self._cache.get("diagonal", self._plan_diagonal), self.dtype)
         return to_output("diagonal", diagonal, lazy=self.lazy)[0]
 
-    def columns(self, indices: Any) -> Any:
-        """Some columns, in the order given. Nothing else is computed or read."""
-        wanted, count = np.atleast_1d(np.asarray(indices)), self.shape[1]
+    def columns(self, indices: ArrayLike) -> Result:
+        """Some columns. Nothing else is computed or read.
+
+        Parameters
+        ----------
+        indices : array-like of int
+            The columns, in any order. Negative ones count from the end.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n, len(indices))
+
+        Raises
+        ------
+        InputError
+            If an index is not a whole number, or is out of range.
+        """
+        wanted = np.atleast_1d(np.asarray(indices))
+        count = self.shape[1]
         if wanted.ndim != 1 or (wanted.size and wanted.dtype.kind not in "iu"):
             raise InputError("Give the columns as a list of whole numbers.")
         if not wanted.size:
@@ -149,14 +238,29 @@ class Matrix:
         columns = self.column_rows(wanted.astype(np.int64) % count, self.dtype)
         return to_output("columns", columns, lazy=self.lazy)[0]
 
-    def column_norms(self) -> Any:
-        """The Euclidean length of each column, in float64."""
+    def column_norms(self) -> Result:
+        """The Euclidean length of each column, from one sweep.
+
+        Returns
+        -------
+        ndarray or dask array of float64, with an entry for each column
+        """
         squares = self._planned_norms if self.lazy else self.squared_norms()
         norms = map_rows(np.sqrt, squares, like=like(np.float64))
         return to_output("column-norms", norms, lazy=self.lazy)[0]
 
-    def column_probabilities(self) -> Any:
-        """Each column's share of the matrix's sum of squares. The scan for it runs at once."""
+    def column_probabilities(self) -> Result:
+        """Each column's share of the matrix's sum of squares. The sweep for it runs at once.
+
+        Returns
+        -------
+        ndarray or dask array of float64, with an entry for each column
+
+        Raises
+        ------
+        InputError
+            If that sum is zero or overflows.
+        """
         return to_output("column-probabilities", self.probability_rows(), lazy=self.lazy)[0]
 
     def product_rows(self, vectors: Rows) -> Rows:
@@ -164,37 +268,51 @@ class Matrix:
         result = like(np.float64, *vectors.shape[1:])
         product = Product(vectors.shape[1:])
         (sums,) = self.reduce("product", product, [vectors], [result], vectors.width + 2, dtype)
-        return map_rows(partial(np.asarray, dtype=dtype), sums, like=result.astype(dtype))
+        return as_type(sums, dtype)
 
-    def __matmul__(self, vectors: Any) -> Any:
+    def __matmul__(self, vectors: Data) -> Result:
+        """The product with a dense vector or matrix, from one sweep."""
         product = self.product_rows(as_vectors(vectors, self.shape[1], self.lazy))
         return to_output("product", product, lazy=self.lazy)[0]
 
-    def to_dask(self) -> Any:
-        """The whole matrix, as a lazy dask array."""
+    def to_dask(self) -> da.Array:
+        """The whole matrix, lazily.
+
+        Returns
+        -------
+        dask.array.Array
+        """
         from dkernel.engine.lazy import grid_to_dask
 
         return grid_to_dask("similarity", self.grid())
 
+    @abstractmethod
     def to_zarr(
-        self, path: Any, overwrite: bool = False, storage_options: Any = None
+        self, path: Path, overwrite: bool = False, storage_options: StorageOptions = None
     ) -> StoredMatrix:
         """Write the whole matrix to a zarr array, resuming if an earlier run was interrupted.
 
         Parameters
         ----------
-        path
+        path : str or os.PathLike
             A path or a URL.
-        overwrite
+        overwrite : bool, default=False
             Replace a store that dkernel wrote, once the new one is complete.
-        storage_options
+        storage_options : dict, optional
             Passed to fsspec for a URL.
-        """
-        from dkernel.matrices.stored import StoredMatrix
 
-        self.require_symmetric("to_zarr")
-        target = Target(path, overwrite, storage_options)
-        return StoredMatrix(write(target, "matrix", self.grid(), self.attributes()))
+        Returns
+        -------
+        StoredMatrix
+            The matrix that was written.
+
+        Raises
+        ------
+        InputError
+            If the matrix compares two sets of points.
+        StoreError
+            If something is there that may not be replaced.
+        """
 
     def require_symmetric(self, what: str) -> None:
         if not self.symmetric:
@@ -217,15 +335,8 @@ class Matrix:
             lines = (each.column_rows(np.array([row]), np.float64) for each in (flipped, self))
             across, down = (line.ravel() for line in collect("columns", *lines))
             column = int(np.argmax(np.abs(across - down)))
-            raise InputError(
-                f"The matrix is not symmetric: row {row}, column {column} holds "
-                f"{across[column]:.6g}, and its mirror image {down[column]:.6g}. Average it with "
-                "its transpose."
-            )
+            raise _asymmetry(row, column, across[column], down[column])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), cached_property)
-        }
+        """A copy starts with an empty cache, so that it may be made into another matrix."""
+        return vars(self) | {"_cache": Cache()}

@@ -1,8 +1,10 @@
 """A similarity matrix whose entries already exist, in memory, in a store or as a dask array."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,10 +29,13 @@ from dkernel.engine.rows import (
     view_rows,
 )
 from dkernel.engine.snapshots import snapshot
+from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
 from dkernel.matrices.kernels import saved_gamma
 from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.public import Data, Path, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, OverStored
+from dkernel.matrices.subset import Subset
 
 _NAME = "The matrix"
 
@@ -78,23 +83,50 @@ class StoredMatrix(Matrix):
     Its columns, norms and products are right whether or not it is symmetric. An approximation
     refuses asymmetry among the entries that it gathers.
 
+    Results with a row for each of its rows are NumPy arrays if its source is in memory, and lazy
+    dask arrays if that is a store or a dask array.
+
     Parameters
     ----------
-    source
-        A NumPy, dask or zarr array, or the path or URL of a zarr array or a ``.npy`` file.
-    storage_options
+    source : array-like, path or URL of shape (n, n)
+        A NumPy, dask or zarr array, or a zarr array or a ``.npy`` file.
+    storage_options : dict, optional
         Passed to fsspec for a URL.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        (n, n).
+    dtype : numpy.dtype
+        float32 for float32 and float16 entries, and otherwise float64.
+    gamma : float or None
+        The kernel's γ, if `KernelMatrix.to_zarr` wrote the matrix.
+
+    Raises
+    ------
+    InputError
+        If the source is not a square matrix of real numbers. A value that is not finite is refused
+        when it is read.
+    StoreError
+        If a store is missing, incomplete or damaged.
+
+    See Also
+    --------
+    KernelMatrix : A matrix that is computed from points.
+    approximate : A low-rank approximation of either.
 
     Examples
     --------
-    >>> StoredMatrix([[4.0, 3.0], [3.0, 4.0]]).column_norms().tolist()
+    >>> import dkernel as dk
+    >>> dk.StoredMatrix([[4.0, 3.0], [3.0, 4.0]]).column_norms().tolist()
     [5.0, 5.0]
     """
 
     symmetric = True
     _flipped = False
 
-    def __init__(self, source: Any, storage_options: Any = None) -> None:
+    def __init__(self, source: Data, storage_options: StorageOptions = None) -> None:
+        super().__init__()
         self._source = rows = as_rows(source, _NAME, storage_options)
         if len(rows.shape) != 2 or rows.shape[0] != rows.shape[1] or not len(rows):
             raise InputError(
@@ -103,26 +135,27 @@ class StoredMatrix(Matrix):
             )
         if rows.sparse:
             raise InputError("The matrix is sparse. Give a dense one, or points to KernelMatrix.")
-        self.shape, self.lazy = (len(rows), len(rows)), rows.lazy
+        self.shape = len(rows), len(rows)
+        self.lazy = rows.lazy
         self.dtype = working_dtype(rows.dtype, _NAME)
+        self.rounding = float(np.finfo(self.dtype).eps)
         if rows.array is not None:
             self._source = snapshot(as_numbers(rows, _NAME), _NAME, copy_large=False)
         kernel = self.attributes().get("kernel") or {}
         self.known_symmetric = bool(kernel)  # dkernel wrote it, from a named kernel
         self.gamma = saved_gamma(kernel)
 
-    @cached_property
+    @property
     def _cells(self) -> Grid:
-        cells = grid_of(self._source, _NAME)
+        cells = self._cache.get("cells", lambda: grid_of(self._source, _NAME))
         return cells.transposed() if self._flipped else cells
 
-    def transposed(self) -> "StoredMatrix":
+    def transposed(self) -> StoredMatrix:
         twin = copy(self)
         twin._flipped = not (self._flipped or self.known_symmetric)
         return twin
 
-    @cached_property
-    def _diagonal(self) -> Rows:
+    def _plan_diagonal(self) -> Rows:
         grid = self._cells
         nodes: list[Node] = []
         for start, stop in grid.spans(0):
@@ -135,15 +168,12 @@ class StoredMatrix(Matrix):
         size = grid.cell_shape[0]
         return ComputedRows(like(np.float64), self.shape[0], size, nodes, **provenance(grid))
 
-    def diagonal_rows(self) -> Rows:
-        return persist(self._diagonal, "diagonal")
-
-    def column_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+    def column_rows(self, indices: np.ndarray, dtype: DTypeLike) -> Rows:
         if self.known_symmetric:
-            return self.sampled_rows(indices, dtype)
+            return self._cheapest_lines(indices, dtype)
         return self._lines(indices, dtype, by_rows=self._flipped)
 
-    def sampled_rows(self, indices: np.ndarray, dtype: Any) -> Rows:
+    def _cheapest_lines(self, indices: np.ndarray, dtype: DTypeLike) -> Rows:
         source, by_rows = self._source, True
         if isinstance(source, StoredRows):
             by_rows = source.stored.cheap_rows
@@ -151,7 +181,7 @@ class StoredMatrix(Matrix):
             by_rows = source.source.chunksize[0] < source.source.chunksize[1]
         return self._lines(indices, dtype, by_rows)
 
-    def _lines(self, indices: np.ndarray, dtype: Any, by_rows: bool) -> Rows:
+    def _lines(self, indices: np.ndarray, dtype: DTypeLike, by_rows: bool) -> Rows:
         """Some of the source's columns, or else the transpose of some of its rows."""
         source = self._source
         columns: Rows
@@ -172,7 +202,29 @@ class StoredMatrix(Matrix):
         check = partial(_checked, np.dtype(dtype), indices)
         return view_rows(check, columns, Positions(len(source)), like=like(dtype, len(indices)))
 
-    def column_chunks(self, indices: np.ndarray) -> np.ndarray:
+    def subset(self, indices: np.ndarray) -> Subset:
+        return Subset(indices)
+
+    def subset_diagonal(self, rows: Subset) -> np.ndarray:
+        return take(self.diagonal_rows(), rows.indices)
+
+    def subset_columns(self, columns: Subset) -> Rows:
+        return self._cheapest_lines(columns.indices, np.float64)
+
+    def block(self, rows: Subset, columns: Subset) -> np.ndarray:
+        if not len(rows) or not len(columns):
+            return np.empty((len(rows), len(columns)))
+        return take(self.subset_columns(columns), rows.indices)
+
+    def feature_inputs(self, landmarks: Subset) -> Rows:
+        return self._cheapest_lines(landmarks.indices, self.dtype)
+
+    def core_rows(self, rows: Subset, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+        chunks = self._column_chunks(rows.indices)
+        together = np.flatnonzero(chunks == chunks[wanted])
+        return together, self.block(rows, rows[together]).T
+
+    def _column_chunks(self, indices: np.ndarray) -> np.ndarray:
         """A label for each column. Those with the same label are read from the same chunks."""
         source = self._source
         if isinstance(source, StoredRows):
@@ -204,6 +256,16 @@ class StoredMatrix(Matrix):
         own = isinstance(self._source, StoredRows) and self._source.stored.kind == "matrix"
         return dict(self._source.stored.attrs) if own else {}  # type: ignore[attr-defined]
 
+    def to_zarr(
+        self, path: Path, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> StoredMatrix:
+        return write_matrix(self, Target(path, overwrite, storage_options))
+
     def __repr__(self) -> str:
         place = f" at {self._source.stored.place}" if isinstance(self._source, StoredRows) else ""
         return f"<StoredMatrix {self.shape[0]:,} × {self.shape[1]:,}, {self.dtype}{place}>"
+
+
+def write_matrix(matrix: Matrix, target: Target) -> StoredMatrix:
+    matrix.require_symmetric("to_zarr")
+    return StoredMatrix(write(target, "matrix", matrix.grid(), matrix.attributes()))

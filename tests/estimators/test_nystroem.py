@@ -117,3 +117,13 @@ def test_landmarks_that_repeat_keep_the_triangular_product(rng, gap, precomputed
     np.testing.assert_allclose(features @ features.T, want @ want.T, atol=1e-7)
     columns = matrix[:, model.component_indices_]
     np.testing.assert_allclose(features, columns @ model.normalization_.T, atol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "uniform"}, {"tol": 0.01}], ids=str)
+def test_a_feature_beside_unix_times_is_not_dropped_in_silence(rng, options):
+    x = np.column_stack([rng.standard_normal(300), 1.7e9 + 1e6 * rng.random(300)])
+    with pytest.raises(dk.InputError, match="loses some features.*StandardScaler"):
+        dk.Nystroem("linear", **options).fit(x)
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    features = dk.Nystroem("linear", **options).fit_transform(x)
+    np.testing.assert_allclose(features @ features.T, x @ x.T, atol=1e-9)

@@ -1,4 +1,5 @@
 import pickle
+import pydoc
 
 import dask.array as da
 import numpy as np
@@ -144,3 +145,10 @@ def test_lazy_results_compute_nothing_until_asked(rng, put):
     factor, whole = A.factor, A.to_dask()
     assert not calls
     np.testing.assert_allclose(whole, factor @ factor.T)
+
+
+@pytest.mark.parametrize("kind", [dk.KernelMatrix, dk.StoredMatrix, dk.LowRank])
+def test_help_shows_only_what_is_public(kind):
+    text = pydoc.render_doc(kind, renderer=pydoc.plaintext)
+    assert "to_zarr(self" in text and "resuming" in text and "_rows(" not in text
+    assert not {"reduce", "subset", "estimate_against"} & set(dir(kind))
