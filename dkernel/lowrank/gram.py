@@ -8,6 +8,7 @@ the sums. A random probe of the rounding tells the caller whether that was good 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
 from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Positions, Rows, like, map_rows
@@ -114,8 +116,12 @@ def moments(
     """The sums over any rows, in their own precision. The targets are a float64 matrix."""
     if targets is None:
         targets = map_rows(_no_targets, Positions(len(factor)), like=like(np.float64, 0))
+    # With 2ᵏ equal parts, each of whole pieces, no thread is left idle in the last round.
+    parts = max(limits.power_of_two_below(len(factor) / (_ROWS_A_PART * factor.width)), 2)
+    pieces = max(parts, 2 * limits.power_of_two_below((len(factor) - 1) / factor.piece))
+    factor = factor.replace(piece=min(math.ceil(len(factor) / pieces), factor.piece))
+    fewest = factor.piece * (pieces // parts)
     inputs = [factor, targets] if weights is None else [factor, targets, weights]
-    fewest = min(_ROWS_A_PART * factor.width, len(factor) // 2)
     work = factor.width * (factor.width / 2 + targets.width)
     accumulate = partial(_accumulate, reweigh)
     triangle, cross, powers = fold_rows("gram", accumulate, *inputs, work=work, fewest=fewest)
