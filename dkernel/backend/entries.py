@@ -17,7 +17,6 @@ from dkernel.backend import arrays
 from dkernel.backend.cpu import pairs, sparse
 from dkernel.backend.cpu.cells import squared_sums
 from dkernel.backend.cpu.exact import UNDERFLOW
-from dkernel.backend.cpu.pairs import mirrored_sums
 from dkernel.backend.cpu.profiles import LOG2_E, Form, Values, exp2_neg
 from dkernel.backend.cpu.sparse import as_csr, on_features
 
@@ -32,12 +31,10 @@ __all__ = [
     "Values",
     "as_csr",
     "exp2_neg",
-    "mirrored_sums",
     "on_features",
     "powered_distances",
     "squared_lengths",
     "squared_sums",
-    "sums",
     "unit_rows",
 ]
 
@@ -85,10 +82,31 @@ class PreparedQueries:
         assert self._form.power == 2
         return self._form.apply(self._sparse.squared_distances(rows))
 
+    def sums(self, rows: np.ndarray) -> np.ndarray:
+        """Each query's sum of entries over dense rows, in float64. None leaves the registers."""
+        return self._dense.sums(rows)
 
-def sums(form: Form, queries: np.ndarray, rows: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """Each query's sum of entries over the rows, in float64. No entry leaves the registers."""
-    return pairs.Pairs(form, queries, dtype).sums(rows)
+    @cached_property
+    def _strips(self) -> dict[int, pairs.Pairs]:
+        return {
+            first: pairs.Pairs(
+                self._form, self._queries[first : first + pairs.MIRROR_STRIP], self._dtype
+            )
+            for first in range(0, len(self._queries), pairs.MIRROR_STRIP)
+        }
+
+    def mirrored_sums(self, rows: np.ndarray, on_diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
+        """`sums`, and each row's sum over the queries, from one visit to each pair.
+
+        If `on_diagonal`, the rows are the queries, and the two add up to their sums.
+        """
+        query_sums, row_sums = [], np.zeros(len(rows))
+        for first, strip in self._strips.items():
+            met = slice(first if on_diagonal else 0, None)
+            own, others = strip.mirrored_sums(rows[met], on_diagonal)
+            query_sums.append(own)
+            row_sums[met] += others
+        return np.concatenate(query_sums), row_sums
 
 
 def powered_distances(rows: Block, queries: Block, power: float) -> np.ndarray:

@@ -139,11 +139,13 @@ def merge_tree(merge: Callable[[T, T], T], values: Iterable[T]) -> T:
     return total.result()
 
 
-def merge_down(name: str, merge: Callable | Node, parts: Sequence[Node]) -> list[Node]:
+def merge_down(
+    name: str, merge: Callable | Node, parts: Sequence[Node], fan_in: int = _FAN_IN
+) -> list[Node]:
     """The tasks of `merge_tree`, short of the last. `merge` must not change its arguments, since
     a task that a dying worker took with it is run again."""
-    while len(parts) > _FAN_IN:
-        groups = (list(parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN))
+    while len(parts) > fan_in:
+        groups = (list(parts[at : at + fan_in]) for at in range(0, len(parts), fan_in))
         parts = [Call(f"{name}-merge", merge_tree, merge, group) for group in groups]
     return list(parts)
 

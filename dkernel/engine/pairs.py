@@ -31,6 +31,8 @@ from dkernel.errors import InputError
 STRIP_GRAIN, TILE_GRAIN = 48, 384
 #: The most tiles along the side of a triangle.
 _MOST_TILES = 128
+#: The states that one task merges. They are small beside the work that made them.
+_FAN_IN = 16
 
 
 class Reduction:
@@ -152,7 +154,7 @@ def _finish(reduction: Reduction, parts: list[list[Any]]) -> tuple[Any, ...]:
 
 def _triangle(source: BlockSource, work: float) -> Tiling | None:
     """Square tiles, unless there would be too many."""
-    parts = part_count(work)
+    parts = max(part_count(work / 2), limits.task_count(work))  # Each tile has two states to merge.
     across = 1 if parts == 1 else 2 * math.ceil(math.sqrt(max(parts, 8) / 2))
     side = min(math.ceil(source.count / across / TILE_GRAIN), source.block // TILE_GRAIN or 1)
     side = source.block if source.kept else side * TILE_GRAIN
@@ -268,7 +270,7 @@ def _finished(name: str, reduction: Node, parts: list[Node]) -> Node:
     if len(parts) == 1 and isinstance(task := parts[0], Call):
         whole: list[Node] = [Inline(task.function, *task.arguments)]
         return Call(name, _finish, reduction, whole, work=task.work, nbytes=task.nbytes)
-    parts = merge_down(name, Inline(partial, _merge_each, reduction), parts)
+    parts = merge_down(name, Inline(partial, _merge_each, reduction), parts, _FAN_IN)
     return Call(f"{name}-finish", _finish, reduction, parts)
 
 

@@ -12,8 +12,8 @@ from dkernel.engine import limits
 from dkernel.engine.executor import worker_count
 from dkernel.engine.rows import Rows
 
-#: Tasks for each thread beyond the first. With eight, the last to end leave about 6% of it idle.
-_TASKS_EACH = 8
+#: Tasks for each thread beyond the first. The last to end leave about half a task of it idle.
+_TASKS_EACH = 12
 #: Parts for each task of the fewest. It gives a minute's work some 500 parts, for 64 threads.
 _PARTS_EACH = 8
 

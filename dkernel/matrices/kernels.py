@@ -176,19 +176,10 @@ class NamedKernel(Kernel):
         """The square of an unbounded entry soon leaves the range of float32."""
         return self._precision(dtype if self.bounded else np.float64)
 
-    def squared_sums(self, queries: np.ndarray, rows: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-        """Each query's Σ k(x, query)² over dense rows, with no block of entries in between."""
+    def squares_against(self, queries: np.ndarray, dtype: DTypeLike) -> entries.PreparedQueries:
+        """Dense queries, ready to sum k(x, query)² over the `points` of any blocks of rows."""
         dtype = self._squared_precision(dtype)
-        form = self._squared_form(dtype)
-        return entries.sums(form, self.points(queries), self.points(rows), dtype)
-
-    def mirrored_squared_sums(
-        self, queries: np.ndarray, rows: np.ndarray, dtype: DTypeLike, on_diagonal: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The same for the queries and for the rows, as `backend.entries.mirrored_sums` has it."""
-        dtype = self._squared_precision(dtype)
-        blocks = self.points(queries), self.points(rows)
-        return entries.mirrored_sums(self._squared_form(dtype), *blocks, dtype, on_diagonal)
+        return entries.PreparedQueries(self._squared_form(dtype), self.points(queries), dtype)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """What a sweep makes of a matrix's entries, whether they are computed or read."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkernel.backend.entries import squared_sums
+from dkernel.backend.entries import PreparedQueries, squared_sums
 from dkernel.engine.blocks import Block
 from dkernel.engine.pairs import Reduction
 from dkernel.engine.passes import add
@@ -84,6 +84,11 @@ class Squares(EntryReduction):
         return _within_range(state)
 
 
+class _Queries(NamedTuple):
+    prepared: PreparedQueries
+    nonzero: np.ndarray
+
+
 @dataclass(frozen=True)
 class FusedSquares(Reduction):
     """`Squares` for a named kernel of dense points, whose entries never leave the registers."""
@@ -95,27 +100,28 @@ class FusedSquares(Reduction):
 
     strip_rows = EntryReduction.strip_rows
 
-    def _state(self, rows: Block, sums: np.ndarray) -> State:
+    def _nonzero(self, rows: Block) -> np.ndarray:
         doubtful = self.square and not self.kernel.bounded
-        return sums, rows.arrays[0].any(axis=1) if doubtful else np.zeros(len(sums), bool)
+        return rows.arrays[0].any(axis=1) if doubtful else np.zeros(_size(rows), bool)
 
-    def start(self, strip: Block) -> State:
-        return self._state(strip, np.zeros(_size(strip)))
+    def prepare(self, strip: Block) -> _Queries:
+        return _Queries(
+            self.kernel.squares_against(strip.arrays[0], self.dtype), self._nonzero(strip)
+        )
 
-    def update(self, state: State, strip: Block, block: Block) -> State:
-        sums = self.kernel.squared_sums(strip.arrays[0], block.arrays[0], self.dtype)
-        return state[0] + sums, state[1]
+    def start(self, strip: _Queries) -> State:
+        return np.zeros(len(strip.nonzero)), strip.nonzero
 
-    def _both(self, strip: Block, block: Block, diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
-        points = strip.arrays[0], block.arrays[0]
-        return self.kernel.mirrored_squared_sums(*points, self.dtype, diagonal)
+    def update(self, state: State, strip: _Queries, block: Block) -> State:
+        return state[0] + strip.prepared.sums(self.kernel.points(block.arrays[0])), state[1]
 
-    def mirror(self, strip: Block, block: Block) -> tuple[State, State]:
-        own, other = self._both(strip, block, diagonal=False)
-        return self._state(strip, own), self._state(block, other)
+    def mirror(self, strip: _Queries, block: Block) -> tuple[State, State]:
+        own, other = strip.prepared.mirrored_sums(self.kernel.points(block.arrays[0]), False)
+        return (own, strip.nonzero), (other, self._nonzero(block))
 
-    def diagonal(self, strip: Block, block: Block) -> State:
-        return self._state(strip, np.add(*self._both(strip, block, diagonal=True)))
+    def diagonal(self, strip: _Queries, block: Block) -> State:
+        own, other = strip.prepared.mirrored_sums(self.kernel.points(block.arrays[0]), True)
+        return own + other, strip.nonzero
 
     def merge(self, first: State, second: State) -> State:
         return add(first, second)

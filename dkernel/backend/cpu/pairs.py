@@ -25,7 +25,7 @@ _EXPANDS_FROM_QUERIES = 48
 #: On the typical error: with all features equal, whose roundings agree, entries reach 0.9 of it.
 _MARGIN = 1.5
 #: Queries whose mirrored values are summed in the tile's own precision.
-_MIRROR_STRIP = 8 * LONGEST_RUN
+MIRROR_STRIP = 8 * LONGEST_RUN
 
 
 class Pairs:
@@ -104,23 +104,14 @@ class Pairs:
         self.sweep(rows, (Sums(), WHOLE), totals=totals)
         return totals[: len(self.queries)]
 
+    def mirrored_sums(self, rows: np.ndarray, on_diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Sums for the queries and for the rows, from one visit to each pair.
 
-def mirrored_sums(
-    form: Form, queries: np.ndarray, rows: np.ndarray, dtype: Any, on_diagonal: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Sums for the queries and for the rows, from one visit to each pair.
-
-    If `on_diagonal`, the queries are the first rows. Unless they are also the last rows of the
-    whole matrix, their number is a multiple of `LONGEST_RUN`, so no lane is spare.
-    """
-    query_sums, row_sums = np.empty(len(queries)), np.zeros(len(rows))
-    jobs = [(Sums(), DIAGONAL), (Sums(True), BELOW)] if on_diagonal else [(Sums(True), WHOLE)]
-    for start in range(0, len(queries), _MIRROR_STRIP):
-        strip = Pairs(form, queries[start : start + _MIRROR_STRIP], dtype)
-        first = start if on_diagonal else 0
-        totals = by_lane(np.zeros(len(strip.queries)), strip.width, np.float64)
-        row_totals = np.zeros((len(rows) - first, strip.formula.lanes), dtype)
-        strip.sweep(rows[first:], *jobs, totals=totals, row_totals=row_totals)
-        query_sums[start : start + _MIRROR_STRIP] = totals[: len(strip.queries)]
-        row_sums[first:] += np.einsum("ij->i", row_totals)
-    return query_sums, row_sums
+        If `on_diagonal`, the queries are the first rows. Unless they are also the last rows of the
+        whole matrix, their number is a multiple of `LONGEST_RUN`, so no lane is spare.
+        """
+        jobs = [(Sums(), DIAGONAL), (Sums(True), BELOW)] if on_diagonal else [(Sums(True), WHOLE)]
+        totals = np.zeros(len(self._safe) * self.width)
+        row_totals = np.zeros((len(rows), self.formula.lanes), self.dtype)
+        self.sweep(rows, *jobs, totals=totals, row_totals=row_totals)
+        return totals[: len(self.queries)], np.einsum("ij->i", row_totals)
