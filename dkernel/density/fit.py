@@ -26,6 +26,7 @@ from dkernel.engine import limits
 from dkernel.engine.passes import check
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.parameters import integer, integers, number, one_of, seed
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
@@ -73,6 +74,7 @@ class KNNOptions:
     n_neighbors: int | None = None
 
 
+@one_blas_thread()
 def fit_kde(sample: Sample, options: KDEOptions, pool: Pool | None = None) -> Fitted[KDE]:
     window = WINDOWS[one_of("kernel", options.kernel, WINDOWS)]
     rtol = min(number("rtol", options.rtol, "non-negative"), _LARGEST_RTOL)
