@@ -30,7 +30,7 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     names = {"__name__": "manual"}
     for block in python_blocks(page):
         exec(compile(block, page.name, "exec"), names)
-    assert len(names) > 2
+    assert names["dk"] is dkernel
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -50,11 +50,18 @@ def test_the_interface_page_names_everything_public():
     assert [name for name in dkernel.__all__ if name not in text] == []
 
 
+def is_private(module):
+    """The examples of a module with public names must run as they are pasted."""
+    return module.__name__ not in {getattr(dkernel, name).__module__ for name in dkernel.__all__}
+
+
 def test_docstring_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = [each.name for each in pkgutil.walk_packages(dkernel.__path__, "dkernel.")]
     modules = [importlib.import_module(name) for name in names if "__main__" not in name]
-    results = [doctest.testmod(module, extraglobs={"np": np}) for module in modules]
+    results = [
+        doctest.testmod(module, globs=None if is_private(module) else {}) for module in modules
+    ]
     assert sum(each.attempted for each in results) > 20 and not any(each.failed for each in results)
 
 

@@ -111,11 +111,13 @@ class KernelChoice:
     nu: Annotated[float | None, option("NU", "The matern kernel's ν: 0.5, 1.5 or 2.5.")] = None
 
     def keywords(self) -> dict[str, Any]:
+        from dkernel.matrices.kernels import KERNELS, kernel_class
+
         given = {name: getattr(self, name) for name in ("kernel", "degree", "coef0", "nu")}
         given = {name: value for name, value in given.items() if value is not None}
-        for name, kernel in {"degree": "polynomial", "coef0": "polynomial", "nu": "matern"}.items():
-            if name in given and (self.kernel or "rbf")[:4] != kernel[:4]:
-                raise InputError(f"--{name} belongs to another kernel. Add --kernel {kernel}.")
+        for name in given.keys() - {"kernel", *kernel_class(self.kernel or "rbf").parameters()}:
+            owner = next(each for each in KERNELS if name in KERNELS[each].parameters())
+            raise InputError(f"--{name} belongs to another kernel. Add --kernel {owner}.")
         return given | gamma_from(self.gamma, self.t)
 
 

@@ -75,7 +75,7 @@ def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = N
     natural = working_dtype(rows.dtype, name)
     result = like(dtype or natural, *rows.shape[1:])
     if isinstance(rows, StoredRows) and rows.nbytes <= limits.KEPT_BYTES // 8:
-        rows.stored.remember()
+        rows.stored.cache()
     if rows.array is None:
         check = partial(checked_block, name, result.dtype)
         return view_rows(check, rows, Positions(len(rows)), like=result).replace(checked=True)

@@ -88,7 +88,7 @@ def write(
     }
     if rehearsal.rehearsing():
         _rehearse(task, members, specs)
-    writer = storage.begin(
+    writer = storage.open_writer(
         target.path,
         kind,
         specs if isinstance(results, dict) else specs[None],
@@ -96,7 +96,7 @@ def write(
         overwrite=target.overwrite,
         inputs=frozenset().union(*(each.origins for each in members.values())),
         storage_options=target.storage_options,
-        spread=_verify,
+        map_tasks=_verify,
     )
     if not writer.complete:
         try:
@@ -105,7 +105,7 @@ def write(
             # Corrected input has another fingerprint, so this claim would only keep it out.
             if not isinstance(error, ClusterError):
                 with suppress(StoreError):
-                    writer.abort(settled=False)
+                    writer.abort(tasks_ended=False)
             raise
         writer.commit(attrs() if callable(attrs) else attrs)
     return writer.location

@@ -43,8 +43,11 @@ def all_or_nothing(method: Callable[Concatenate[E, P], R]) -> Callable[Concatena
     @wraps(method)
     def fit(self: E, /, *arguments: P.args, **options: P.kwargs) -> R:
         twin = object.__new__(type(self))
-        vars(twin).update({name: value for name, value in vars(self).items() if name[-1] != "_"})
+        earlier = vars(self).get("_fitted_names", ())
+        given = {name: value for name, value in vars(self).items() if name not in earlier}
+        vars(twin).update(given)
         result = method(twin, *arguments, **options)
+        vars(twin)["_fitted_names"] = (*vars(twin).keys() - given, "_fitted_names")
         self.__dict__ = vars(twin)
         return cast(R, self) if result is twin else result
 

@@ -9,7 +9,7 @@ from dkernel.storage.location import Location
 from dkernel.storage.provenance import changed_elsewhere
 from dkernel.storage.stores import Store, find, open_array, open_store
 from dkernel.storage.summary import describe
-from dkernel.storage.write import begin
+from dkernel.storage.write import open_writer
 from dkernel.storage.writer import Sink, Writer
 
 __all__ = [
@@ -20,7 +20,7 @@ __all__ = [
     "Store",
     "StoredArray",
     "Writer",
-    "begin",
+    "open_writer",
     "changed_elsewhere",
     "describe",
     "filesystem",

@@ -90,7 +90,7 @@ class StoredArray(ABC):
         twin._files = Files.at(twin.location)
         return twin
 
-    def remember(self) -> None:  # noqa: B027
+    def cache(self) -> None:  # noqa: B027
         """If each read has a cost of its own, let the first in this process keep all the values."""
 
     def read(self, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:

@@ -156,7 +156,7 @@ class ForeignArray(StoredArray):
             raise replaced(self.place)
         self._node: Node | None = node
         self._attrs: Document | None = node.attrs
-        self._remembers = False
+        self._cached = False
         self._values: np.ndarray | None = None
         array = node.array
         stored = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
@@ -176,15 +176,15 @@ class ForeignArray(StoredArray):
         return self._attrs
 
     def __getstate__(self) -> dict[str, object]:
-        dropped = {"_node": None, "_attrs": None, "_remembers": False, "_values": None}
+        dropped = {"_node": None, "_attrs": None, "_cached": False, "_values": None}
         return self.__dict__ | dropped
 
-    def remember(self) -> None:
-        self._remembers = True
+    def cache(self) -> None:
+        self._cached = True
 
     def _select(self, rows: Positions, columns: Positions) -> np.ndarray:
         where = (indexer(rows), indexer(columns))[: self.ndim]
-        block = self._whole()[where].copy() if self._remembers else self._decode(where)
+        block = self._whole()[where].copy() if self._cached else self._decode(where)
         return block.reshape(len(rows), len(columns))
 
     def _whole(self) -> np.ndarray:

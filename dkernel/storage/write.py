@@ -1,4 +1,4 @@
-"""`begin`: whether a write may start at a path, and whether it starts over, resumes or mends."""
+"""Whether a write may start at a path, and whether it starts over, resumes or mends."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ _VERIFIED_BYTES = 1 << 27
 
 Sizes = dict[str, int]
 #: Like `map`, over groups of files with their sizes.
-Spread = Callable[[Callable[[Sizes], set[Index]], list[Sizes]], Iterable[set[Index]]]
+MapTasks = Callable[[Callable[[Sizes], set[Index]], list[Sizes]], Iterable[set[Index]]]
 
 
-def begin(
+def open_writer(
     path: Place,
     kind: str,
     arrays: ArraySpec | Mapping[str, ArraySpec],
@@ -35,7 +35,7 @@ def begin(
     overwrite: bool = False,
     inputs: Iterable[Location | None] = (),
     storage_options: StorageOptions | None = None,
-    spread: Spread = map,
+    map_tasks: MapTasks = map,
 ) -> Writer:
     """Claim a path for a store, or resume the write that was claimed there.
 
@@ -56,7 +56,7 @@ def begin(
         What the job reads. The store may not be, contain or lie inside any of them.
     storage_options : dict, optional
         Passed to fsspec for a URL.
-    spread : callable, default=map
+    map_tasks : callable, default=map
         Runs the reading of checksums, so that it can be done where the chunks were written.
 
     Returns
@@ -72,13 +72,13 @@ def begin(
     Examples
     --------
     >>> import numpy as np, tempfile
-    >>> from dkernel.storage import ArraySpec, begin
+    >>> from dkernel.storage import ArraySpec, open_writer
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     writer = begin(folder, "array", ArraySpec((4,), "float64", (2,)), "ones")
+    ...     writer = open_writer(folder, "array", ArraySpec((4,), "float64", (2,)), "ones")
     ...     for index in writer.missing():
     ...         writer.sink().write(index, np.ones(2))
     ...     writer.commit()
-    ...     begin(folder, "array", ArraySpec((4,), "float64", (2,)), "ones").complete
+    ...     open_writer(folder, "array", ArraySpec((4,), "float64", (2,)), "ones").complete
     True
     """
     location = Location.of(path, storage_options)
@@ -92,7 +92,7 @@ def begin(
     plan = make_plan(kind, arrays, fingerprint)
     for _ in range(_ATTEMPTS):
         with suppress(ClaimLost):  # Another job changed the path meanwhile, so look again.
-            return _attempt(_inspect(files, plan, overwrite), plan, overwrite, spread)
+            return _attempt(_inspect(files, plan, overwrite), plan, overwrite, map_tasks)
     raise StoreError(f"Other jobs keep claiming {location}. Give each job its own path.")
 
 
@@ -141,16 +141,16 @@ def _inspect(files: Files, plan: Manifest, overwrite: bool) -> _Target:
     return _Target(files, root, live, claim)
 
 
-def _attempt(target: _Target, plan: Manifest, overwrite: bool, spread: Spread) -> Writer:
+def _attempt(target: _Target, plan: Manifest, overwrite: bool, map_tasks: MapTasks) -> Writer:
     """Leave the live store as it is, mend it in place, or write a new one beside it."""
     live = target.live
     if live is None or not same_values(live, plan):
-        return _write_beside(target, plan, overwrite, spread)
-    valid = _survey(target.files, live, spread)
+        return _write_beside(target, plan, overwrite, map_tasks)
+    valid = _survey(target.files, live, map_tasks)
     if any(set(each.indices()) - valid[name] for name, each in live.layouts.items()):
         if seals(live) == seals(plan):
             return _mend(target, live, valid, overwrite)
-        return _write_beside(target, plan, overwrite, spread)  # This job cuts other chunks.
+        return _write_beside(target, plan, overwrite, map_tasks)  # This job cuts other chunks.
     # It is whole, but a job that was killed while publishing may have left some clearing up.
     may_clear = target.claim is not None and (overwrite or same_values(target.pending, plan))
     if not may_clear and not stale_members(target.files, live):
@@ -171,7 +171,7 @@ def _mend(target: _Target, live: Manifest, valid: dict[str, set[Index]], overwri
     return Writer(lease, claim, live, valid)
 
 
-def _write_beside(target: _Target, plan: Manifest, overwrite: bool, spread: Spread) -> Writer:
+def _write_beside(target: _Target, plan: Manifest, overwrite: bool, map_tasks: MapTasks) -> Writer:
     """A writer under keys that the live store does not use. It joins a job with the same work."""
     if target.claim and target.pending and seals(target.pending) == seals(plan):
         claim = target.claim
@@ -181,7 +181,7 @@ def _write_beside(target: _Target, plan: Manifest, overwrite: bool, spread: Spre
         claim = _new_claim(target, plan, overwrite)
     lease = _take_over(target, claim)
     # A server stores an object whole; after a power cut, a disk may hold any part of a file.
-    valid = _survey(target.files, plan, spread if target.files.location.is_local else None)
+    valid = _survey(target.files, plan, map_tasks if target.files.location.is_local else None)
     _discard_corrupt(lease, plan, valid)
     return Writer(lease, claim, plan, valid)
 
@@ -243,19 +243,19 @@ def _foreign_files(files: Files) -> StoreError:
     )
 
 
-def _survey(files: Files, manifest: Manifest, spread: Spread | None) -> dict[str, set[Index]]:
-    """The valid chunks of each array. With `spread`, their checksums are read too, by its tasks."""
+def _survey(files: Files, manifest: Manifest, map_tasks: MapTasks | None) -> dict[str, set[Index]]:
+    """The valid chunks of each array. With `map_tasks`, its tasks read their checksums too."""
     sizes = files.sizes()
     found = {}
     for name, layout in manifest.layouts.items():
-        if spread is None:
+        if map_tasks is None:
             found[name] = shards.valid_chunks(files, layout, sizes, verify=False)
             continue
         keys = [key for key in sizes if layout.index(key) is not None]
         step = max(1, _VERIFIED_BYTES // max(1, max((sizes[key] for key in keys), default=1)))
         groups = [{k: sizes[k] for k in keys[at : at + step]} for at in range(0, len(keys), step)]
         verify = partial(shards.valid_chunks, files, layout, verify=True)
-        found[name] = set().union(*spread(verify, groups))
+        found[name] = set().union(*map_tasks(verify, groups))
     return found
 
 

@@ -49,7 +49,7 @@ class Sink:
 
 
 class Writer:
-    """A write in progress; `begin` makes one.
+    """A write in progress; `open_writer` makes one.
 
     Attributes
     ----------
@@ -119,14 +119,14 @@ class Writer:
                 raise
         self.complete = True
 
-    def abort(self, settled: bool = True) -> None:
+    def abort(self, tasks_ended: bool = True) -> None:
         """Give up a write that is not worth resuming: remove its chunks and its claim.
 
         A store that it was to replace stays as it is.
 
         Parameters
         ----------
-        settled : bool, default=True
+        tasks_ended : bool, default=True
             Whether all of this job's tasks have ended. If not, uploads to a server may still
             arrive, so a claim without a plan is left, under which the next job deletes them.
         """
@@ -145,7 +145,7 @@ class Writer:
             live = Manifest.read(files)
             lease.delete(own.garbage(sizes, live))
             # While an earlier job's chunks remain, the claim is what marks them as dkernel's.
-            if (fenced or settled) and not self._claim.garbage(sizes, live, self._plan):
+            if (fenced or tasks_ended) and not self._claim.garbage(sizes, live, self._plan):
                 lease.release()
 
     def _publish(self, manifest: Manifest) -> None:

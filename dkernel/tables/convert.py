@@ -101,7 +101,7 @@ def _write(scan: Scan, target: Target, recipe: str | None) -> storage.Location:
         name: storage.ArraySpec((None, *values.shape[1:]), values.dtype, values.shape)
         for name, values in first.items()
     }
-    writer = storage.begin(
+    writer = storage.open_writer(
         target.path,
         "table",
         specs,

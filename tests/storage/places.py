@@ -28,7 +28,7 @@ class Place:
 
         group = isinstance(values, dict)
         specs = {name: spec(array) for name, array in values.items()} if group else spec(values)
-        return storage.begin(
+        return storage.open_writer(
             self.path, "test", specs, fingerprint, storage_options=self.options, **keywords
         )
 

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dkernel.errors import StoreError
-from dkernel.storage import ArraySpec, begin, open_store
+from dkernel.storage import ArraySpec, open_store, open_writer
 from dkernel.storage.claim import Lease
 from tests.storage.places import matrix
 
@@ -28,7 +28,7 @@ spec = storage.ArraySpec((48, 8), "f8", (8, 8), 4)
 for line in sys.stdin:
     seed, writes = map(int, line.split())
     try:
-        writer = storage.begin(path, "test", spec, str(seed), overwrite=True,
+        writer = storage.open_writer(path, "test", spec, str(seed), overwrite=True,
                                storage_options=options)
         for count, index in enumerate(writer.missing()):
             if count == writes:
@@ -170,7 +170,7 @@ def test_two_jobs_with_the_same_work_both_succeed(place):
 def test_a_disk_that_takes_no_more_is_a_clear_error_and_the_next_run_resumes(disk):
     resource = pytest.importorskip("resource")
     values, spec = np.arange(4000.0), ArraySpec((4000,), "f8", (2000,))
-    sink = begin(disk.path, "test", spec, "a").sink()
+    sink = open_writer(disk.path, "test", spec, "a").sink()
     sink.write((0,), values[:2000])
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
@@ -180,7 +180,7 @@ def test_a_disk_that_takes_no_more_is_a_clear_error_and_the_next_run_resumes(dis
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert sorted(disk.files()) == ["c/0", "dkernel.claim"]
-    assert begin(disk.path, "test", spec, "a").missing() == {(1,)}
+    assert open_writer(disk.path, "test", spec, "a").missing() == {(1,)}
 
 
 def test_a_stopped_server_is_a_clear_error_and_the_next_run_resumes(bucket, s3, impatient):

@@ -101,7 +101,7 @@ def test_a_converted_table_is_a_table():
 
 def test_a_partial_store_resumes(tmp_path):
     path = shutil.copytree(FOLDER / "partial", tmp_path / "partial")
-    writer = storage.begin(path, "result", storage.ArraySpec((20,), "f8", (8,)), "a")
+    writer = storage.open_writer(path, "result", storage.ArraySpec((20,), "f8", (8,)), "a")
     assert writer.missing() == {(1,), (2,)}
     for index in (1, 2):
         writer.sink().write((index,), X[8 * index : 8 * index + 8, 0])

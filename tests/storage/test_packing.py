@@ -34,7 +34,7 @@ def test_what_xarray_packed_is_read_as_xarray_reads_it(encoding, version, disk):
     for source in (disk.path, disk.path + "/X", disk.zarr("X")):
         array = pickle.loads(pickle.dumps(open_array(source)))
         assert_array_equal(array.read(), expected)
-        array.remember()
+        array.cache()
         assert_array_equal(array.take([2, 0]), expected[[2, 0]])
 
 

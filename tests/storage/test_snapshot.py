@@ -124,8 +124,8 @@ def test_absent_chunks_are_fill_values_until_the_store_has_gone(disk):
 def test_what_is_remembered_is_what_was_opened(disk):
     save("v3", disk, matrix())
     read, unread = disk.open(), disk.open()
-    read.remember()
-    unread.remember()
+    read.cache()
+    unread.cache()
     read.take([0])
     change("cell", "v3", disk)
     assert_array_equal(read.read(), matrix())

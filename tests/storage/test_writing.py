@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from dkernel.errors import InputError, StoreError
-from dkernel.storage import ArraySpec, Location, begin, open_store
+from dkernel.storage import ArraySpec, Location, open_store, open_writer
 from tests.storage.places import matrix
 
 
@@ -124,20 +124,22 @@ def test_the_input_is_never_a_target(target, disk, tmp_path):
     (tmp_path / "link").symlink_to(disk.path)
     before, spec = disk.files(), ArraySpec((1,), int, (1,))
     with pytest.raises(StoreError, match="the input"):
-        begin(tmp_path / target, "test", spec, "b", overwrite=True, inputs=[disk.open().location])
+        open_writer(
+            tmp_path / target, "test", spec, "b", overwrite=True, inputs=[disk.open().location]
+        )
     assert disk.files() == before
-    begin(disk.path + "2", "test", spec, "b", inputs=[Location.of(disk.path)])
+    open_writer(disk.path + "2", "test", spec, "b", inputs=[Location.of(disk.path)])
 
 
 @pytest.mark.parametrize("rows", [0, 16, 19])
 def test_the_row_count_can_wait_until_the_end(rows, disk):
     values = {"X": matrix(shape=(rows, 3)), "y": np.arange(rows).astype(str)}
     specs = {"X": ArraySpec((None, 3), "f4", (8, 3), 4), "y": ArraySpec((None,), str, (8,))}
-    writer = begin(disk.path, "table", specs, "a")
+    writer = open_writer(disk.path, "table", specs, "a")
     for name, array in values.items():
         for start in range(0, rows, 8):
             writer.sink(name).write((start // 8, 0)[: array.ndim], array[start : start + 8])
-    writer = begin(disk.path, "table", specs, "a")
+    writer = open_writer(disk.path, "table", specs, "a")
     assert len(writer.finished("X")) == len(writer.finished("y")) == rows // 8
     for wrong in {None, rows + 1, abs(rows - 1), 8}:
         with pytest.raises((StoreError, InputError)):
@@ -145,7 +147,7 @@ def test_the_row_count_can_wait_until_the_end(rows, disk):
     writer.commit(rows=rows)
     for name, array in values.items():
         assert_array_equal(disk.zarr(name)[:], array)
-    assert begin(disk.path, "table", specs, "a").complete
+    assert open_writer(disk.path, "table", specs, "a").complete
 
 
 def test_an_aborted_write_leaves_what_was_there(place):
