@@ -132,7 +132,8 @@ class FeatureMap:
         used = 1 + np.flatnonzero(nonzero.any(axis=0)).max(initial=0)
         starts = np.where(nonzero.any(axis=1), nonzero.argmax(axis=1), used)
         order = np.argsort(starts, kind="stable")
-        if not np.array_equal(starts[order], np.arange(len(order)).clip(max=used)):
+        staircase = np.arange(max(len(order), used)).clip(max=used)
+        if not np.array_equal(starts[order], staircase):
             return slice(None), np.ascontiguousarray(self.coefficients[:, :used]), False
         # With a landmark for each feature, even a useless one, the product is made in place.
         order = order[: self.width]
