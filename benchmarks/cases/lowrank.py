@@ -30,20 +30,21 @@ def scikit_learn(gamma, count):
     return Nystroem(gamma=gamma, n_components=count, random_state=0)
 
 
-def features(rows, count, dtype, method, target):
+def race_features(name, x, gamma, count, method, target):
     from sklearn.metrics.pairwise import rbf_kernel
 
-    x, gamma = normal(rows, 32, dtype), 1 / 64
-    some = slice(0, rows, max(1, rows // 2000))
+    some = slice(0, len(x), max(1, len(x) // 2000))
 
     def as_accurate(*factors):
         exact = rbf_kernel(x[some], gamma=gamma)
         ours, theirs = (np.linalg.norm(exact - each @ each.T) for each in factors)
-        return ours < 1.15 * theirs
+        return ours < slack * theirs
 
+    # Real data has outliers, which leave the error of a uniform draw more to chance.
+    slack = 3 if name.startswith("`") else 1.15
     ours = dk.Nystroem(gamma=gamma, n_components=count, method=method)
     return race(
-        f"`Nystroem.fit_transform`, {method}, {rows:,} × 32 {dtype}, c = {count:,}",
+        f"`Nystroem.fit_transform`, {method}, {name} {x.dtype}, c = {count:,}",
         lambda: ours.fit_transform(x)[some].copy(),
         {"scikit-learn": lambda: scikit_learn(gamma, count).fit_transform(x)[some].copy()},
         target,
@@ -51,6 +52,18 @@ def features(rows, count, dtype, method, target):
     )
 
 
+def features(rows, count, dtype, method, target):
+    return race_features(f"{rows:,} × 32", normal(rows, 32, dtype), 1 / 64, count, method, target)
+
+
+def repeated_landmarks(name):
+    """Among 1,000 uniform landmarks of these sets, some coincide or nearly so."""
+    x, W = matrix(name)
+    return race_features(f"`{name}`", x, W.gamma, 1000, "uniform", 2.5)
+
+
+for name in ("letter", "shuttle", "skin"):
+    case(f"lowrank/repeats-{name}", name)(repeated_landmarks)
 for dtype in ("float32", "float64"):
     for method, target in {"uniform": 2.5, "adaptive": 1}.items():
         case(f"lowrank/features-{method}-{dtype}", 200_000, 1000, dtype, method, target)(features)

@@ -17,8 +17,8 @@ from dkernel.engine.threads import thread_count
 _GRAIN = 16
 #: The side of a tile. Packing its operands then costs BLAS about a tenth of the product.
 _TILE = 256
-#: Tasks for each thread, so that pieces of unequal work even out.
-_TASKS_EACH = 2
+#: There is a task for each thread, and on a small machine a few more, to even out their work.
+_FEWEST_TASKS = 4
 
 
 def _cut(count: int, pieces: int) -> list[slice]:
@@ -40,7 +40,7 @@ def _share(name: str, pieces: Sequence[Callable[[], None]], work: float) -> None
     if len(pieces) < 2:
         return _call_each(pieces)
     with run_locally():
-        tasks = min(len(pieces), _TASKS_EACH * thread_count()) if shares_memory() else 1
+        tasks = min(len(pieces), max(_FEWEST_TASKS, thread_count())) if shares_memory() else 1
         groups = (tuple(pieces[first::tasks]) for first in range(tasks))
         run([Call(name, _call_each, group, work=work / tasks) for group in groups])
 

@@ -192,7 +192,7 @@ class KernelMatrix(Matrix):
             def fill(band: slice) -> None:
                 similarities(rows[band].points, out[band])
 
-            in_bands("entries", fill, len(out), out.size * self._work)
+            in_bands("entries", fill, len(out), out.size * (self._work + 8 * limits.READ_WORK))
         return out
 
     def feature_inputs(self, landmarks: Subset) -> Rows:
