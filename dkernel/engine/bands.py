@@ -36,7 +36,8 @@ def _call_each(pieces: Sequence[Callable[[], None]]) -> None:
         piece()
 
 
-def _share(name: str, pieces: Sequence[Callable[[], None]], work: float) -> None:
+def in_threads(name: str, pieces: Sequence[Callable[[], None]], work: float) -> None:
+    """Call each of some functions, which write into arrays, and cost `work` in all."""
     if len(pieces) < 2:
         return _call_each(pieces)
     with run_locally():
@@ -52,7 +53,7 @@ def in_bands(name: str, fill: Callable[[slice], None], count: int, work: float) 
     packs the product's other operand anew.
     """
     bands = limits.power_of_two_below(min(_affordable(work), math.sqrt(count / 3)))
-    _share(name, [partial(fill, band) for band in _cut(count, bands)], work)
+    in_threads(name, [partial(fill, band) for band in _cut(count, bands)], work)
 
 
 def in_tiles(name: str, fill: Callable[[slice, slice], None], count: int, work: float) -> None:
@@ -62,4 +63,4 @@ def in_tiles(name: str, fill: Callable[[slice, slice], None], count: int, work: 
     pieces = [
         partial(fill, rows, columns) for at, rows in enumerate(sides) for columns in sides[at:]
     ]
-    _share(name, pieces, work)
+    in_threads(name, pieces, work)
