@@ -6,6 +6,7 @@ from dkernel.backend.compiling import frozen, in_place
 from dkernel.backend.cpu.exact import squared_norm
 from dkernel.backend.cpu.kdtree import median_split_order
 from dkernel.backend.cpu.repeats import hash_rows
+from dkernel.backend.sharing import Share, fill_rows, serially
 from dkernel.errors import InputError
 
 #: A spatial order looks at no more than this many leading features.
@@ -54,11 +55,9 @@ def _normalise(rows: np.ndarray, out: np.ndarray) -> None:
             out[row, feature] = (value if unit == 1 else value / unit) * factor
 
 
-def unit_rows(rows: np.ndarray) -> np.ndarray:
+def unit_rows(rows: np.ndarray, share: Share = serially) -> np.ndarray:
     """Rows scaled to length 1, in float64. A zero row stays zero."""
-    out = np.empty(rows.shape)
-    _normalise(frozen(rows), out)
-    return out
+    return fill_rows(share, _normalise, frozen(rows), (rows.shape[1:], float))[0]
 
 
 def row_hashes(rows: np.ndarray) -> np.ndarray:
@@ -71,3 +70,33 @@ def row_hashes(rows: np.ndarray) -> np.ndarray:
 def spatial_order(points: np.ndarray, group: int = 8) -> np.ndarray:
     """Positions (uint32) in an order in which each run of `group` × 2ʲ points is compact."""
     return median_split_order(frozen(points[:, :_ORDERED_FEATURES]), group)
+
+
+def counting_places(keys: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """Where a stable counting sort puts each key, if those that equal i start at `firsts[i]`."""
+    assert keys.min(initial=0) >= 0 and keys.max(initial=0) < len(firsts)
+    places = np.empty(len(keys), np.int64)
+    _count_off(frozen(keys), firsts.astype(np.int64), places)
+    return places
+
+
+@in_place
+def _count_off(keys: np.ndarray, nexts: np.ndarray, places: np.ndarray) -> None:
+    for at in range(len(keys)):
+        key = np.uint64(keys[at])
+        places[at] = nexts[key]
+        nexts[key] += 1
+
+
+def put_rows(out: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
+    """`out[places] = rows`, with each row moved as one item, which is several times faster."""
+    if (
+        out.ndim == 2
+        and out.dtype == rows.dtype
+        and out.dtype.kind in "fiub"
+        and rows.strides[1] == rows.itemsize
+    ):
+        whole = f"V{out.shape[1] * out.itemsize}"
+        out = out.view(whole)[:, 0]
+        rows = rows.view(whole)[:, 0]
+    out[places] = rows

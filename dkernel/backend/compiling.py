@@ -1,4 +1,8 @@
-"""How numba compiles and caches dkernel's scalar code."""
+"""How numba compiles and caches dkernel's scalar code.
+
+All that dkernel uses of numba beyond its public interface is here, and named by a test:
+`global_compiler_lock`, the option `_nrt`, and a dispatcher's `compile` and `_cache`.
+"""
 
 import hashlib
 import os
@@ -12,7 +16,10 @@ import locket
 import numba
 import numpy as np
 import platformdirs
+from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
 # Serial, because dask supplies the parallelism; no fastmath, because it drops NaN checks.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
@@ -53,7 +60,8 @@ def compiled(function: Callable, **options: Any) -> Any:
     folder = _cache_folder()
     if folder is None:
         return numba.njit(**_OPTIONS, **options)(function)
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    previous = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)
     try:
         dispatcher = numba.njit(cache=True, **_OPTIONS, **options)(function)
     finally:
@@ -83,7 +91,17 @@ inlined = numba.njit(**_PART)
 inlined_sum = numba.njit(fastmath={"reassoc", "contract"}, **_PART)
 
 
-def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+@intrinsic
+def trailing_zeros(_: object, bits: numba.types.Integer) -> tuple:
+    """The place of the lowest bit that is set."""
+
+    def emit(context: object, builder: ir.IRBuilder, signature: object, args: list) -> ir.Value:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return bits(bits), emit
+
+
+def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only C-order view, so that numba compiles one version whatever the user passed."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False

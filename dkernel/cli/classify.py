@@ -50,11 +50,8 @@ def classify(
     from dkernel.cli.results import Output, identity
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import table_target
-    from dkernel.engine.labels import encode
     from dkernel.engine.persist import persist
-    from dkernel.engine.rows import like
-    from dkernel.neighbors.search import Searcher
-    from dkernel.neighbors.voting import Vote, checked_weighting
+    from dkernel.neighbors.model import fit_neighbors
 
     count = None if k == "cv" else integer("-k", number_or_word(k), alternative="cv")
     target = table_target(out, [data, queries], job)
@@ -68,14 +65,12 @@ def classify(
                 "position: --label -1 is the last."
             )
         others = open_queries(report, queries, table, reading, job)
-        classes, codes = encode(persist(table.y))
-        vote = Vote(checked_weighting(weights, metric), classes)
-        searcher = Searcher(table.X, carried=[codes], **measure)
-        voters = count or vote.choose_k(searcher)[0]
-        (predictions,) = searcher.nearest(
-            others.X if others else None, voters, vote.predictions, [like(classes.dtype)], "predict"
-        )
-        asked, output, crosstab = others or table, Output(target, job), Crosstab()
+        labels = persist(table.y)
+        model = fit_neighbors(table.X, count or "cv", labels=labels, weights=weights, **measure)
+        predictions = model.predict(others.X if others else None)
+        asked = others or table
+        output = Output(target, job)
+        crosstab = Crosstab()
         results = identity(asked) | {"prediction": predictions}
         if asked.y is None:
             output.deliver("predict", results)
@@ -87,13 +82,14 @@ def classify(
             )
         chosen = "" if count else ", chosen by leave-one-out error"
         report.say(
-            f"Vote: {len(classes):,} classes, k = {voters}{chosen} ({metric})",
-            k=voters,
+            f"Vote: {len(model.classes):,} classes, k = {model.k}{chosen} ({metric})",
+            k=model.k,
             metric=metric,
-            classes=classes,
+            classes=model.classes,
         )
         if crosstab.total:
-            right, total = crosstab.agreeing, crosstab.total
+            right = crosstab.agreeing
+            total = crosstab.total
             report.say(
                 f"{'Accuracy' if others else 'Leave-one-out accuracy'}: {right / total:.2%} "
                 f"({right:,} of {total:,})",

@@ -32,7 +32,7 @@ def neighbors(
     from dkernel.cli.results import Output, identity, looked_up
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import table_target
-    from dkernel.neighbors.search import Searcher
+    from dkernel.neighbors.model import fit_neighbors
 
     target = table_target(out, [data, queries], job)
     measure = metric_keywords(metric, p, scale)
@@ -40,11 +40,13 @@ def neighbors(
         table = open_data(report, data, reading, scale, job)
         require_latitude_first(table, metric)
         others = open_queries(report, queries, table, reading, job)
-        distances, indices = Searcher(table.X, **measure).nearest(others.X if others else None, k)
+        model = fit_neighbors(table.X, k, **measure)
+        distances, indices = model.nearest(others.X if others else None)
         results = identity(others or table) | {"indices": looked_up(table.rows, indices)}
         if table.ids is not None:
             results["neighbor_ids"] = looked_up(table.ids, indices)
-        output, sums = Output(target, job), []
+        output = Output(target, job)
+        sums = []
         output.deliver(
             "neighbors",
             results | {"distances": distances},

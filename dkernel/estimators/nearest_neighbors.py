@@ -1,17 +1,21 @@
-"""Exact neighbours of points, as arrays and as sparse graphs."""
+"""Neighbours of points, as arrays and as sparse graphs."""
 
-from typing import Any, Self
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dkernel.engine.passes import check
 from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.neighbors import graphs
-from dkernel.neighbors.radius import within
-from dkernel.neighbors.search import Searcher
-from dkernel.parameters import integer, one_of
+from dkernel.neighbors.model import fit_neighbors
+from dkernel.neighbors.radius import Lists, within
+from dkernel.parameters import one_of
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 
 class NeighborsEstimator(Estimator):
@@ -22,10 +26,8 @@ class NeighborsEstimator(Estimator):
     metric: str
     p: float
 
-    def _index(self, points: Rows, *carried: Rows) -> None:
-        self._searcher = Searcher(points, self.metric, self.p, carried)
-        if not self._searcher.references.kept:
-            check(points)
+    def _fit(self, points: Rows, n_neighbors: int | str, **options: Any) -> None:
+        self._model = fit_neighbors(points, n_neighbors, self.metric, self.p, **options)
         self.n_samples_fit_ = len(points)
 
     def _queries(self, X: Any) -> Rows | None:
@@ -33,39 +35,68 @@ class NeighborsEstimator(Estimator):
         return None if X is None else self._query_points(X)
 
     @property
-    def _k(self) -> Any:
+    def _k(self) -> int:
         return self.n_neighbors
 
-    def _nearest(self, X: Any, n_neighbors: Any) -> list[Rows]:
-        queries = self._queries(X)
-        return self._searcher.nearest(queries, self._k if n_neighbors is None else n_neighbors)
+    def _nearest(self, queries: Rows | None, n_neighbors: int | None) -> list[Rows]:
+        k = self._k if n_neighbors is None else n_neighbors
+        return self._model.searcher.nearest(queries, k)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
         """Each query's nearest training rows, ordered by distance and then by index.
 
-        Without X, the queries are the training rows, and each leaves itself out.
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, default=None
+            The queries. By default they are the training rows, and each leaves itself out.
+        n_neighbors : int, default=None
+            By default, the estimator's own.
+        return_distance : bool, default=True
+            Whether to give the distances too.
 
         Returns
         -------
-        distances, indices
-            Each of queries × n_neighbors; only the indices unless `return_distance`. They are
-            lazy if the queries are a dask array, a zarr array or a path.
+        distances : ndarray or dask array of shape (n_queries, n_neighbors)
+            Only if `return_distance`. Results are lazy if the queries are a dask array, a zarr
+            array or a path.
+        indices : ndarray or dask array of shape (n_queries, n_neighbors)
+            The training rows' positions.
+
+        Raises
+        ------
+        InputError
+            If there are too few training rows, or the result cannot fit in memory.
         """
-        distances, indices = self._nearest(X, n_neighbors)
+        distances, indices = self._nearest(self._queries(X), n_neighbors)
         if return_distance:
             return tuple(to_output("neighbors", distances, indices))
         return to_output("neighbors", indices)[0]
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> Any:
-        """`kneighbors` as a CSR matrix of queries × training rows, of ones or of distances."""
-        one_of("mode", mode, graphs.MODES)
-        return self._graph(self._nearest(X, n_neighbors), mode)
+    ) -> csr_matrix:
+        """`kneighbors` as a sparse graph, which is computed at once.
 
-    def _graph(self, found: list[Rows], mode: str) -> Any:
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, default=None
+            The queries. By default they are the training rows, and each leaves itself out.
+        n_neighbors : int, default=None
+            By default, the estimator's own.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the entries are ones or distances. Distances of zero are stored too.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            Each row's entries are sorted by distance.
+        """
+        one_of("mode", mode, graphs.MODES)
+        return self._graph(self._nearest(self._queries(X), n_neighbors), mode)
+
+    def _graph(self, found: list[Rows], mode: str) -> csr_matrix:
         lists = graphs.even_lists(*collect("neighbors", *found))
         return graphs.graph(lists, self.n_samples_fit_, mode)
 
@@ -75,18 +106,44 @@ class NearestNeighbors(NeighborsEstimator):
 
     Parameters
     ----------
-    n_neighbors, radius
-        What `kneighbors` and `radius_neighbors` use unless told otherwise.
-    metric
+    n_neighbors : int, default=5
+        What `kneighbors` uses unless told otherwise.
+    radius : float, default=1.0
+        What `radius_neighbors` uses unless told otherwise.
+    metric : str, default="minkowski"
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
         (latitude and longitude in radians) or "dot" (the inner product, negated).
-    p
-        The power of the Minkowski metric.
-    storage_options
+    p : float, default=2
+        The power of the Minkowski metric: any number above 0, or infinity.
+    storage_options : dict, default=None
         Passed to fsspec for a URL.
+
+    Attributes
+    ----------
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    KNeighborsTransformer : The graph as a step of a pipeline.
+
+    Notes
+    -----
+    K-d trees skip far rows, a filter with a proven error bound passes over most others, and what
+    is left is re-ranked by float64 differences.
+
+    References
+    ----------
+    Friedman, Bentley and Finkel, "An algorithm for finding best matches in logarithmic expected
+    time", ACM Transactions on Mathematical Software 3(3), 1977.
 
     Examples
     --------
+    >>> from dkernel import NearestNeighbors
     >>> NearestNeighbors(n_neighbors=1).fit([[0.0], [1.0], [3.0]]).kneighbors()[1].tolist()
     [[1], [0], [1]]
     """
@@ -98,22 +155,41 @@ class NearestNeighbors(NeighborsEstimator):
         radius: float = 1.0,
         metric: str = "minkowski",
         p: float = 2,
-        storage_options: Any = None,
+        storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self.n_neighbors, self.radius, self.metric, self.p = n_neighbors, radius, metric, p
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.metric = metric
+        self.p = p
         self.storage_options = storage_options
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows of X."""
-        if self.n_neighbors is not None:
-            integer("n_neighbors", self.n_neighbors)
-        self._index(self._training(X)[0])
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Index the rows of X.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError
+            If a parameter or the data cannot be used. The estimator then stays as it was.
+        """
+        self._fit(self._training(X)[0], 1 if self.n_neighbors is None else self.n_neighbors)
         return self
 
-    def _within(self, X: Any, radius: Any) -> Any:
+    def _within(self, X: Any, radius: float | None) -> Lists:
         queries = self._queries(X)
-        return within(self._searcher, queries, self.radius if radius is None else radius)
+        return within(self._model.searcher, queries, self.radius if radius is None else radius)
 
     def radius_neighbors(
         self,
@@ -122,15 +198,30 @@ class NearestNeighbors(NeighborsEstimator):
         return_distance: bool = True,
         sort_results: bool = True,
     ) -> Any:
-        """The training rows within a distance of each query, the boundary included.
+        """The training rows within a distance of each query.
 
-        They are always sorted, whatever `sort_results` is. Without X, the queries are the
-        training rows, and each leaves itself out.
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, default=None
+            The queries. By default they are the training rows, and each leaves itself out.
+        radius : float, default=None
+            By default, the estimator's own. The boundary counts as within.
+        return_distance : bool, default=True
+            Whether to give the distances too.
+        sort_results : bool, default=True
+            Ignored: they are always sorted, by distance and then by index.
 
         Returns
         -------
-        distances, indices
-            Each holds an array for each query; only the indices unless `return_distance`.
+        distances : ndarray of shape (n_queries,)
+            An array for each query. Only if `return_distance`.
+        indices : ndarray of shape (n_queries,)
+            An array of the training rows' positions for each query.
+
+        Raises
+        ------
+        InputError
+            If the result cannot fit in memory.
         """
         starts, distances, indices = self._within(X, radius)
         found = graphs.ragged(starts, indices)
@@ -142,8 +233,25 @@ class NearestNeighbors(NeighborsEstimator):
         radius: float | None = None,
         mode: str = "connectivity",
         sort_results: bool = True,
-    ) -> Any:
-        """`radius_neighbors` as a CSR matrix of queries × training rows, of ones or distances."""
+    ) -> csr_matrix:
+        """`radius_neighbors` as a sparse graph.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, default=None
+            The queries. By default they are the training rows, and each leaves itself out.
+        radius : float, default=None
+            By default, the estimator's own. The boundary counts as within.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the entries are ones or distances. Distances of zero are stored too.
+        sort_results : bool, default=True
+            Ignored: they are always sorted, by distance and then by index.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            Each row's entries are sorted by distance.
+        """
         one_of("mode", mode, graphs.MODES)
         return graphs.graph(self._within(X, radius), self.n_samples_fit_, mode)
 
@@ -153,15 +261,34 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
 
     Parameters
     ----------
-    n_neighbors
+    n_neighbors : int, default=5
         As in scikit-learn, "distance" mode adds one, since a training row finds itself.
-    mode
-        "distance" or "connectivity".
-    metric, p, storage_options
-        As for `NearestNeighbors`.
+    mode : {"distance", "connectivity"}, default="distance"
+        Whether the entries are distances or ones.
+    metric : str, default="minkowski"
+        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
+        (latitude and longitude in radians) or "dot" (the inner product, negated).
+    p : float, default=2
+        The power of the Minkowski metric: any number above 0, or infinity.
+    storage_options : dict, default=None
+        Passed to fsspec for a URL.
+
+    Attributes
+    ----------
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    NearestNeighbors : Neighbours as arrays, and within a radius.
 
     Examples
     --------
+    >>> from dkernel import KNeighborsTransformer
     >>> KNeighborsTransformer(n_neighbors=1).fit_transform([[0.0], [1.0], [3.0]]).toarray()[2]
     array([0., 2., 0.])
     """
@@ -173,29 +300,74 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         mode: str = "distance",
         metric: str = "minkowski",
         p: float = 2,
-        storage_options: Any = None,
+        storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self.n_neighbors, self.mode, self.metric, self.p = n_neighbors, mode, metric, p
+        self.n_neighbors = n_neighbors
+        self.mode = mode
+        self.metric = metric
+        self.p = p
         self.storage_options = storage_options
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows of X."""
-        integer("n_neighbors", self.n_neighbors)
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Index the rows of X.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError
+            If a parameter or the data cannot be used. The estimator then stays as it was.
+        """
         one_of("mode", self.mode, graphs.MODES)
-        self._index(self._training(X)[0])
+        self._fit(self._training(X)[0], self.n_neighbors)
         self._n_features_out = self.n_samples_fit_
         return self
 
-    def transform(self, X: Any) -> Any:
-        """A CSR matrix of queries × training rows."""
+    def transform(self, X: Any) -> csr_matrix:
+        """The graph from some points to their nearest training rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, (n_queries, n_features)
+            The points.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            Each row's entries are sorted by distance.
+        """
         return self._transform(self._query_points(X))
 
     @all_or_nothing
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit, and give the graph of the same points, which are read only once."""
-        return self._transform(self.fit(X)._searcher.queries(None))
+    def fit_transform(self, X: Any, y: None = None) -> csr_matrix:
+        """Fit, and give the graph of the same points, which are read only once.
 
-    def _transform(self, queries: Rows) -> Any:
-        k = self.n_neighbors + (one_of("mode", self.mode, graphs.MODES) == "distance")
-        return self._graph(self._searcher.nearest(queries, k), self.mode)
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_samples, n_samples)
+            As `transform` gives.
+        """
+        return self._transform(self.fit(X)._model.searcher.queries(None))
+
+    def _transform(self, queries: Rows) -> csr_matrix:
+        by_distance = one_of("mode", self.mode, graphs.MODES) == "distance"
+        k = self.n_neighbors + 1 if by_distance else self.n_neighbors
+        return self._graph(self._nearest(queries, k), self.mode)

@@ -1,18 +1,16 @@
 """Classes and values predicted from the nearest training rows."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from dkernel.engine.labels import encode
 from dkernel.engine.results import to_output
-from dkernel.engine.rows import Rows, like
+from dkernel.engine.rows import Rows
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.nearest_neighbors import NeighborsEstimator
 from dkernel.estimators.scoring import Classifier, Regressor
-from dkernel.neighbors.voting import Average, Ballot, Vote, checked_weighting
-from dkernel.parameters import integer
+from dkernel.neighbors.model import NeighborsModel
+from dkernel.neighbors.voting import Weighting
 
 
 class _Predictor(NeighborsEstimator):
@@ -20,93 +18,184 @@ class _Predictor(NeighborsEstimator):
         self,
         n_neighbors: int | str = 5,
         *,
-        weights: Any = "uniform",
+        weights: Weighting = "uniform",
         metric: str = "minkowski",
         p: float = 2,
-        storage_options: Any = None,
+        storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self.n_neighbors, self.weights, self.metric, self.p = n_neighbors, weights, metric, p
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.metric = metric
+        self.p = p
         self.storage_options = storage_options
 
     @property
-    def _weighting(self) -> Any:
-        metric = self._searcher.metric.name if hasattr(self, "n_neighbors_") else self.metric
-        return checked_weighting(self.weights, metric)
-
-    @property
-    def _k(self) -> Any:
+    def _k(self) -> int:
         return self.n_neighbors_ if self.n_neighbors == "cv" else self.n_neighbors
 
-    def _fit(self, points: Rows, values: Rows, weights: Rows | None, ballot: Ballot) -> None:
-        k = 0 if self.n_neighbors == "cv" else integer("n_neighbors", self.n_neighbors, 1, '"cv"')
-        self._index(points, values, *([] if weights is None else [weights]))
-        if not k:
-            k, losses = ballot.choose_k(self._searcher)
-            self.cv_results_ = {"value": np.arange(1, len(losses) + 1), "score": -losses}
-        self.n_neighbors_ = k
+    @property
+    def _current(self) -> NeighborsModel:
+        """As in scikit-learn, k and the weights may be set anew after a fit."""
+        return self._model.using(self._k, self.weights)
 
-    def _ask(self, queries: Rows | None, summary: Callable, result: np.ndarray) -> Any:
-        rows = self._searcher.nearest(queries, self._k, summary, [result], "predict")
-        return to_output("predict", *rows)[0]
+    def _fit_predictor(self, points: Rows, **values: Rows | None) -> None:
+        self._fit(points, self.n_neighbors, weights=self.weights, **values)
+        self.n_neighbors_ = self._model.k
+        if (losses := self._model.losses) is not None:
+            self.cv_results_ = {"value": np.arange(1, len(losses) + 1), "score": -losses}
 
 
 class KNeighborsClassifier(Classifier, _Predictor):
-    """The class with the most votes among a query's exact nearest neighbours.
+    """The class with the most votes among a query's nearest neighbours.
 
     Of tied classes, the one with the nearest member wins, so the classes' names never matter.
 
     Parameters
     ----------
-    n_neighbors
-        A number, or "cv" for the k from 1 to 50 with the least leave-one-out error.
-    weights
-        "uniform"; "distance" for 1 / distance, where neighbours at distance zero vote alone; or a
-        function of an array of distances.
-    metric, p, storage_options
-        As for `NearestNeighbors`.
+    n_neighbors : int or "cv", default=5
+        A number, or "cv" for the k from 1 to 50 with the least leave-one-out error rate.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        "distance" weighs by 1 / distance, and neighbours at distance zero then count alone. A
+        function maps an array of distances to their weights.
+    metric : str, default="minkowski"
+        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
+        (latitude and longitude in radians) or "dot" (the inner product, negated).
+    p : float, default=2
+        The power of the Minkowski metric: any number above 0, or infinity.
+    storage_options : dict, default=None
+        Passed to fsspec for a URL.
 
     Attributes
     ----------
-    classes_, n_neighbors_
-    cv_results_
+    n_neighbors_ : int
+        The k in use.
+    cv_results_ : dict of ndarray
         After "cv": each k as "value", and its error rate, negated, as "score".
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    KNeighborsRegressor : The same for numeric targets.
+
+    References
+    ----------
+    Cover and Hart, "Nearest neighbor pattern classification", IEEE Transactions on Information
+    Theory 13(1), 1967.
 
     Examples
     --------
+    >>> from dkernel import KNeighborsClassifier
     >>> KNeighborsClassifier(2).fit([[0.0], [1.0]], ["b", "a"]).predict([[0.4]]).tolist()
     ['b']
     """
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Index the rows of X. A `sample_weight` multiplies each row's vote."""
+        """Index the rows of X, with a label for each.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, (n_samples, n_features)
+            The training rows.
+        y : array-like, dask or zarr array, or path, of shape (n_samples,)
+            Labels of any one type.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's weight as a neighbour.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError
+            If a parameter or the data cannot be used. The estimator then stays as it was.
+        """
         points, labels, weights = self._training(X, y, sample_weight, self._labels)
-        self.classes_, codes = encode(labels)
-        self._fit(points, codes, weights, self._vote)
+        self._fit_predictor(points, labels=labels, sample_weight=weights)
+        self.classes_ = self._model.classes
         return self
 
-    @property
-    def _vote(self) -> Vote:
-        return Vote(self._weighting, self.classes_)
-
     def predict(self, X: Any = None) -> Any:
-        """The class of each query. Without X, that of each training row from the other rows."""
-        return self._ask(self._queries(X), self._vote.predictions, like(self.classes_.dtype))
+        """The class of each query.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, default=None
+            The queries. By default they are the training rows, and each leaves itself out.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries,)
+            Lazy if the queries are a dask array, a zarr array or a path.
+        """
+        queries = self._queries(X)
+        return to_output("predict", self._current.predict(queries))[0]
 
     def predict_proba(self, X: Any = None) -> Any:
-        """Each class's share of the votes. A winner on a tie is raised by one rounding unit."""
-        return self._ask(
-            self._queries(X), self._vote.probabilities, like(float, len(self.classes_))
-        )
+        """Each class's share of the votes.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, default=None
+            The queries. By default they are the training rows, and each leaves itself out.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries, n_classes)
+            In the order of `classes_`. A winner on a tie is raised by one rounding unit, so that
+            the largest share is the prediction.
+        """
+        queries = self._queries(X)
+        return to_output("predict", self._current.probabilities(queries))[0]
 
 
 class KNeighborsRegressor(Regressor, _Predictor):
-    """The mean target of a query's exact nearest neighbours.
+    """The mean target of a query's nearest neighbours.
 
-    Its parameters and attributes are those of `KNeighborsClassifier`. "cv" goes by squared error.
+    Parameters
+    ----------
+    n_neighbors : int or "cv", default=5
+        A number, or "cv" for the k from 1 to 50 with the least leave-one-out squared error.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        "distance" weighs by 1 / distance, and neighbours at distance zero then count alone. A
+        function maps an array of distances to their weights.
+    metric : str, default="minkowski"
+        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
+        (latitude and longitude in radians) or "dot" (the inner product, negated).
+    p : float, default=2
+        The power of the Minkowski metric: any number above 0, or infinity.
+    storage_options : dict, default=None
+        Passed to fsspec for a URL.
+
+    Attributes
+    ----------
+    n_neighbors_ : int
+        The k in use.
+    cv_results_ : dict of ndarray
+        After "cv": each k as "value", and its squared error, negated, as "score".
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    KNeighborsClassifier : The same for classes.
 
     Examples
     --------
+    >>> from dkernel import KNeighborsRegressor
     >>> KNeighborsRegressor(2).fit([[0.0], [1.0], [9.0]], [1, 2, 7]).predict([[0.4]]).tolist()
     [1.5]
     """
@@ -118,12 +207,43 @@ class KNeighborsRegressor(Regressor, _Predictor):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Index the rows of X, with one or several targets for each."""
-        self._fit(*self._training(X, y, sample_weight, self._targets), Average(self._weighting))
+        """Index the rows of X, with one or several targets for each.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, (n_samples, n_features)
+            The training rows.
+        y : array-like, dask or zarr array, or path, (n_samples,) or (n_samples, n_targets)
+            Finite numbers.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's weight as a neighbour.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError
+            If a parameter or the data cannot be used. The estimator then stays as it was.
+        """
+        points, targets, weights = self._training(X, y, sample_weight, self._targets)
+        self._fit_predictor(points, targets=targets, sample_weight=weights)
         return self
 
     def predict(self, X: Any = None) -> Any:
-        """The value at each query. Without X, that at each training row from the other rows."""
-        queries, targets = self._queries(X), self._searcher.carried[0]
-        result = like(targets.dtype, *targets.shape[1:])
-        return self._ask(queries, Average(self._weighting).predictions, result)
+        """The value at each query.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, default=None
+            The queries. By default they are the training rows, and each leaves itself out.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_queries,) or (n_queries, n_targets)
+            Lazy if the queries are a dask array, a zarr array or a path.
+        """
+        queries = self._queries(X)
+        return to_output("predict", self._current.predict(queries))[0]

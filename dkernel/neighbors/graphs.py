@@ -1,16 +1,21 @@
 """Neighbours as sparse graphs, and as scikit-learn's arrays of arrays."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dkernel.neighbors.radius import Lists
 from dkernel.parameters import one_of
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
 MODES = "connectivity", "distance"
 
 
-def graph(lists: Lists, columns: int, mode: str) -> Any:
+def graph(lists: Lists, columns: int, mode: str) -> csr_matrix:
     """A CSR matrix whose rows are sorted by distance, with distances of zero stored explicitly."""
     from scipy.sparse import csr_matrix
 

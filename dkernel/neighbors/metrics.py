@@ -2,58 +2,46 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
 from dkernel.backend.arrays import unit_rows
-from dkernel.backend.cpu import exact
+from dkernel.backend.embedding import LEAST_SUM, Embedded, Embedding, Key
+from dkernel.backend.search import DenseIndex, Index, SparseIndex
+from dkernel.backend.sharing import Share, serially
+from dkernel.engine.readers import Array
+from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.parameters import number, one_of
 
 
-class Placed(NamedTuple):
-    """Points as a metric wants them."""
-
-    #: What exact keys are computed from.
-    exact: np.ndarray
-    #: What is filtered: its `Metric.power` distance is at most gain × key ** exponent + base.
-    space: np.ndarray
-    gain: Any = 1.0
-    base: Any = 0.0
-    #: Whether it is also at least that, so that filtered values can bound the keys from above.
-    tight: bool = True
-    #: What queries need to know of these rows.
-    length: float = 1.0
-
-
 @dataclass(frozen=True)
-class Metric:
-    """A p-norm of the differences. Subclasses move the points first."""
+class Metric(Embedding):
+    """A distance, the index that serves it, and the way from that index's keys to distances."""
 
-    name: str
-    kind: int
-    p: float = 2
+    name: str = field(kw_only=True)
+    #: Whether all blocks share one space, so that boxes there can bound whole cells.
+    has_cells: ClassVar[bool] = True
 
-    @property
-    def power(self) -> float:
-        """The filter's p: one that vectors compute cheaply, and whose norm is no larger."""
-        return max(1, math.ceil(4 * self.p) / 4) if self.p <= 6 else np.inf
+    def for_points(self, points: Rows) -> Metric:
+        """The form of this metric that suits the reference points."""
+        if not points.sparse:
+            return self
+        if self.key == Key.EUCLIDEAN:  # every pair gets a key, so only the chosen get a root
+            return RootOfSquares(Key.SQUARES, name=self.name)
+        if self.key not in SparseIndex.KEYS:
+            raise InputError(
+                f"The {self.name} metric does not take sparse input. Use euclidean, sqeuclidean, "
+                "cosine or dot, or make X dense."
+            )
+        return self
 
-    def noise(self, features: int) -> float:
-        """How far rounding on the way to the space can move a value there, beyond a tiny share."""
-        return 0.0
-
-    @property
-    def exponent(self) -> float:
-        rooted = self.kind in (exact.MINKOWSKI, exact.EUCLIDEAN, exact.HAVERSINE)
-        return self.power if rooted and self.power < np.inf else 1.0
-
-    def for_sparse(self) -> Metric:
-        """Sparse rows give a key for every pair, so roots are taken of the chosen ones alone."""
-        return RootOfSquares(self.name, exact.SQUARES) if self.kind == exact.EUCLIDEAN else self
+    def index(self, rows: Array, share: Share = serially) -> Index:
+        if isinstance(rows, np.ndarray):
+            return DenseIndex(self, rows, share)
+        return SparseIndex(self.key, rows, self.out_of_range)
 
     def out_of_range(self) -> InputError:
         return InputError(
@@ -61,28 +49,23 @@ class Metric:
             "Scale the features toward 1, or round values that are nearly zero."
         )
 
-    def place_rows(self, rows: np.ndarray) -> Placed:
-        return Placed(rows, rows, tight=self.power == self.p)
-
-    def place_queries(self, queries: np.ndarray, length: float) -> Placed:
-        return self.place_rows(queries)
-
     def distances(self, keys: np.ndarray) -> np.ndarray:
         """It may overwrite the keys."""
         if keys.max(initial=0) == np.inf:
             raise self.out_of_range()
-        if self._sums_products and ((np.abs(keys) < exact.LEAST_SUM) & (keys != 0)).any():
+        if self._sums_products and ((np.abs(keys) < LEAST_SUM) & (keys != 0)).any():
             raise self.out_of_range()
         return keys
 
     @property
     def _sums_products(self) -> bool:
-        return self.kind in (exact.SQUARES, exact.PRODUCTS)
+        return self.key in (Key.SQUARES, Key.PRODUCTS)
 
-    def key(self, distance: float) -> float:
-        """No less than the key of any row within that distance."""
-        doubtful = self._sums_products and abs(distance) < exact.LEAST_SUM
-        return exact.LEAST_SUM if doubtful else distance  # so that spoilt keys are seen
+    def largest_keys(self, distances: np.ndarray) -> np.ndarray:
+        """No less than the key of any row within those distances."""
+        if not self._sums_products:
+            return distances
+        return np.where(abs(distances) < LEAST_SUM, LEAST_SUM, distances)  # so spoilt keys are seen
 
 
 @dataclass(frozen=True)
@@ -92,23 +75,24 @@ class RootOfSquares(Metric):
     def distances(self, keys: np.ndarray) -> np.ndarray:
         return np.sqrt(super().distances(keys), out=keys)
 
-    def key(self, distance: float) -> float:
-        return super().key(distance * distance * (1 + 1e-15))
+    def largest_keys(self, distances: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return super().largest_keys(distances**2 * (1 + 1e-15))
 
 
 @dataclass(frozen=True)
 class Cosine(Metric):
     """Half the squared distance between unit vectors, which does not cancel as 1 − cos does."""
 
-    def place_rows(self, rows: np.ndarray) -> Placed:
-        units = unit_rows(rows)
-        return Placed(units, units, tight=bool(units[units[:, 0] == 0].any(axis=1).all()))
+    def embed_rows(self, rows: np.ndarray, share: Share = serially) -> Embedded:
+        units = unit_rows(rows, share)
+        return Embedded(units, units, tight=bool(units[units[:, 0] == 0].any(axis=1).all()))
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
         return np.minimum(keys / 2, 2)
 
-    def key(self, distance: float) -> float:
-        return 2 * distance if distance < 2 else np.inf
+    def largest_keys(self, distances: np.ndarray) -> np.ndarray:
+        return np.where(distances < 2, 2 * distances.clip(max=2), np.inf)
 
 
 @dataclass(frozen=True)
@@ -118,7 +102,7 @@ class Haversine(Metric):
     def noise(self, features: int) -> float:
         return 1e-14
 
-    def place_rows(self, rows: np.ndarray) -> Placed:
+    def embed_rows(self, rows: np.ndarray, share: Share = serially) -> Embedded:
         if rows.shape[1] != 2 or np.abs(rows).max() > 2 * np.pi + 1e-6:
             raise InputError(
                 "The haversine metric needs two features, latitude and longitude, in radians. "
@@ -133,13 +117,13 @@ class Haversine(Metric):
             )
         ring = np.cos(latitude)
         sphere = np.stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], 1)
-        return Placed(rows, sphere, gain=4.0)
+        return Embedded(rows, sphere, gain=4.0)
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
         return 2 * np.arcsin(np.minimum(keys, 1))
 
-    def key(self, distance: float) -> float:
-        return math.sin(distance / 2) * (1 + 1e-14) if distance < np.pi else np.inf
+    def largest_keys(self, distances: np.ndarray) -> np.ndarray:
+        return np.sin(distances.clip(max=np.pi) / 2) * (1 + 1e-14)
 
 
 @dataclass(frozen=True)
@@ -147,32 +131,34 @@ class Dot(Metric):
     """An extra coordinate puts every row on a sphere of radius M, the longest row's length. A
     query scaled onto it is then at squared distance 2M² − 2M x·y / |y|."""
 
+    has_cells = False
+
     def noise(self, features: int) -> float:
         return 1e-15 * (features + 8)
 
-    def place_rows(self, rows: np.ndarray) -> Placed:
+    def embed_rows(self, rows: np.ndarray, share: Share = serially) -> Embedded:
         lengths = _lengths(rows)
         longest = lengths.max() or np.float64(1)
         if longest == np.inf:
             raise self.out_of_range()
         space = np.column_stack([rows, longest * np.sqrt(1 - (lengths / longest) ** 2)]) / longest
-        return Placed(rows, space, length=float(longest))
+        return Embedded(rows, space, unit=float(longest))
 
-    def place_queries(self, queries: np.ndarray, length: float) -> Placed:
+    def embed_queries(self, queries: np.ndarray, unit: float) -> Embedded:
         lengths = _lengths(queries)
         with np.errstate(over="ignore"):
-            reach = np.where(lengths > 0, length * lengths, 1)
+            reach = np.where(lengths > 0, unit * lengths, 1)
         if not 1e-280 < reach.min() <= reach.max() < 1e300:
             raise self.out_of_range()
         space = np.column_stack([unit_rows(queries), np.zeros(len(queries))])
-        return Placed(queries, space, 2 / reach, base=2.0)
+        return Embedded(queries, space, 2 / reach, base=2.0)
 
 
 @np.errstate(over="ignore")
 def _lengths(rows: np.ndarray) -> np.ndarray:
     squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
     lengths = np.sqrt(squares)
-    extreme = (squares < exact.LEAST_SUM) | (squares == np.inf)
+    extreme = (squares < LEAST_SUM) | (squares == np.inf)
     lengths[extreme] = np.hypot.reduce(rows[extreme], axis=1, dtype=np.float64, initial=0)
     return lengths
 
@@ -180,14 +166,14 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
 _METRICS = {
     metric.name: metric
     for metric in [
-        Metric("euclidean", exact.EUCLIDEAN),
-        Metric("sqeuclidean", exact.SQUARES),
-        Metric("manhattan", exact.ABSOLUTES, 1),
-        Metric("chebyshev", exact.MINKOWSKI, np.inf),
-        Metric("minkowski", exact.MINKOWSKI),
-        Cosine("cosine", exact.UNIT_SQUARES),
-        Haversine("haversine", exact.HAVERSINE),
-        Dot("dot", exact.PRODUCTS),
+        Metric(Key.EUCLIDEAN, name="euclidean"),
+        Metric(Key.SQUARES, name="sqeuclidean"),
+        Metric(Key.ABSOLUTES, 1, name="manhattan"),
+        Metric(Key.MINKOWSKI, np.inf, name="chebyshev"),
+        Metric(Key.MINKOWSKI, name="minkowski"),
+        Cosine(Key.UNIT_SQUARES, name="cosine"),
+        Haversine(Key.HAVERSINE, name="haversine"),
+        Dot(Key.PRODUCTS, name="dot"),
     ]
 }
 #: scikit-learn's other names, and the metrics that some values of p amount to.
@@ -195,9 +181,9 @@ _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "inf
 _BY_POWER = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
-def metric_of(name: Any, p: Any = 2) -> Metric:
+def metric_of(name: str, p: float = 2) -> Metric:
     name = one_of("metric", _ALIASES.get(str(name), name), _METRICS)
     if name != "minkowski":
         return _METRICS[name]
     p = np.inf if p == np.inf else number("p", p)
-    return _METRICS[_BY_POWER[p]] if p in _BY_POWER else Metric(name, exact.MINKOWSKI, p)
+    return _METRICS[_BY_POWER[p]] if p in _BY_POWER else Metric(Key.MINKOWSKI, p, name=name)

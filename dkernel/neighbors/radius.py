@@ -1,30 +1,27 @@
 """All rows within a distance of each query. The result's size is unknown, so it is watched."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dkernel.backend.cpu.rerank import Found
-from dkernel.backend.cpu.top_k import gather_lists
+from dkernel.backend.search import gather_lists
 from dkernel.engine import limits
 from dkernel.engine.blocks import Block
-from dkernel.engine.pairs import Reduction, all_pairs, run_pairs
 from dkernel.engine.passes import sample
 from dkernel.engine.persist import persist
-from dkernel.engine.readers import join
+from dkernel.engine.readers import Array, join
 from dkernel.engine.results import collect
-from dkernel.engine.rows import ArrayRows, Rows, like
-from dkernel.neighbors.index import Index
-from dkernel.neighbors.metrics import Metric
-from dkernel.neighbors.screening import Tally
+from dkernel.engine.rows import ArrayRows, Positions, Rows, like
+from dkernel.neighbors.blocks import IndexedBlock, Search
 from dkernel.neighbors.search import Searcher
 from dkernel.parameters import number
 
 #: The memory that an entry takes at the worst moment: a key and an index, twice, and its query.
 _ENTRY_BYTES = 40
 #: A search that could find more entries than this is first tried on a few queries.
-_WATCHED_FROM, _TRIAL = 1 << 24, 16
+_WATCHED_FROM = 1 << 24
+_TRIAL = 16
 
 
 class Lists(NamedTuple):
@@ -41,85 +38,113 @@ def _require_room(entries: float) -> None:
     limits.require_memory(_ENTRY_BYTES * entries, what, remedy)
 
 
-def _room(size: int, radius: float) -> Found:
-    return Found(
-        np.empty((1, size)), np.empty((1, size), np.int64), np.empty(size, np.int64), radius
-    )
-
-
-def _doubled(found: Found) -> Found:
-    size = len(found.counts)
-    _require_room(2 * size)
-    larger = _room(2 * size, found.radius)
-    for new, old in zip(larger[:3], found[:3], strict=True):
-        new[..., :size] = old
-    return larger
+class _Strip(NamedTuple):
+    points: Array
+    positions: np.ndarray
+    radii: np.ndarray
 
 
 class _Entries(NamedTuple):
-    """What a strip of `size` queries has found: (queries, distances, indices) for each block."""
+    """What the queries at some positions have found: batches of (queries, distances, indices)."""
 
+    positions: np.ndarray
     parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
-    size: int
 
 
 @dataclass(frozen=True)
-class _Within(Reduction):
-    metric: Metric
+class _Within(Search):
     radius: float
     on_itself: bool
 
-    def start(self, strip: Block) -> _Entries:
-        return _Entries([], strip.arrays[0].shape[0])
+    def prepare(self, strip: Block) -> _Strip:
+        points, positions = strip.arrays[:2]
+        return _Strip(points, positions, np.full(len(positions), self.radius))
 
-    def update(self, state: _Entries, strip: Block, block: Index) -> _Entries:
-        room = _room(256 * state.size + 4096, self.metric.key(self.radius))
-        block.search(strip.arrays[0], tally := Tally(room, _doubled))
-        found, total = tally.found, tally.total
-        owners, indices = found.counts[:total], found.indices[0, :total]
-        distances = self.metric.distances(found.keys[0, :total])
-        wanted = distances <= self.radius
-        if self.on_itself:
-            wanted &= indices != owners + strip.first
-        state.parts.append((owners[wanted], distances[wanted], indices[wanted]))
-        _require_room(sum(len(part[0]) for part in state.parts))
+    def start(self, strip: _Strip) -> _Entries:
+        none = np.empty(0, np.int64)
+        return _Entries(strip.positions, [(none, np.empty(0), none)])
+
+    def bounds(self, state: _Entries, strip: _Strip) -> np.ndarray:
+        return self.metric.largest_keys(strip.radii)
+
+    def update(
+        self, state: _Entries, strip: _Strip, block: IndexedBlock, chosen: np.ndarray | None = None
+    ) -> _Entries:
+        points = strip.points if chosen is None else strip.points[chosen]
+        chosen = np.arange(len(strip.radii)) if chosen is None else chosen
+        total = sum(len(part[0]) for part in state.parts)
+        for pairs in block.index.within_radius(points, self.bounds(state, strip)[chosen]):
+            owners = chosen[pairs.queries]
+            indices = block.positions[pairs.rows]
+            distances = self.metric.distances(pairs.keys)
+            wanted = distances <= strip.radii[owners]
+            if self.on_itself:
+                wanted &= indices != strip.positions[owners]
+            state.parts.append((owners[wanted], distances[wanted], indices[wanted]))
+            total += len(state.parts[-1][0])
+            _require_room(total)
         return state
 
     def merge(self, first: _Entries, second: _Entries) -> _Entries:
-        return _Entries(first.parts + second.parts, first.size)
+        return _Entries(first.positions, first.parts + second.parts)
 
     def finish(self, state: _Entries) -> tuple[np.ndarray, ...]:
-        return gather_lists(state.size, *map(join, zip(*state.parts, strict=True)))
+        """Each query's position and number of entries, and then all the entries."""
+        columns = map(np.concatenate, zip(*state.parts, strict=True))
+        starts, distances, indices = gather_lists(len(state.positions), *columns)
+        return state.positions, np.diff(starts), distances, indices
 
 
 @dataclass(frozen=True)
 class _Count(_Within):
     def finish(self, state: _Entries) -> tuple[np.ndarray, ...]:
-        return (np.sum([np.bincount(part[0], minlength=state.size) for part in state.parts], 0),)
+        counts = [np.bincount(part[0], minlength=len(state.positions)) for part in state.parts]
+        return (np.sum(counts, axis=0),)
 
 
-def within(searcher: Searcher, queries: Rows | None, radius: Any) -> Lists:
+def _typical_size(searcher: Searcher, queries: Rows, radius: float) -> float:
+    """About how many entries a query has. A search whose result cannot fit is refused."""
+    if len(queries) <= 64 or len(queries) * len(searcher.points) <= _WATCHED_FROM:
+        return 30
+    trial = [ArrayRows(sample(queries, _TRIAL)), Positions(_TRIAL)]
+    count = _Count(searcher.metric, radius, False)
+    results = searcher.reduce("radius-trial", count, trial, [like(np.int64)], 30, 0)
+    sizes = np.sort(collect("radius-trial", *results)[0])
+    typical = sizes[:-2].sum() / _TRIAL  # without the largest, so that luck refuses nothing
+    _require_room(typical * len(queries) / 2)
+    return typical
+
+
+def _in_order(parts: list[tuple[np.ndarray, ...]]) -> Lists:
+    """The strips' results as one, in the order of the queries."""
+    positions, sizes, distances, indices = zip(*parts, strict=True)
+    order = join(positions)
+    starts = np.zeros(len(order) + 1, np.int64)
+    starts[order + 1] = join(sizes)
+    np.cumsum(starts, out=starts)
+    if (np.diff(order) > 0).all():
+        return Lists(starts, join(distances), join(indices))
+    lists = Lists(starts, np.empty(starts[-1]), np.empty(starts[-1], np.int64))
+    for own, counts, *entries in parts:
+        places = np.repeat(starts[own] - (np.cumsum(counts) - counts), counts)
+        places += np.arange(len(places))
+        lists.distances[places], lists.indices[places] = entries
+    return lists
+
+
+def within(searcher: Searcher, queries: Rows | None, radius: float) -> Lists:
     """Without queries, each row's neighbours leave out that row."""
     sign = None if searcher.metric.name == "dot" else "non-negative"
     radius = np.inf if radius == np.inf else number("radius", radius, sign)
-    job = _Within(searcher.metric, radius, queries is None)
-    queries = persist(searcher.queries(queries))
-    each = 30.0
-    if len(queries) > 64 and len(queries) * len(searcher.points) > _WATCHED_FROM:
-        trial = [ArrayRows(sample(queries, _TRIAL))]
-        count = _Count(job.metric, radius, False)
-        arguments = searcher.references, [like(np.int64)], searcher.work(each)
-        (sizes,) = collect("radius-trial", *all_pairs("radius-trial", count, trial, *arguments))
-        each = np.sort(sizes)[:-2].sum() / _TRIAL  # without the largest, so luck refuses nothing
-        _require_room(each * len(queries) / 2)
+    search = _Within(searcher.metric, radius, queries is None)
+    points = persist(searcher.queries(queries))
+    typical = _typical_size(searcher, points, radius)
     parts: dict[int, tuple[np.ndarray, ...]] = {}
 
     def receive(at: int, lists: tuple[np.ndarray, ...]) -> None:
         parts[at] = lists
-        _require_room(sum(len(part[1]) for part in list(parts.values())) / 2)  # for joining them
+        _require_room(sum(len(part[2]) for part in list(parts.values())) / 2)  # for joining them
 
-    costs = searcher.work(each), int(_ENTRY_BYTES * each)
-    run_pairs("radius-search", job, [queries], searcher.references, *costs, receive)
-    starts, distances, indices = zip(*(parts[at] for at in sorted(parts)), strict=True)
-    sizes = np.concatenate([[0], *map(np.diff, starts)])
-    return Lists(np.cumsum(sizes), join(distances), join(indices))
+    sides = None if queries is None else [points, Positions(len(points))]
+    searcher.stream("radius-search", search, sides, typical, int(_ENTRY_BYTES * typical), receive)
+    return _in_order([parts[at] for at in sorted(parts)])

@@ -3,24 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from dkernel.backend.compiling import compiled, frozen
 from dkernel.engine.passes import reduce_rows, total_weight
-from dkernel.engine.rows import like
+from dkernel.engine.rows import Rows, like, view_rows
 from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
-from dkernel.neighbors.votes import leaders
 from dkernel.parameters import one_of
 
 #: "cv" tries every k up to this.
 LARGEST_K = 50
 _NO_DISTANCES = 'weights="distance" needs distances, which the "dot" metric is not.'
 
+#: "uniform", "distance", or a function of an array of distances.
+Weighting = str | Callable[[np.ndarray], np.ndarray]
 
-def checked_weighting(weights: Any, metric: Any) -> Any:
+
+def checked_weighting(weights: Weighting | None, metric: str) -> Weighting:
     if callable(weights):
         return weights
     if weights == "distance" and metric == "dot":
@@ -53,8 +55,7 @@ def _inverses(distances: np.ndarray) -> np.ndarray:
 class Ballot:
     """Neighbours carry their labels or targets, and then their sample weights if there are any."""
 
-    #: "uniform", "distance", or a function of an array of distances.
-    weighting: Any
+    weighting: Weighting
 
     def weights(self, neighbors: Neighbors) -> np.ndarray:
         distances = neighbors.distances
@@ -70,6 +71,14 @@ class Ballot:
         weights[~weights.any(axis=1), 0] = 1  # where nobody has a vote, the nearest decides
         return weights
 
+    def predictions(self, neighbors: Neighbors) -> tuple[np.ndarray]:
+        """A value for each query, of the kind that neighbours carry."""
+        raise NotImplementedError
+
+    def decode(self, predictions: Rows) -> Rows:
+        """Predictions as the user knows them."""
+        return predictions
+
     def errors(self, neighbors: Neighbors) -> np.ndarray:
         """For each query and each k, the loss of predicting its own value from k neighbours."""
         raise NotImplementedError
@@ -82,11 +91,47 @@ class Ballot:
         """The best k, and the mean leave-one-out loss for k = 1, 2, ..., all from one search."""
         if not (most := min(LARGEST_K, len(searcher.points) - 1)):
             return 1, np.empty(0)
-        likes, weights = [like(np.float64, most)], searcher.carried[1:]
+        likes = [like(np.float64, most)]
+        weights = searcher.carried[1:]
         (losses,) = searcher.nearest(None, most, self._weighted_errors, likes, "choose-k")
         sums = reduce_rows("choose-k", partial(np.sum, axis=0), losses)
         total = total_weight(*weights) if weights else len(searcher.points)
         return int(np.argmin(sums)) + 1, sums / total
+
+
+def _labels(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return classes[codes]
+
+
+def leaders(codes: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
+    """For each query and each k, the class with the most votes among its first k neighbours.
+
+    Of tied classes, the one with the nearest member leads.
+    """
+    assert codes.shape == weights.shape
+    if not 0 <= codes.min() <= codes.max() < classes:
+        raise InputError("y holds a label that was not there at `fit`. Fit the model again.")
+    return _leaders(frozen(codes), frozen(weights), classes)
+
+
+@compiled
+def _leaders(codes: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
+    out = np.empty(codes.shape, np.int32)
+    votes = np.zeros(classes)
+    nearest = np.zeros(classes, np.int64)
+    for query in range(len(codes)):
+        for rank in range(codes.shape[1] - 1, -1, -1):
+            votes[codes[query, rank]] = 0
+            nearest[codes[query, rank]] = rank
+        best = codes[query, 0]
+        for rank in range(codes.shape[1]):
+            code = codes[query, rank]
+            votes[code] += weights[query, rank]
+            tied = votes[code] == votes[best] and nearest[code] < nearest[best]
+            if tied or votes[code] > votes[best]:
+                best = code
+            out[query, rank] = best
+    return out
 
 
 @dataclass(frozen=True)
@@ -97,12 +142,18 @@ class Vote(Ballot):
         return leaders(neighbors.carried[0], weights, len(self.classes))
 
     def predictions(self, neighbors: Neighbors) -> tuple[np.ndarray]:
-        return (self.classes[self._leaders(neighbors, self.weights(neighbors))[:, -1]],)
+        codes = self._leaders(neighbors, self.weights(neighbors))[:, -1]
+        return (codes.astype(neighbors.carried[0].dtype),)
+
+    def decode(self, predictions: Rows) -> Rows:
+        return view_rows(partial(_labels, self.classes), predictions, like=like(self.classes.dtype))
 
     def probabilities(self, neighbors: Neighbors) -> tuple[np.ndarray]:
-        codes, weights = neighbors.carried[0], self.weights(neighbors)
+        codes = neighbors.carried[0]
+        weights = self.weights(neighbors)
         winners = self._leaders(neighbors, weights)[:, -1]
-        queries, count = np.arange(len(codes)), len(self.classes)
+        queries = np.arange(len(codes))
+        count = len(self.classes)
         cells = (queries[:, None] * count + codes).ravel()
         shares = np.bincount(cells, weights.ravel(), len(codes) * count).reshape(-1, count)
         shares = shares / shares.sum(axis=1, keepdims=True)
@@ -118,7 +169,8 @@ class Vote(Ballot):
 @dataclass(frozen=True)
 class Average(Ballot):
     def predictions(self, neighbors: Neighbors) -> tuple[np.ndarray]:
-        targets, weights = neighbors.carried[0], self.weights(neighbors)
+        targets = neighbors.carried[0]
+        weights = self.weights(neighbors)
         sums = np.einsum("qk,qk...->q...", weights, targets)
         return ((sums.T / weights.sum(axis=1)).T.astype(targets.dtype),)
 
@@ -126,6 +178,7 @@ class Average(Ballot):
         weights = self.weights(neighbors)[..., None]
         targets = neighbors.carried[0].reshape(*weights.shape[:2], -1)
         gaps = targets - neighbors.own[0].reshape(len(targets), 1, -1).astype(np.float64)
-        totals, nearest = np.cumsum(weights, axis=1), np.repeat(gaps[:, :1], gaps.shape[1], axis=1)
+        totals = np.cumsum(weights, axis=1)
+        nearest = np.repeat(gaps[:, :1], gaps.shape[1], axis=1)
         means = np.divide(np.cumsum(weights * gaps, axis=1), totals, out=nearest, where=totals > 0)
         return (means**2).mean(axis=2)

@@ -6,18 +6,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 import dkernel as dk
 from dkernel import storage
-from dkernel.backend.cpu.whitening import whitened
+from dkernel.backend.cpu.whitening import Whitening
 from dkernel.lowrank.store import KIND, load
 from dkernel.matrices.kernels import RBF, Linear
-from dkernel.neighbors.index import Index
 from dkernel.neighbors.metrics import metric_of
-from dkernel.neighbors.votes import leaders
+from dkernel.neighbors.voting import leaders
 
 NO_FLOCK = """
 import errno, fcntl
@@ -95,8 +95,8 @@ def test_rows_of_another_width(width):
     for call in [
         lambda: RBF()(rows, queries),
         lambda: Linear()(csr_array(rows), csr_array(queries)),
-        lambda: Index(metric_of("euclidean"), 0, rows).search(queries, None),
-        lambda: whitened(queries, np.zeros(4), np.eye(4), float),
+        lambda: metric_of("euclidean").index(rows).top_k(queries, None, None),
+        lambda: Whitening(np.eye(4)).apply(queries, np.zeros(4)),
     ]:
         with pytest.raises(dk.InputError, match="same features"):
             call()
@@ -119,3 +119,14 @@ def test_a_saved_approximation_whose_arrays_disagree(rng, tmp_path, name):
     changed = {name: SimpleNamespace(shape=values.shape, read=values.__getitem__)}
     with pytest.raises(dk.StoreError, match="damaged"):
         load(SimpleNamespace(arrays=store.arrays | changed, attrs=store.attrs), None)
+
+
+def test_the_private_parts_of_numba_that_compiling_uses():
+    from numba.core.compiler_lock import global_compiler_lock
+
+    with global_compiler_lock:  # it is re-entrant
+        assert numba.njit(lambda: 1)() == 1
+    dispatcher = numba.njit(_nrt=False)(lambda: np.empty(1))
+    assert callable(dispatcher._cache.disable)
+    with pytest.raises(numba.TypingError, match="empty"):  # without `_nrt`, nothing allocates
+        dispatcher.compile(())

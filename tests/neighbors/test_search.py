@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dkernel as dk
+from dkernel.backend.cpu import dense_index as index
 from dkernel.engine import limits
-from dkernel.neighbors import index
 from tests import reference
 
 METRICS = [
@@ -95,7 +95,7 @@ def test_principal_components_lose_nothing(rng, metric):
     queries = points[:40] * np.float32(1.1)
     queries[0] *= 1e30
     model = dk.NearestNeighbors(metric=metric).fit(points)
-    assert model._searcher.references.prepared()[0].value.projection is not None
+    assert model._model.searcher.references.prepared()[0].value.index.projection is not None
     assert_exact(points, queries, 5, metric=metric)
 
 
@@ -118,14 +118,14 @@ def test_either_side_may_be_large(request, rng, put, where, container, count):
 def test_an_index_that_would_not_fit_is_not_kept(rng, small_plans, monkeypatch):
     monkeypatch.setattr(limits, "free_memory", lambda: 200_000)
     points = rng.random((3000, 6))
-    assert not dk.NearestNeighbors().fit(points)._searcher.references.kept
+    assert not dk.NearestNeighbors().fit(points)._model.searcher.references.kept
     assert_exact(points, points[:9], 4)
 
 
 def test_distances_and_indices_cost_one_search(rng, put, tmp_path, small_plans, monkeypatch):
-    points, searched, search = rng.random((600, 2)), [], index.Index.search
+    points, searched, search = rng.random((600, 2)), [], index.DenseIndex.top_k
     monkeypatch.setattr(
-        index.Index, "search", lambda self, *a: searched.append(len(a[0])) or search(self, *a)
+        index.DenseIndex, "top_k", lambda self, *a: searched.append(len(a[0])) or search(self, *a)
     )
     distances, indices = dk.NearestNeighbors(3).fit(points).kneighbors(put(points, "zarr"))
     assert not searched

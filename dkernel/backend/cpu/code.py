@@ -20,7 +20,8 @@ class Memory:
     """A flat array. Nothing checks its bounds: whoever binds it answers for its size."""
 
     def __init__(self, code: Code, address: Value, dtype: Any) -> None:
-        self.code, self.element = code, element_type(dtype)
+        self.code = code
+        self.element = element_type(dtype)
         self.start = code.builder.inttoptr(address.raw, self.element.as_pointer())
 
     def _pointer(self, at: Value | int, kind: ir.Type) -> ir.Value:
@@ -48,7 +49,8 @@ class Memory:
 
     def store_first(self, at: Value, value: Value, count: Value) -> None:
         """Store only the first `count` lanes."""
-        builder, lanes = self.code.builder, self.code.lanes
+        builder = self.code.builder
+        lanes = self.code.lanes
         positions = value.new(ir.Constant(ir.VectorType(INDEX, lanes), list(range(lanes))))
         call_intrinsic(
             builder,
@@ -92,7 +94,9 @@ class Code:
         body = function.append_basic_block()
         self.builder.branch(body)
         self.builder.position_at_end(body)
-        self.dtype, self.lanes, self._slots = np.dtype(dtype), lanes, slots
+        self.dtype = np.dtype(dtype)
+        self.lanes = lanes
+        self._slots = slots
         self._frame, *parameters = function.args
         self.parameters = [Value(self.builder, parameter) for parameter in parameters]
 

@@ -1,12 +1,29 @@
 """Distances in float64, from direct differences. A key orders rows as their distance does."""
 
 import math
+from enum import IntEnum
 
 import numpy as np
 
 from dkernel.backend.compiling import inlined, inlined_sum
 
-SQUARES, ABSOLUTES, MINKOWSKI, UNIT_SQUARES, HAVERSINE, PRODUCTS, EUCLIDEAN = range(7)
+
+class Key(IntEnum):
+    #: Σ(x − y)², and its root.
+    SQUARES = 0
+    EUCLIDEAN = 1
+    #: Σ|x − y|.
+    ABSOLUTES = 2
+    #: (Σ|x − y|ᵖ)^(1/p).
+    MINKOWSKI = 3
+    #: `SQUARES` of unit vectors, where a zero row is at right angles to every row.
+    UNIT_SQUARES = 4
+    #: Half the chord between two (latitude, longitude) pairs on the unit sphere.
+    HAVERSINE = 5
+    #: −x·y.
+    PRODUCTS = 6
+
+
 #: A smaller sum of squares or of products may have lost terms to underflow.
 LEAST_SUM = 1e-300
 #: Stands for a sum that underflow has spoilt, so that it is not taken for a true zero.
@@ -61,7 +78,8 @@ def _minkowski(p: float, x: np.ndarray, y: np.ndarray) -> float:
     if p == np.inf or largest == 0 or largest == np.inf:
         return largest
     # Scaled only where powers could leave the range, so that whole numbers keep their exact ties.
-    unit, total = largest if abs(math.log2(largest)) * p > 900 else 1.0, 0.0
+    unit = largest if abs(math.log2(largest)) * p > 900 else 1.0
+    total = 0.0
     for at in range(len(x)):
         gap = abs(x[at] - y[at]) / unit
         total += gap * gap * gap if p == 3 else gap**p
@@ -97,22 +115,21 @@ def _half_chord(x: np.ndarray, y: np.ndarray) -> float:
 @inlined
 def key(kind: int, p: float, x: np.ndarray, y: np.ndarray) -> float:
     """Of a row `x` and a float64 query `y`."""
-    if kind in (EUCLIDEAN, SQUARES, UNIT_SQUARES):
+    if kind in (Key.EUCLIDEAN.value, Key.SQUARES.value, Key.UNIT_SQUARES.value):
         total = squares(x, y)
-        if kind == EUCLIDEAN:
+        if kind == Key.EUCLIDEAN.value:
             if LEAST_SUM < total < np.inf:
                 return math.sqrt(total)
             return _minkowski(2.0, x, y) if _differ(x, y) else 0.0
-        if kind == SQUARES:
+        if kind == Key.SQUARES.value:
             return UNDERFLOW if total == 0 and _differ(x, y) else total
-        # Unit vectors, or zero. A zero row counts as at right angles to every row.
         suspect = total == 0 or abs(total - 1) < 1e-9
         return 2.0 if suspect and (_is_zero(x) or _is_zero(y)) else total
-    if kind == ABSOLUTES:
+    if kind == Key.ABSOLUTES.value:
         return _absolutes(x, y)
-    if kind == PRODUCTS:
+    if kind == Key.PRODUCTS.value:
         total = _products(x, y)
         return -UNDERFLOW if total == 0 and _underflows(x, y) else 0.0 - total
-    if kind == HAVERSINE:
+    if kind == Key.HAVERSINE.value:
         return _half_chord(x, y)
     return _minkowski(p, x, y)

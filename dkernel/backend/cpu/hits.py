@@ -23,7 +23,7 @@ class Hits(Reduction):
 
     If `ranking`, each query also keeps its smallest values in order, in `least`, and lowers its
     limit to `growth` × the `rank`-th of them + its slack. That takes no branch, so the scalar
-    code that settles the log sees little more than the true neighbours.
+    code that re-ranks the log sees little more than the true neighbours.
     """
 
     ranking: bool
@@ -33,8 +33,10 @@ class Hits(Reduction):
         return [value <= limits.load(at) for value, at in zip(values, tile.queries, strict=True)]
 
     def update(self, tile: Tile) -> Value:
-        logged, places = tile.array("logged", np.int64), tile.array("places", np.int64)
-        log, before = tile.array("log"), logged.item(0)
+        logged = tile.array("logged", np.int64)
+        places = tile.array("places", np.int64)
+        log = tile.array("log")
+        before = logged.item(0)
         count = Variable(before)
         for step in tile.raw_steps():
             least = [reduce(_minimum, column) for column in zip(*(v for _, v in step), strict=True)]
@@ -55,8 +57,11 @@ class Hits(Reduction):
         return reduce(operator.or_, self.matters(tile, values)).bits() > 0
 
     def _rank(self, tile: Tile, first: Value, end: Value) -> None:
-        least, ranks, width = tile.array("least"), tile.integer("ranks"), tile.formula.width
-        log, carried = tile.array("log"), tile.array("carried")
+        least = tile.array("least")
+        ranks = tile.integer("ranks")
+        width = tile.formula.width
+        log = tile.array("log")
+        carried = tile.array("carried")
         origin = tile.panel * ranks * width
         # With `fold` 1, entries are ranked in pairs. A query that both hit loses the larger value,
         # which can only leave its limit higher.
@@ -78,21 +83,25 @@ class Hits(Reduction):
             for homes, column in zip(places, kept, strict=True):
                 for at, slot in zip(homes, column, strict=True):
                     least.store(at, slot.value)
-        limits, slack = tile.array("limits"), tile.array("slack")
+        limits = tile.array("limits")
+        slack = tile.array("slack")
         for query, offset in zip(tile.queries, tile.offsets, strict=True):
             last = least.load(origin + (tile.integer("rank") - 1) * width + offset)
             limit = last * tile.number("growth") + slack.load(query)
             limits.store(query, _minimum(limits.load(query), limit))
 
 
-def emit_sift(tile: Tile) -> Value:
+def emit_compact(tile: Tile) -> Value:
     """The function `(frame, first entry, end entry, _)`, which drops what the limits now rule out.
 
     It returns the number of entries left, and moves their places up. In `lanes`, each gets a bit
     for each of its queries, and its old number × 2⁴⁸.
     """
-    log, limits, width = tile.array("log"), tile.array("limits"), tile.formula.width
-    places, lanes = tile.array("places", np.int64), tile.array("lanes", np.int64)
+    log = tile.array("log")
+    limits = tile.array("limits")
+    width = tile.formula.width
+    places = tile.array("places", np.int64)
+    lanes = tile.array("lanes", np.int64)
     count = Variable(tile.start)
     for entry in tile.loop(tile.start, tile.stop):
         place = places.item(entry)

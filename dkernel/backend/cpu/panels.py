@@ -1,21 +1,22 @@
 """Arrays laid out as tiles read them."""
 
-from typing import Any
+import math
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dkernel.backend.arrays import require_width
 from dkernel.backend.compiling import frozen, in_place
 from dkernel.backend.cpu.exact import squared_norm, squares
+from dkernel.backend.sharing import Share, fill_rows, serially
 
 _CACHE_LINE = 64
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An empty array in which no vector straddles two cache lines."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
+    size = np.dtype(dtype).itemsize * math.prod(shape)
     raw = np.empty(size + _CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % _CACHE_LINE
     return raw[skip : skip + size].view(dtype).reshape(shape)
@@ -40,30 +41,29 @@ def pack(queries: np.ndarray, width: int, features: int | None = None) -> np.nda
     return panels
 
 
-def by_lane(values: np.ndarray, width: int, dtype: Any) -> np.ndarray:
+def by_lane(values: np.ndarray, width: int, dtype: DTypeLike) -> np.ndarray:
     """A value for each lane of the panels, from one for each query."""
     lanes = np.empty(-(-len(values) // width) * width, dtype)
-    lanes[: len(values)], lanes[len(values) :] = values, values[-1]
+    lanes[: len(values)] = values
+    lanes[len(values) :] = values[-1]
     return lanes
 
 
 @in_place
-def _lengths(rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
+def _lengths(centre: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(rows)):
         out[row] = np.sqrt(squares(rows[row], centre))
 
 
-def lengths(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def lengths(rows: np.ndarray, centre: np.ndarray, share: Share = serially) -> np.ndarray:
     """Each row's Euclidean distance from the centre."""
     require_width(rows.shape, len(centre))
-    out = np.empty(len(rows))
-    _lengths(frozen(rows), frozen(centre, np.float64), out)
-    return out
+    return fill_rows(share, partial(_lengths, frozen(centre, float)), frozen(rows), ((), float))[0]
 
 
 @in_place
 def _centre(
-    rows: np.ndarray, centre: np.ndarray, scale: float, out: np.ndarray, norms: np.ndarray
+    centre: np.ndarray, scale: float, rows: np.ndarray, out: np.ndarray, norms: np.ndarray
 ) -> None:
     for row in range(len(rows)):
         for feature in range(len(centre)):
@@ -72,10 +72,10 @@ def _centre(
 
 
 def centred(
-    rows: np.ndarray, centre: np.ndarray, scale: float, dtype: Any
+    rows: np.ndarray, centre: np.ndarray, scale: float, dtype: DTypeLike, share: Share = serially
 ) -> tuple[np.ndarray, np.ndarray]:
     """(rows − centre) × scale, rounded to `dtype` once, and its squared norms in float64."""
     require_width(rows.shape, len(centre))
-    out, norms = np.empty(rows.shape, dtype), np.empty(len(rows))
-    _centre(frozen(rows), frozen(centre, np.float64), float(scale), out, norms)
+    fill = partial(_centre, frozen(centre, float), float(scale))
+    out, norms = fill_rows(share, fill, frozen(rows), (centre.shape, dtype), ((), float))
     return out, norms

@@ -1,10 +1,12 @@
 """Rows that are copies of one another, which need to be searched only once."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from dkernel.backend.compiling import compiled, frozen, in_place, inlined
+from dkernel.backend.cpu.top_k import Pairs
 
 _SAMPLE = 2048
 
@@ -28,6 +30,33 @@ def find_repeats(rows: np.ndarray) -> Repeats | None:
     # A row with m copies shows about m / stride times; m copies make each one m times the work.
     extra = len(sample) - len(_group(sample)[0])
     return Repeats(*_group(words)) if extra * stride > len(sample) / 2 else None
+
+
+def with_copies(pairs: Pairs, repeats: Repeats, batch: int) -> Iterator[Pairs]:
+    """Pairs on first copies as pairs on all copies, about `batch` at a time."""
+    cursor = np.array([0, -1])
+    while cursor[0] < len(pairs.rows):
+        room = Pairs.empty(batch)
+        yield room.pick(slice(_list_copies(pairs, frozen(repeats.later), cursor, room)))
+
+
+@in_place
+def _list_copies(pairs: Pairs, later: np.ndarray, cursor: np.ndarray, out: Pairs) -> int:
+    """Fill `out`, from the `cursor`'s pair and its copy (-1 for the first) on."""
+    at, row = cursor
+    count = 0
+    while at < len(pairs.rows) and count < len(out.rows):
+        row = pairs.rows[at] if row < 0 else row
+        out.queries[count] = pairs.queries[at]
+        out.rows[count] = row
+        out.keys[count] = pairs.keys[at]
+        count += 1
+        row = later[row]
+        if row < 0:
+            at += 1
+    cursor[0] = at
+    cursor[1] = row
+    return count
 
 
 @inlined
@@ -54,12 +83,16 @@ def _same(words: np.ndarray, first: int, second: int) -> bool:
 
 @compiled
 def _group(words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    count, size = len(words), 2
+    count = len(words)
+    size = 2
     while size < 2 * count:
         size *= 2
-    table, distinct = np.zeros(size, np.uint32), 0  # a row's kind plus 1, by open addressing
-    firsts, kinds = np.empty(count, np.uint32), np.empty(count, np.uint32)
-    lasts, later = np.empty(count, np.uint32), np.empty(count, np.int32)
+    table = np.zeros(size, np.uint32)  # a row's kind plus 1, by open addressing
+    distinct = 0
+    firsts = np.empty(count, np.uint32)
+    kinds = np.empty(count, np.uint32)
+    lasts = np.empty(count, np.uint32)
+    later = np.empty(count, np.int32)
     for row in range(count):
         slot = np.int64(_hash(words[row])) & (size - 1)
         while table[slot] and not _same(words, firsts[table[slot] - 1], row):
@@ -69,5 +102,7 @@ def _group(words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         else:
             firsts[distinct] = row
             table[slot] = distinct = distinct + 1
-        kinds[row], lasts[table[slot] - 1], later[row] = table[slot] - 1, row, -1
+        kinds[row] = table[slot] - 1
+        lasts[table[slot] - 1] = row
+        later[row] = -1
     return firsts[:distinct], kinds, later

@@ -1,31 +1,33 @@
-"""The sweep for neighbours: tiles filter, and what they log is settled exactly, in float64."""
+"""Filter and re-rank: tiles log the rows that may be near, and their exact keys decide."""
 
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from dkernel.backend.compiling import in_place, inlined
+from dkernel.backend.compiling import in_place, inlined, trailing_zeros
 from dkernel.backend.cpu import exact
-from dkernel.backend.cpu.top_k import before, replace_worst
+from dkernel.backend.cpu.top_k import Pairs, TopK, before, replace_worst
 from dkernel.backend.cpu.walk import Route, advance, begin, call
 
+#: The columns of `FilterBuffers.hits`.
+_LANE, _ROW, _VALUE, _BUCKET = range(4)
 
-class Screen(NamedTuple):
-    """The filter's side: two bound functions of `Hits`, and the arrays that they share with us."""
+
+class FilterBuffers(NamedTuple):
+    """The filter's side: two bound functions of `Hits`, and the arrays that they write."""
 
     tile: np.ndarray
-    sift: np.ndarray
+    compact: np.ndarray
     logged: np.ndarray
     places: np.ndarray
     lanes: np.ndarray
     log: np.ndarray
-    #: Room for each hit of one query on one row, in two orders, and for counting them.
+    #: Room for each hit of one query on one row, and for a counting sort of them.
     hits: np.ndarray
     ordered_hits: np.ndarray
     buckets: np.ndarray
-    #: The log is settled once it is longer than this.
-    patience: int
+    #: The log is re-ranked once it has more entries than this.
+    log_limit: int
     #: For each lane: its query, and its limit, which is gain × key ** exponent + base.
     queries: np.ndarray
     limits: np.ndarray
@@ -34,10 +36,10 @@ class Screen(NamedTuple):
     exponent: float
 
 
-class Truth(NamedTuple):
-    """The exact side. The i-th row that tiles see has the index `first` + `order[i]`."""
+class ExactPoints(NamedTuple):
+    """The exact side. The i-th row that tiles see is row `order[i]` of the block."""
 
-    kind: int
+    key: int
     p: float
     rows: np.ndarray
     #: Whether `rows` are in the tiles' order instead of their own.
@@ -45,114 +47,133 @@ class Truth(NamedTuple):
     order: np.ndarray
     #: `Repeats.later` if tiles see only first copies, else empty.
     later: np.ndarray
-    first: int
     queries: np.ndarray
 
 
-class Found(NamedTuple):
-    """For the k nearest, a list for each query and the number of entries offered to it.
+class Results(NamedTuple):
+    """Where re-ranked hits go: to `best` or, if there are `radii`, to `pairs`."""
 
-    For a radius, one row of entries in any order, with the query of each in `counts`.
-    """
-
-    keys: np.ndarray
+    best: TopK
+    #: The index under which each of the block's rows is listed.
     indices: np.ndarray
-    counts: np.ndarray
-    #: The largest key within the radius; NaN for the k nearest.
-    radius: float
+    radii: np.ndarray
+    pairs: Pairs
 
 
 @inlined
-def _order_hits(screen: Screen, width: int) -> int:
-    """List the hits that still stand, as (lane, row, place in the log), roughly nearest first.
-
-    In that order a query's limit falls at once, and its list hardly needs sorting.
-    """
-    hits, log, count, largest = screen.hits, screen.log, np.uint64(0), 1e-300
-    for entry in range(call(screen.sift, 0, screen.logged[0], 0)):
-        place, lanes = screen.places[entry], screen.lanes[entry]
-        first, logged, lanes = (place >> 32) * width, (lanes >> 48) * width, lanes & (1 << 48) - 1
+def _list_hits(buffers: FilterBuffers, width: int) -> int:
+    """Unpack the log into the hits that are still within their limits, and count them."""
+    hits = buffers.hits
+    count = np.uint64(0)
+    for entry in range(call(buffers.compact, 0, buffers.logged[0], 0)):
+        place = buffers.places[entry]
+        first_lane = (place >> 32) * width
+        first_value = (buffers.lanes[entry] >> 48) * width
+        lanes = buffers.lanes[entry] & (1 << 48) - 1
         while lanes:
             lane = trailing_zeros(lanes)
             lanes &= lanes - 1
-            hits[count, 0], hits[count, 1], hits[count, 2] = first + lane, place, logged + lane
-            largest = max(largest, log[np.uint64(logged + lane)])
+            hits[count, _LANE] = first_lane + lane
+            hits[count, _ROW] = place
+            hits[count, _VALUE] = first_value + lane
             count += np.uint64(1)
-    screen.logged[0] = 0
-    buckets = screen.buckets[: min(np.int64(count) // 2 + 2, len(screen.buckets))]
-    scale, last = (len(buckets) - 2) / largest, len(buckets) - 2.0
-    buckets[:] = 0
-    for hit in range(count):
-        place = log[hits[hit, 2]] * scale
-        hits[hit, 3] = np.int64(place if 0 <= place <= last else 0.0)
-        buckets[hits[hit, 3] + np.uint32(1)] += 1
-    for bucket in range(1, len(buckets)):
-        buckets[bucket] += buckets[bucket - 1]
-    for hit in range(count):
-        screen.ordered_hits[buckets[hits[hit, 3]]] = hit
-        buckets[hits[hit, 3]] += 1
+    buffers.logged[0] = 0
     return np.int64(count)
 
 
 @inlined
-def _settle(screen: Screen, truth: Truth, found: Found, width: int, total: int) -> int:
-    keys, indices, counts = found.keys, found.indices, found.counts
+def _order_hits(buffers: FilterBuffers, count: int) -> None:
+    """Counting sort by value. Nearest first, limits fall at once and lists hardly need sorting."""
+    hits = buffers.hits
+    largest = 1e-300
+    for hit in range(count):
+        largest = max(largest, buffers.log[hits[hit, _VALUE]])
+    buckets = buffers.buckets[: min(count // 2 + 2, len(buffers.buckets))]
+    last = len(buckets) - 2.0
+    scale = last / largest
+    buckets[:] = 0
+    for hit in range(count):
+        place = buffers.log[hits[hit, _VALUE]] * scale
+        hits[hit, _BUCKET] = np.int64(place if 0 <= place <= last else 0.0)
+        buckets[hits[hit, _BUCKET] + np.uint32(1)] += 1
+    for bucket in range(1, len(buckets)):
+        buckets[bucket] += buckets[bucket - 1]
+    for hit in range(count):
+        buffers.ordered_hits[buckets[hits[hit, _BUCKET]]] = hit
+        buckets[hits[hit, _BUCKET]] += 1
+
+
+@inlined
+def _lower_limit(buffers: FilterBuffers, lane: int, worst: float) -> None:
+    if buffers.exponent == 2:
+        worst *= worst
+    elif buffers.exponent != 1:
+        worst **= buffers.exponent
+    limit = buffers.gains[lane] * worst + buffers.bases[lane]
+    buffers.limits[lane] = limit if limit < buffers.limits[lane] else buffers.limits[lane]
+
+
+@inlined
+def _rerank(
+    buffers: FilterBuffers, points: ExactPoints, results: Results, width: int, total: int
+) -> int:
+    """Empty the log into the results. Gives the number of pairs, which was `total`."""
+    keys, indices, counts = results.best
+    pairs = results.pairs
     last = np.uint64(keys.shape[1] - 1)
-    for at in range(_order_hits(screen, width)):
-        hit = screen.ordered_hits[at]
-        lane, position = screen.hits[hit, 0], screen.hits[hit, 1]
-        if screen.log[screen.hits[hit, 2]] > screen.limits[lane]:
+    count = _list_hits(buffers, width)
+    _order_hits(buffers, count)
+    for at in range(count):
+        hit = buffers.ordered_hits[at]
+        lane = buffers.hits[hit, _LANE]
+        if buffers.log[buffers.hits[hit, _VALUE]] > buffers.limits[lane]:
             continue
-        query, row = screen.queries[lane], np.int64(truth.order[position])
-        point = truth.rows[position if truth.ordered else np.uint32(row)]
-        key = exact.key(truth.kind, truth.p, point, truth.queries[query])
-        while row >= 0:  # through its copies, in order of index
-            index = truth.first + row
-            if key <= found.radius:
-                if total < keys.shape[1]:
-                    keys[0, total], indices[0, total], counts[total] = key, index, query
+        position = buffers.hits[hit, _ROW]
+        query = buffers.queries[lane]
+        row = np.int64(points.order[position])
+        point = points.rows[position if points.ordered else np.uint32(row)]
+        key = exact.key(points.key, points.p, point, points.queries[query])
+        if len(results.radii):
+            if key <= results.radii[query]:
+                pairs.queries[total] = query
+                pairs.rows[total] = row
+                pairs.keys[total] = key
                 total += 1
-            elif np.isnan(found.radius) and before(
-                key, index, keys[query, last], indices[query, last]
-            ):
-                replace_worst(keys[query], indices[query], counts[query], key, index)
-                counts[query] += 1
-                worst = keys[query, last]
-                if screen.exponent == 2:
-                    worst *= worst
-                elif screen.exponent != 1:
-                    worst **= screen.exponent
-                limit = screen.gains[lane] * worst + screen.bases[lane]
-                screen.limits[lane] = limit if limit < screen.limits[lane] else screen.limits[lane]
-            else:
+            continue
+        while row >= 0 and key <= keys[query, last]:  # through its copies, in order of index
+            index = results.indices[row]
+            if not before(key, index, keys[query, last], indices[query, last]):
                 break
-            row = truth.later[row] if len(truth.later) else -1
+            replace_worst(keys[query], indices[query], counts[query], key, index)
+            counts[query] += 1
+            _lower_limit(buffers, lane, keys[query, last])
+            row = points.later[row] if len(points.later) else -1
     return total
 
 
 @in_place
 def search(
-    route: Route, screen: Screen, truth: Truth, found: Found, panel: int, total: int
-) -> tuple[int, int]:
-    """Search from a panel on, with `total` entries found within the radius so far.
+    route: Route, buffers: FilterBuffers, points: ExactPoints, results: Results, cursor: np.ndarray
+) -> int:
+    """Go on along a route until it ends, or a further log might not fit in `results.pairs`.
 
-    Returns where it stopped and the new total. It stops early only if `found` is full.
+    Returns the number of pairs written. The `cursor` starts as zeros. Its first item is the first
+    panel of the group that is walking, and so reaches `route.panels` at the end.
     """
-    for first in range(panel, route.panels, route.group):
-        top, reached, over = begin(route, first), total, False
-        while not over:
-            top, start, stop, live = advance(route, first, top)
-            over = not live
-            while True:
-                logged = 0
-                if live:
-                    logged = call(screen.tile, start, stop, first + trailing_zeros(live))
-                    live &= live - 1
-                if over or logged > screen.patience:
-                    reached = _settle(screen, truth, found, route.width, reached)
-                if not live:
-                    break
-        if reached > found.keys.shape[1]:
-            return first, total
-        total = reached
-    return route.panels, total
+    first, top, start, stop, live = cursor
+    total = 0
+    while first < route.panels and total <= max(len(results.pairs.keys) - len(buffers.log), 0):
+        if not live:
+            top, start, stop, live = advance(route, first, top if stop else begin(route, first))
+        ended = not live
+        logged = 0
+        if live:
+            logged = call(buffers.tile, start, stop, first + trailing_zeros(live))
+            live &= live - 1
+        if ended or logged > buffers.log_limit:
+            total = _rerank(buffers, points, results, route.width, total)
+        if ended:
+            first += route.group
+    for at, value in enumerate((first, top, start, stop, live)):
+        cursor[at] = value
+    return total

@@ -103,7 +103,8 @@ class Tile(Code):
             yield self._values(first, 1)
 
     def finished(self, values: list[Value]) -> list[Value]:
-        geometry, profile = self.formula.geometry, self.formula.profile
+        geometry = self.formula.geometry
+        profile = self.formula.profile
         pairs = zip(values, self.queries, strict=True)
         return [profile(geometry.for_query(self, *pair), self.number) for pair in pairs]
 
@@ -113,7 +114,8 @@ class Tile(Code):
         return reduce(operator.or_, shifted)
 
     def _values(self, first: Value, count: int) -> list[RowValues]:
-        geometry, features = self.formula.geometry, self.formula.features
+        geometry = self.formula.geometry
+        features = self.formula.features
         runs = features // RUN if features > RUN and geometry.items is None else 0
         if runs:
             totals = [Variable(self.zeros()) for _ in range(count * len(self.queries))]
@@ -135,13 +137,17 @@ class Tile(Code):
 
     def _sums(self, first: Value, count: int, start: Value | int, length: int) -> list[Value]:
         """Over `length` features from `start`, for `count` rows against each vector of queries."""
-        geometry, features, width = self.formula.geometry, self.formula.features, self.formula.width
+        geometry = self.formula.geometry
+        features = self.formula.features
+        width = self.formula.width
         rows, panels = (self.array(name, geometry.items) for name in geometry.arrays)
-        row_origin, panel_origin = first * features, self.panel * (features * width)
+        row_origin = first * features
+        panel_origin = self.panel * (features * width)
 
         def terms(base: Value | int, ahead: int) -> Iterator[Value]:
             # Constants are added last, so that they become part of the addresses.
-            row_at, panel_at = row_origin + base, panel_origin + base * width
+            row_at = row_origin + base
+            panel_at = panel_origin + base * width
             ys = [panels.load(panel_at + (ahead * width + at)) for at in self.offsets]
             for row in range(count):
                 x = rows.broadcast(row_at + (row * features + ahead))
@@ -164,9 +170,11 @@ def emit_reach(tile: Tile) -> Value:
 
     It returns a bit for each. If any of them lie inside the box, only those are set.
     """
-    formula, node = tile.formula, tile.start
+    formula = tile.formula
+    node = tile.start
     geometry = formula.geometry if isinstance(formula.geometry, Differences) else Differences()
-    boxes, outlines = tile.array("boxes"), tile.array("outlines")
+    boxes = tile.array("boxes")
+    outlines = tile.array("outlines")
     gaps = [Variable(tile.zeros()) for _ in tile.queries]
     for feature in tile.loop(0, formula.boxed):
         low = boxes.broadcast(node * (2 * formula.boxed) + feature)

@@ -1,8 +1,12 @@
-"""Each query's best rows so far, ordered by (key, index).
+"""Top-k selection: each query's best rows so far, ordered by (key, index).
 
 A short list is kept sorted. A long one is a heap with its worst entry last, so that in both the
 entry to beat is the last.
 """
+
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +14,43 @@ from dkernel.backend.compiling import compiled, in_place, inlined
 
 _LONGEST_SORTED = 192
 #: The index in a place that no row has taken yet. Its key is infinite.
-NOBODY = np.iinfo(np.int64).max
+NO_INDEX = np.iinfo(np.int64).max
+
+
+class TopK(NamedTuple):
+    """A list of k places for each query, and the number of entries that each has accepted."""
+
+    keys: np.ndarray
+    indices: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def empty(cls, queries: int, k: int) -> TopK:
+        keys = np.full((queries, k), np.inf)
+        return cls(keys, np.full((queries, k), NO_INDEX), np.zeros(queries, np.int64))
+
+    def pick(self, queries: slice | np.ndarray) -> TopK:
+        return TopK(*(each[queries] for each in self))
+
+    def sort(self) -> None:
+        """Put heaps in order. A sorted list is a heap too, so more may be added afterwards."""
+        if self.keys.shape[1] > _LONGEST_SORTED:
+            _sort_each(self.keys, self.indices)
+
+
+class Pairs(NamedTuple):
+    """Pairs of a query and a row of a block, by their positions, with their keys."""
+
+    queries: np.ndarray
+    rows: np.ndarray
+    keys: np.ndarray
+
+    @classmethod
+    def empty(cls, size: int) -> Pairs:
+        return cls(np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size))
+
+    def pick(self, pairs: slice | np.ndarray) -> Pairs:
+        return Pairs(*(each[pairs] for each in self))
 
 
 @inlined
@@ -21,11 +61,14 @@ def before(key: float, index: int, other_key: float, other_index: int) -> bool:
 @inlined
 def _insert(keys: np.ndarray, indices: np.ndarray, at: int, key: float, index: int) -> None:
     """Into the sorted entries before `at`, dropping the one at `at`."""
-    place, one = np.uint64(at), np.uint64(1)
+    place = np.uint64(at)
+    one = np.uint64(1)
     while place and before(key, index, keys[place - one], indices[place - one]):
-        keys[place], indices[place] = keys[place - one], indices[place - one]
+        keys[place] = keys[place - one]
+        indices[place] = indices[place - one]
         place -= one
-    keys[place], indices[place] = key, index
+    keys[place] = key
+    indices[place] = index
 
 
 @inlined
@@ -36,12 +79,15 @@ def _sink(keys: np.ndarray, indices: np.ndarray, node: int, key: float, index: i
         child = 2 * node
         at = size - child
         if at:
-            child += before(keys[at], indices[at], keys[at - 1], indices[at - 1])
+            child += 1 if before(keys[at], indices[at], keys[at - 1], indices[at - 1]) else 0
             at = size - child
         if not before(key, index, keys[at], indices[at]):
             break
-        keys[size - node], indices[size - node], node = keys[at], indices[at], child
-    keys[size - node], indices[size - node] = key, index
+        keys[size - node] = keys[at]
+        indices[size - node] = indices[at]
+        node = child
+    keys[size - node] = key
+    indices[size - node] = index
 
 
 @inlined
@@ -65,8 +111,10 @@ def _sort(keys: np.ndarray, indices: np.ndarray) -> None:
     for node in range(size // 2, 0, -1):
         _sink(keys, indices, node, keys[size - node], indices[size - node])
     for done in range(size - 1):  # the worst goes to the front, so the order comes out reversed
-        key, index = keys[done], indices[done]
-        keys[done], indices[done] = keys[size - 1], indices[size - 1]
+        key = keys[done]
+        index = indices[done]
+        keys[done] = keys[size - 1]
+        indices[done] = indices[size - 1]
         _sink(keys[done + 1 :], indices[done + 1 :], 1, key, index)
     for at in range(size // 2):
         keys[at], keys[-1 - at] = keys[-1 - at], keys[at]
@@ -79,12 +127,6 @@ def _sort_each(keys: np.ndarray, indices: np.ndarray) -> None:
         _sort(keys[query], indices[query])
 
 
-def finish_lists(keys: np.ndarray, indices: np.ndarray) -> None:
-    """Put lists in order once nothing more will be added."""
-    if keys.shape[1] > _LONGEST_SORTED:
-        _sort_each(keys, indices)
-
-
 @compiled
 def gather_lists(
     count: int, queries: np.ndarray, keys: np.ndarray, indices: np.ndarray
@@ -95,12 +137,16 @@ def gather_lists(
         ends[query + 2] += 1
     for query in range(count):
         ends[query + 2] += ends[query + 1]
-    sorted_keys, sorted_indices = np.empty(len(keys)), np.empty(len(keys), np.int64)
+    sorted_keys = np.empty(len(keys))
+    sorted_indices = np.empty(len(keys), np.int64)
     for at in range(len(keys)):
         to = ends[queries[at] + 1]
-        sorted_keys[to], sorted_indices[to], ends[queries[at] + 1] = keys[at], indices[at], to + 1
+        sorted_keys[to] = keys[at]
+        sorted_indices[to] = indices[at]
+        ends[queries[at] + 1] = to + 1
     for query in range(count):
-        start, stop = ends[query], ends[query + 1]
+        start = ends[query]
+        stop = ends[query + 1]
         _sort(sorted_keys[start:stop], sorted_indices[start:stop])
     return ends[:-1], sorted_keys, sorted_indices
 
@@ -111,19 +157,19 @@ def drop_self(values: np.ndarray, indices: np.ndarray, own: np.ndarray) -> None:
     for query in range(len(values)):
         passed = 0
         for at in range(values.shape[1] - 1):
-            passed |= indices[query, at] == own[query]
+            passed = 1 if indices[query, at] == own[query] else passed
             values[query, at] = values[query, at + passed]
 
 
 @in_place
-def offer_all(
-    table: np.ndarray, first: int, keys: np.ndarray, indices: np.ndarray, counts: np.ndarray
-) -> None:
-    """Offer each query's list its row of a table of keys, whose indices count from `first`."""
+def offer_table(table: np.ndarray, row_indices: np.ndarray, best: TopK) -> None:
+    """Offer each query's list its row of a table of keys, whose columns have `row_indices`."""
+    keys, indices, counts = best
     for query in range(len(table)):
         worst = keys[query, -1]
         for at in range(table.shape[1]):
             key = table[query, at]
-            if key <= worst and before(key, first + at, worst, indices[query, -1]):
-                replace_worst(keys[query], indices[query], counts[query], key, first + at)
-                counts[query], worst = counts[query] + 1, keys[query, -1]
+            if key <= worst and before(key, row_indices[at], worst, indices[query, -1]):
+                replace_worst(keys[query], indices[query], counts[query], key, row_indices[at])
+                counts[query] += 1
+                worst = keys[query, -1]

@@ -48,7 +48,8 @@ class Value:
     """A vector or a scalar in the function being built. A comparison gives a mask."""
 
     def __init__(self, builder: ir.IRBuilder, raw: ir.Value) -> None:
-        self.builder, self.raw = builder, raw
+        self.builder = builder
+        self.raw = raw
         self.lanes: int = getattr(raw.type, "count", 0)
         self.element = raw.type.element if self.lanes else raw.type
         self.is_float = not isinstance(self.element, ir.IntType)
@@ -65,13 +66,17 @@ class Value:
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
-    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reverse=True)
+    __sub__ = _arithmetic("fsub", "sub")
+    __rsub__ = _arithmetic("fsub", "sub", reverse=True)
     __truediv__ = _arithmetic("fdiv", "sdiv")
     __mod__ = _arithmetic("frem", "srem")
-    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __and__ = _arithmetic("", "and_")
+    __or__ = _arithmetic("", "or_")
     __lshift__ = _arithmetic("", "shl")
-    __lt__, __le__ = _comparison("<"), _comparison("<=")
-    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
     equals = _comparison("==")
 
     def __abs__(self) -> Value:

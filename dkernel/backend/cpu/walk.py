@@ -1,6 +1,6 @@
 """The sweep: which rows meet which panels of queries, and in what order.
 
-A group of panels walks down the rows' tree, nearest side first, and leaves out every node that
+A group of panels walks down the rows' k-d tree, nearest side first, and leaves out every node that
 its bound rules out. A plain sweep is the same walk over one leaf, without a bound.
 """
 
@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from dkernel.backend.compiling import in_place, inlined
+from dkernel.backend.compiling import in_place, inlined, trailing_zeros
 from dkernel.backend.cpu.kdtree import CHILD, DEPTH, FEATURE, START, STOP, KDTree
 from dkernel.backend.cpu.panels import pack
 from dkernel.backend.cpu.program import bind
@@ -96,10 +95,16 @@ def call(_: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @inlined
+def _push(stack: np.ndarray, at: int, node: int, panels: int, done: int) -> None:
+    stack[at, 0] = node
+    stack[at, 1] = panels
+    stack[at, 2] = done
+
+
+@inlined
 def begin(route: Route, first: int) -> int:
     """Put the root on the stack for the group that starts at panel `first`."""
-    stack = route.stack
-    stack[0, 0], stack[0, 1], stack[0, 2] = 0, (1 << min(route.group, route.panels - first)) - 1, 0
+    _push(route.stack, 0, 0, (1 << min(route.group, route.panels - first)) - 1, 0)
     return 1
 
 
@@ -109,11 +114,15 @@ def advance(route: Route, first: int, top: int) -> tuple[int, int, int, int]:
 
     No bit is set once the walk is over. The stack holds (node, panels, rows already visited).
     """
-    nodes, stack = route.nodes, route.stack
+    nodes = route.nodes
+    stack = route.stack
     while top:
         top -= 1
-        node, live, done = stack[top, 0], stack[top, 1], stack[top, 2]
-        pilot, lane = 0, 0
+        node = stack[top, 0]
+        live = stack[top, 1]
+        done = stack[top, 2]
+        pilot = 0
+        lane = 0
         if len(route.reach) and not done:
             waiting = live
             while waiting:
@@ -121,7 +130,8 @@ def advance(route: Route, first: int, top: int) -> tuple[int, int, int, int]:
                 waiting &= waiting - 1
                 lanes = call(route.reach, node, 0, first + panel)
                 if lanes:
-                    pilot, lane = first + panel, trailing_zeros(lanes)
+                    pilot = first + panel
+                    lane = trailing_zeros(lanes)
                 else:
                     live ^= 1 << panel
             if not live:
@@ -130,11 +140,11 @@ def advance(route: Route, first: int, top: int) -> tuple[int, int, int, int]:
         if child == node:
             start = nodes[node, START] + done
             stop = min(start + route.run, np.int64(nodes[node, STOP]))
-            stack[top, 1], stack[top, 2] = live, done + route.run
-            return top + (stop < nodes[node, STOP]), start, stop, live
+            _push(stack, top, node, live, done + route.run)
+            return top + 1 if stop < nodes[node, STOP] else top, start, stop, live
         above = route.outlines[pilot, nodes[node, FEATURE], lane] > route.thresholds[node]
-        stack[top, 0], stack[top, 1] = child + 1 - above, live
-        stack[top + 1, 0], stack[top + 1, 1], stack[top + 1, 2] = child + above, live, 0
+        _push(stack, top, child if above else child + 1, live, 0)
+        _push(stack, top + 1, child + 1 if above else child, live, 0)
         top += 2
     return 0, 0, 0, 0
 

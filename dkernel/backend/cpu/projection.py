@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dkernel.backend.cpu.panels import centred, lengths
-from dkernel.engine import limits
+from dkernel.backend.sharing import Share, fill_rows, serially
 
 _SAMPLE = 1024
+#: Rows that stay in the cache between their centring and their product.
+_PIECE = 1024
 _WIDTHS = (16, 32, 48, 64, 96, 128, 192)
 #: Components are used if they hold this much of the squared distance between near neighbours.
 _KEPT_SHARE = 0.72
@@ -19,13 +21,15 @@ class Projection(NamedTuple):
     #: Features × components, in float32, with orthonormal columns.
     basis: np.ndarray
 
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        out = np.empty((len(points), self.basis.shape[1]), np.float32)
-        for start, stop in limits.spans(0, len(points), 1024):
-            moved = centred(points[start:stop], self.centre, self.scale, np.float32)[0]
+    def __call__(self, points: np.ndarray, share: Share = serially) -> np.ndarray:
+        out = (self.basis.shape[1],), np.float32
+        return fill_rows(share, self._project, points, out, work=self.basis.size)[0]
+
+    def _project(self, points: np.ndarray, out: np.ndarray) -> None:
+        for start in range(0, len(points), _PIECE):
+            moved = centred(points[start : start + _PIECE], self.centre, self.scale, np.float32)[0]
             with np.errstate(over="ignore", invalid="ignore"):  # such queries are not filtered
-                np.matmul(moved, self.basis, out=out[start:stop])
-        return out
+                np.matmul(moved, self.basis, out=out[start : start + _PIECE])
 
     def queries(
         self, points: np.ndarray, gains: np.ndarray, bases: np.ndarray
@@ -38,21 +42,25 @@ class Projection(NamedTuple):
         features, components = self.basis.shape
         blur = (features + 4) * components**0.5 * 2.0**-24
         growth = (1 + 2 * blur) ** 2 * (1 + 1 / 512) * self.scale**2
-        own, projected = lengths(points, self.centre) * self.scale, self(points)
+        own = lengths(points, self.centre) * self.scale
+        projected = self(points)
         bases = bases * growth + 513 * (2 * blur * np.minimum(own, 1e15)) ** 2 + 1e-60
-        projected[own >= 1e15], bases[own >= 1e15] = 0, np.inf  # too far out for float32
+        far = own >= 1e15  # too far out for float32
+        projected[far] = 0
+        bases[far] = np.inf
         return projected, gains * growth, bases
 
 
-def find_projection(rows: np.ndarray, centre: np.ndarray) -> Projection | None:
+def find_projection(rows: np.ndarray, centre: np.ndarray, share: Share) -> Projection | None:
     """None unless few directions hold most of what sets neighbours apart."""
     count, features = rows.shape
     if features < 64 or count < 8 * _SAMPLE:
         return None
-    if not 1e-100 < (radius := float(lengths(rows, centre).max())) < 1e100:
+    if not 1e-100 < (radius := float(lengths(rows, centre, share).max())) < 1e100:
         return None
     sample = centred(rows[:: count // _SAMPLE], centre, 1 / radius, np.float32)[0]
-    fitted, held_out = sample[::2], sample[1::2]
+    fitted = sample[::2]
+    held_out = sample[1::2]
     widest = min(features, _WIDTHS[-1])
     span = np.eye(features) if widest == features else _leading_span(fitted, widest)
     inner = fitted @ span

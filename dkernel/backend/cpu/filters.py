@@ -8,7 +8,7 @@ never dropped by the limit g·t + s, nor by g²·a + (g + 1)·s from the k-th sm
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,18 @@ from dkernel.backend.cpu.geometry import (
 from dkernel.backend.cpu.kdtree import KDTree
 from dkernel.backend.cpu.panels import by_lane, centred, pack
 from dkernel.backend.cpu.quantising import LONGEST_QUERY, LONGEST_ROW, quantised
-from dkernel.backend.cpu.rounding import rounded_terms
+from dkernel.backend.cpu.rounding import (
+    EXPANDS_FROM_FEATURES,
+    squared_distance_error,
+    unit_roundoff,
+)
+from dkernel.backend.sharing import Share, serially
+
+#: A bound for all the queries, or for each.
+Bound = float | np.ndarray
 
 
-class Frame(NamedTuple):
+class TreeRows(NamedTuple):
     """A block's rows in the order of their tree, and what is known of their size."""
 
     rows: np.ndarray
@@ -39,60 +47,73 @@ class Frame(NamedTuple):
 class Filter:
     """Direct differences in float64, on the points as they are. It takes any query."""
 
-    dtype: Any = np.float64
+    dtype: type = np.float64
     #: How far from the centre a query may be, once scaled.
     reach = np.inf
     #: The share of a distance by which the bound trades growth for slack.
     leeway = 2.0**-30
 
-    def __init__(self, frame: Frame) -> None:
-        self.frame, self.features = frame, frame.rows.shape[1]
-        self.degree = 1 if frame.power == np.inf else frame.power
-        self.geometry: Geometry = Differences(frame.power)
-        self.centre, self.scale = np.zeros(self.features), 1.0
+    def __init__(self, rows: TreeRows) -> None:
+        self.rows = rows
+        self.features = rows.rows.shape[1]
+        self.degree = 1 if rows.power == np.inf else rows.power
+        self.geometry: Geometry = Differences(rows.power)
+        self.centre = np.zeros(self.features)
+        self.scale = 1.0
 
-    def shift(self, lengths: np.ndarray) -> tuple[float, Any]:
+    def shift(self, lengths: np.ndarray) -> tuple[float, Bound]:
         """(r, e): moving the points changes a distance t, from a query of that scaled Euclidean
         length, by at most r·t + e. The row is within t of the query, and no longer than the sum."""
         return 0.0, 0.0
 
-    def rounding(self, lengths: np.ndarray) -> tuple[float, Any]:
+    def rounding(self, lengths: np.ndarray) -> tuple[float, Bound]:
         """(r, e): the arithmetic changes a value a by at most r·a + e, underflow included."""
-        info = np.finfo(self.dtype)
-        terms = rounded_terms(self.features) + 4 * self.degree + 8
-        # The second part is for the exact key's own rounding, and for that of the limit.
-        return terms * float(info.eps) + (self.features + 8) * 2.0**-50, 4 * terms * float(
-            info.tiny
-        )
+        expanded = type(self.geometry) is Expansion
+        relative, per_norm = squared_distance_error(self.features, self.dtype, expanded=expanded)
+        # Powers other than 2, the box's gap and the limit each add a few roundings, and the exact
+        # key has its own. The factor 2 covers the terms of second order in u.
+        u = unit_roundoff(self.dtype)
+        relative = 2 * (relative + (4 * self.degree + 8) * u) + (self.features + 8) * 2.0**-50
+        underflow = 2 * relative / u * float(np.finfo(self.dtype).tiny)
+        return relative, underflow + 2 * per_norm * lengths**2 if expanded else underflow
 
     def margins(self, lengths: np.ndarray) -> tuple[float, np.ndarray]:
         """The growth and the slacks, from (a + b)ᵖ ≤ (1 + h)ᵖ⁻¹aᵖ + (1 + 1/h)ᵖ⁻¹bᵖ, for h > 0."""
-        (stretch, moved), (relative, absolute) = self.shift(lengths), self.rounding(lengths)
+        (stretch, moved) = self.shift(lengths)
+        (relative, absolute) = self.rounding(lengths)
         spread = 1 / (1 - stretch) ** self.degree / (1 - relative)
         growth = spread * (1 + self.leeway) ** (self.degree - 1)
         slack = spread * (1 + 1 / self.leeway) ** (self.degree - 1) * moved**self.degree
         return growth, np.broadcast_to(slack + growth * absolute, lengths.shape)
 
-    def prepare(self) -> tuple[KDTree, dict[str, np.ndarray]]:
+    def prepare(self, share: Share) -> None:
         """Make the rows' side now, rather than for the first query that needs it."""
-        return self.tree, self.row_arrays
+        self.row_arrays = self._row_arrays(share)
 
-    def moved(self, points: np.ndarray) -> np.ndarray:
+    def moved(self, points: np.ndarray, share: Share = serially) -> np.ndarray:
         """Leading coordinates in the filter's units. It keeps order, so boxes stay boxes."""
         if self.scale == 1 and not self.centre.any():
             return np.ascontiguousarray(points, self.dtype)
-        return centred(points, self.centre[: points.shape[1]], self.scale, self.dtype)[0]
+        return centred(points, self.centre[: points.shape[1]], self.scale, self.dtype, share)[0]
 
     @cached_property
     def tree(self) -> KDTree:
-        tree = self.frame.tree
+        tree = self.rows.tree
         boxes = self.moved(tree.boxes.reshape(-1, tree.boxes.shape[2])).reshape(tree.boxes.shape)
         thresholds = (tree.thresholds - self.centre[tree.nodes[:, -1]]) * self.scale
         return KDTree(tree.nodes, thresholds.astype(self.dtype), boxes)
 
     @cached_property
     def row_arrays(self) -> dict[str, np.ndarray]:
-        return {"rows": self.moved(self.frame.rows)}
+        return self._row_arrays(serially)
+
+    def _row_arrays(self, share: Share) -> dict[str, np.ndarray]:
+        return {"rows": self.moved(self.rows.rows, share)}
+
+    @property
+    def words(self) -> int:
+        """The items in a row, as tiles read it."""
+        return self.row_arrays[self.geometry.arrays[0]].shape[1]
 
     def query_arrays(self, queries: np.ndarray, width: int) -> dict[str, np.ndarray]:
         return {"panels": pack(self.moved(queries), width)}
@@ -105,16 +126,18 @@ class SingleDifferences(Filter):
     leeway = 2.0**-12
     keeps_points = True
 
-    def __init__(self, frame: Frame) -> None:
-        super().__init__(frame)
-        self.offset = float(np.linalg.norm(frame.centre))
-        if not (self.keeps_points and self.offset < frame.radius and 1e-3 < frame.radius < 1e4):
-            self.centre, self.scale, self.offset = frame.centre, 1000 / frame.radius, 0.0
+    def __init__(self, rows: TreeRows) -> None:
+        super().__init__(rows)
+        self.offset = float(np.linalg.norm(rows.centre))
+        if not (self.keeps_points and self.offset < rows.radius and 1e-3 < rows.radius < 1e4):
+            self.centre = rows.centre
+            self.scale = 1000 / rows.radius
+            self.offset = 0.0
         self.reach = 1e30 ** (1 / self.degree) / self.features
 
-    def shift(self, lengths: np.ndarray) -> tuple[float, Any]:
+    def shift(self, lengths: np.ndarray) -> tuple[float, Bound]:
         unit = 1.01 * 2.0**-24
-        longer = self.features**0.5 if self.frame.power < 2 else 1  # than the Euclidean length
+        longer = self.features**0.5 if self.rows.power < 2 else 1  # than the Euclidean length
         return unit, 2 * unit * longer * (lengths + self.offset) + 1e-30
 
 
@@ -123,25 +146,19 @@ class SingleExpansion(SingleDifferences):
 
     keeps_points = False
 
-    def __init__(self, frame: Frame) -> None:
-        super().__init__(frame)
+    def __init__(self, rows: TreeRows) -> None:
+        super().__init__(rows)
         self.geometry = Expansion()
 
-    def rounding(self, lengths: np.ndarray) -> tuple[float, Any]:
-        # It is off by some rounding units of (|x| + |y|)², which is at most 8|y|² + 2|x − y|².
-        relative, absolute = super().rounding(lengths)
-        unit = (rounded_terms(self.features) + 4) * 2.0**-24
-        return relative + 2 * unit, absolute + 8 * unit * lengths**2
-
-    def expanded(self, points: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray]:
-        moved, norms = centred(points, self.centre, self.scale * factor, self.dtype)
+    def expanded(
+        self, points: np.ndarray, factor: int, share: Share = serially
+    ) -> tuple[np.ndarray, np.ndarray]:
+        moved, norms = centred(points, self.centre, self.scale * factor, self.dtype, share)
         return moved, (norms / factor**2).astype(self.dtype)
 
-    @cached_property
-    def row_arrays(self) -> dict[str, np.ndarray]:
-        return dict(
-            zip(("centred_rows", "row_norms"), self.expanded(self.frame.rows, -2), strict=True)
-        )
+    def _row_arrays(self, share: Share) -> dict[str, np.ndarray]:
+        moved, norms = self.expanded(self.rows.rows, -2, share)
+        return {"centred_rows": moved, "row_norms": norms}
 
     def query_arrays(self, queries: np.ndarray, width: int) -> dict[str, np.ndarray]:
         moved, norms = self.expanded(queries, 1)
@@ -156,31 +173,33 @@ class ShortExpansion(SingleExpansion):
 
     leeway = 2.0**-9
 
-    def __init__(self, frame: Frame) -> None:
-        super().__init__(frame)
+    def __init__(self, rows: TreeRows) -> None:
+        super().__init__(rows)
         #: How far rounding moves a point: half a unit in each coordinate.
         self.step = self.features**0.5 / 2
-        self.geometry, self.reach = IntegerExpansion(), LONGEST_QUERY - self.step
-        self.scale = (LONGEST_ROW - self.step) / frame.radius
+        self.geometry = IntegerExpansion()
+        self.reach = LONGEST_QUERY - self.step
+        self.scale = (LONGEST_ROW - self.step) / rows.radius
 
-    def shift(self, lengths: np.ndarray) -> tuple[float, Any]:
+    def shift(self, lengths: np.ndarray) -> tuple[float, Bound]:
         stretch, moved = super().shift(lengths)  # which covers the boxes, in float32
         return stretch, moved + 2 * self.step
 
-    def rounding(self, lengths: np.ndarray) -> tuple[float, Any]:
-        return Filter.rounding(self, lengths)
+    def expanded(
+        self, points: np.ndarray, factor: int, share: Share = serially
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return quantised(points, self.centre, self.scale, factor, share)
 
-    def expanded(self, points: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray]:
-        return quantised(points, self.centre, self.scale, factor)
 
-
-def filters_for(frame: Frame) -> list[Filter]:
+def filters_for(rows: TreeRows) -> list[Filter]:
     """Those that apply, fastest first."""
     kinds: list[type[Filter]] = []
     # The scale, to the filter's power, has to stay well within float64's range.
-    widest = 1e100 if frame.power <= 2 or frame.power == np.inf else 1e50
-    if 1 / widest < frame.radius < widest and (frame.power <= 4 or frame.power == np.inf):
-        if frame.power == 2 and frame.rows.shape[1] >= 6:
-            kinds += [ShortExpansion] * machine.host().pair_products + [SingleExpansion]
+    widest = 1e100 if rows.power <= 2 or rows.power == np.inf else 1e50
+    if 1 / widest < rows.radius < widest and (rows.power <= 4 or rows.power == np.inf):
+        if rows.power == 2 and rows.rows.shape[1] >= EXPANDS_FROM_FEATURES:
+            if machine.host().pair_products:
+                kinds.append(ShortExpansion)
+            kinds.append(SingleExpansion)
         kinds.append(SingleDifferences)
-    return [kind(frame) for kind in [*kinds, Filter]]
+    return [kind(rows) for kind in [*kinds, Filter]]

@@ -1,0 +1,183 @@
+"""A block of dense rows, made ready to search: its k-d tree, and the filters that suit it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dkernel.backend.arrays import require_width, robust_centre, spatial_order
+from dkernel.backend.compiling import frozen
+from dkernel.backend.cpu.filtering import Batch, Queries, Traversal, prepare_batch
+from dkernel.backend.cpu.filters import Filter, TreeRows, filters_for
+from dkernel.backend.cpu.kdtree import build_tree
+from dkernel.backend.cpu.panels import lengths
+from dkernel.backend.cpu.projection import find_projection
+from dkernel.backend.cpu.repeats import find_repeats, with_copies
+from dkernel.backend.cpu.rerank import ExactPoints, Results, search
+from dkernel.backend.cpu.top_k import Pairs, TopK
+from dkernel.backend.cpu.walk import LONGEST_RUN
+from dkernel.backend.embedding import Embedding
+from dkernel.backend.sharing import Share, serially
+
+#: Boxes cover at most this many leading coordinates.
+_BOXED = 16
+#: Queries whose working arrays stay in the cache together.
+_BATCH = 6144
+#: About the most pairs that a radius search gives at a time.
+_PAIRS = 1 << 18
+
+
+class DenseIndex:
+    """An `Index` that filters by an embedding's p-norm, and re-ranks by its key."""
+
+    @np.errstate(over="ignore")  # a size that overflows leaves the float64 filter alone
+    def __init__(self, embedding: Embedding, rows: np.ndarray, share: Share = serially) -> None:
+        self._embedding = embedding
+        embedded = embedding.embed_rows(rows, share)
+        self._unit = embedded.unit
+        self._repeats = find_repeats(embedded.exact)
+        space = embedded.space
+        if self._repeats:
+            space = space.take(self._repeats.firsts, axis=0)
+
+        centre = robust_centre(space)
+        self.projection = find_projection(space, centre, share) if embedding.power == 2 else None
+        if self.projection:
+            space = self.projection(space, share)
+            centre = np.zeros(space.shape[1])
+        self._tight = embedded.tight and not self.projection
+        #: How many of the filtered features tell rows apart.
+        self.features = _telling_features(space)
+        self._traversal = _traversal_for(self.features, bool(self.projection))
+
+        boxed = min(space.shape[1], _BOXED)
+        tree, ordered, order = build_tree(space, self._traversal.leaf, boxed, share)
+        if len(centre) < 6:  # the root box's farthest corner is near enough
+            radius = math.hypot(*np.abs(tree.boxes[0] - centre).max(axis=0))
+        else:
+            radius = float(lengths(space, centre, share).max())
+        self._rows = TreeRows(ordered, tree, embedding.power, centre, radius)
+        self._filters = sharp_enough(filters_for(self._rows))
+        self._filters[0].prepare(share)
+
+        self._ordered = embedded.exact is embedded.space and not self.projection
+        self._exact = ordered if self._ordered else embedded.exact
+        self._order = self._repeats.firsts[order] if self._repeats else order
+
+    def __sizeof__(self) -> int:
+        """Roughly. Dask asks, to know when a worker must spill."""
+        return self._exact.nbytes + 2 * self._rows.rows.nbytes
+
+    def top_k(self, queries: np.ndarray, best: TopK, indices: np.ndarray) -> None:
+        points, prepared = self._prepare(queries)
+        results = Results(best, frozen(indices), frozen(np.empty(0)), Pairs.empty(0))
+        for batch in self._batches(prepared, best.keys[:, -1], best.keys.shape[1]):
+            search(batch.route, batch.buffers, points, results, np.zeros(5, np.int64))
+        best.sort()
+
+    def within_radius(self, queries: np.ndarray, radii: np.ndarray) -> Iterator[Pairs]:
+        points, prepared = self._prepare(queries)
+        unused = TopK.empty(0, 1), frozen(np.empty(0, np.int64))
+        for batch in self._batches(prepared, radii, 0):
+            cursor = np.zeros(5, np.int64)
+            while cursor[0] < batch.route.panels:
+                room = Pairs.empty(_PAIRS + len(batch.buffers.log))
+                results = Results(*unused, frozen(radii, float), room)
+                pairs = room.pick(
+                    slice(search(batch.route, batch.buffers, points, results, cursor))
+                )
+                yield from with_copies(pairs, self._repeats, _PAIRS) if self._repeats else [pairs]
+
+    def leading_coordinates(self, points: np.ndarray) -> np.ndarray:
+        """Those that the tree is built on."""
+        space = self._embedding.embed_queries(points, self._unit).space
+        if self.projection:
+            return self.projection._replace(basis=self.projection.basis[:, :_BOXED])(space)
+        return space[:, :_BOXED]
+
+    def _prepare(self, queries: np.ndarray) -> tuple[ExactPoints, Queries]:
+        require_width(queries.shape, self._exact.shape[1])
+        embedding = self._embedding
+        exact, space, gain, base, *_ = embedding.embed_queries(queries, self._unit)
+        noise = embedding.noise(queries.shape[1])
+        gains = np.full(len(queries), gain)
+        bases = np.full(len(queries), base + noise)
+        if self.projection:
+            space, gains, bases = self.projection.queries(space, gains, bases)
+        sizes = lengths(space, self._rows.centre)
+        points = ExactPoints(
+            int(embedding.key),
+            float(embedding.p),
+            frozen(self._exact),
+            self._ordered,
+            frozen(self._order),
+            frozen(self._repeats.later if self._repeats else np.empty(0, np.int32)),
+            frozen(exact, float),
+        )
+        upper_noise = noise if self._tight else None
+        return points, Queries(space, sizes, gains, bases, embedding.exponent, upper_noise)
+
+    def _batches(self, queries: Queries, bounds: np.ndarray, k: int) -> Iterator[Batch]:
+        """Each query goes to the first filter that reaches it."""
+        if len(queries.space) > 16 and len(self._order) > LONGEST_RUN:
+            waiting = spatial_order(queries.space)
+        else:
+            waiting = np.arange(len(queries.space), dtype=np.uint32)
+        for sieve in self._filters:
+            with np.errstate(over="ignore"):
+                fits = queries.lengths[waiting] * sieve.scale <= sieve.reach
+            chosen = waiting[fits]
+            for start in range(0, len(chosen), _BATCH):
+                some = chosen[start : start + _BATCH]
+                yield prepare_batch(sieve, self._traversal, queries, some, bounds, k)
+            waiting = waiting[~fits]
+            if not len(waiting):
+                break
+
+
+def _telling_features(points: np.ndarray) -> int:
+    """Features that vary far less than the widest hardly count."""
+    if not 4 < points.shape[1] <= _BOXED:
+        return points.shape[1]
+    sample = np.sort(points[:: max(1, len(points) // 64)], axis=0)
+    spreads = sample[-1 - len(sample) // 8] / 2 - sample[len(sample) // 8] / 2
+    return int(np.count_nonzero(spreads >= spreads.max() / 8))
+
+
+def _traversal_for(features: int, projected: bool) -> Traversal:
+    """With few features it pays to prune finely; with many, to share rows that are not cached.
+
+    The sizes were the fastest on normal rows.
+    """
+    if features <= 4:
+        return Traversal(96, True, 1)
+    if features <= 8:
+        return Traversal(120, True, 4)
+    if features <= 12:
+        return Traversal(192, False, 4)
+    if projected or features <= 2 * _BOXED:
+        return Traversal(384, False, 8)
+    return Traversal(1536, False, 12)
+
+
+def sharp_enough(filters: list[Filter]) -> list[Filter]:
+    """Without the first filters, if their error is large beside the gaps between near rows.
+
+    That is a matter of speed alone: a blunt filter lets too many rows through.
+    """
+    rows, _, power, centre, _ = filters[0].rows
+    starts = np.arange(0, len(rows) - 8, max(8, len(rows) // 32))
+    if len(starts) < 8:
+        return filters[-2:]
+    probes = rows[starts].astype(np.float64)
+    others = rows[starts[:, None] + np.arange(1, 9)]
+    with np.errstate(over="ignore", under="ignore"):
+        gaps = np.linalg.norm(others - probes[:, None], power, axis=2)
+    gaps = np.where(gaps > 0, gaps, np.inf).min(axis=1)
+    sizes = lengths(probes, centre)
+    for at, sieve in enumerate(filters[:-1]):
+        slack = sieve.margins(sizes * sieve.scale)[1]
+        blunt = slack * (min(sieve.features, 32) + 16) > (gaps * sieve.scale) ** sieve.degree
+        if blunt.mean() < 0.1:
+            return filters[at:]
+    return filters[-1:]

@@ -1,0 +1,43 @@
+"""Exact searches of one block of rows: `top_k` and `within_radius`.
+
+An index deals in keys, which order rows as their distances do. See `embedding`.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from dkernel.backend.cpu.boxes import bounding_boxes, reach
+from dkernel.backend.cpu.dense_index import DenseIndex
+from dkernel.backend.cpu.kdtree import Splits
+from dkernel.backend.cpu.repeats import Repeats, find_repeats
+from dkernel.backend.cpu.sparse_index import SparseIndex
+from dkernel.backend.cpu.top_k import NO_INDEX, Pairs, TopK, drop_self, gather_lists
+from dkernel.backend.entries import Block
+
+__all__ = [
+    "NO_INDEX",
+    "DenseIndex",
+    "Index",
+    "Pairs",
+    "Repeats",
+    "SparseIndex",
+    "Splits",
+    "TopK",
+    "bounding_boxes",
+    "drop_self",
+    "find_repeats",
+    "gather_lists",
+    "reach",
+]
+
+
+class Index(Protocol):
+    """A block of reference rows, made ready to search. Threads may share it."""
+
+    def top_k(self, queries: Block, best: TopK, indices: np.ndarray) -> None:
+        """Offer the rows to each query's list, under their `indices`, which grow among copies."""
+
+    def within_radius(self, queries: Block, radii: np.ndarray) -> Iterator[Pairs]:
+        """The pairs whose key is at most the query's radius, in batches of bounded size."""

@@ -1,0 +1,56 @@
+"""Searches through the partition into cells, which `small_plans` brings on at 500 rows."""
+
+import numpy as np
+import pytest
+
+import dkernel as dk
+from tests import reference
+
+pytestmark = pytest.mark.usefixtures("small_plans")
+
+
+def layouts(rng, count=2500):
+    x = rng.standard_normal((count, 3))
+    copies = x.copy()
+    copies[rng.random(count) < 0.6] = x[0]
+    return {
+        "normal": x,
+        "sorted": x[np.argsort(x[:, 0])],
+        "giant cluster": x * np.where(rng.random((count, 1)) < 0.95, 1e-6, 10),
+        "copies": copies,
+        "lattice": np.rint(x * 2),
+    }
+
+
+@pytest.mark.parametrize("layout", ["normal", "sorted", "giant cluster", "copies", "lattice"])
+def test_any_layout_gives_the_exact_neighbours(rng, layout):
+    points = layouts(rng)[layout]
+    queries = np.vstack([points[:200] + 0.25, rng.standard_normal((20, 3)) * 1e6])
+    model = dk.NearestNeighbors(4, radius=0.3).fit(points)
+    assert len(model._model.searcher._cells().layout.boxes) > 4
+    for asked in (queries, None):
+        distances, indices = model.kneighbors(asked)
+        want = reference.neighbors(points, asked, 4)
+        np.testing.assert_allclose(distances, want[0], rtol=1e-13)
+        np.testing.assert_array_equal(indices, want[1])
+    within = reference.distances(queries, points) <= 0.3
+    np.testing.assert_array_equal(model.radius_neighbors_graph(queries).toarray(), within)
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "chebyshev", "cosine", "haversine", "sqeuclidean"])
+def test_boxes_bound_every_metric(rng, metric):
+    points = rng.uniform(-1.5, 1.5, (1500, 2 if metric == "haversine" else 3))
+    found = dk.NearestNeighbors(6, metric=metric).fit(points).kneighbors()
+    np.testing.assert_array_equal(found[1], reference.neighbors(points, None, 6, metric=metric)[1])
+
+
+def test_more_neighbours_than_a_cell_has(rng):
+    points = rng.random((1500, 2))
+    found = dk.NearestNeighbors(700).fit(points).kneighbors(points[:30])
+    np.testing.assert_array_equal(found[1], reference.neighbors(points, points[:30], 700)[1])
+
+
+def test_targets_travel_with_their_cells(rng):
+    points, targets = rng.random((2000, 2)), rng.random((2000, 2))
+    want = targets[reference.neighbors(points, None, 5)[1]].mean(axis=1)
+    np.testing.assert_allclose(dk.KNeighborsRegressor().fit(points, targets).predict(), want)
