@@ -10,8 +10,7 @@ from dkernel import storage
 from dkernel.cli.options import Job
 from dkernel.engine.limits import readable_size
 from dkernel.errors import InputError, StoreError
-from dkernel.storage import Location
-from dkernel.storage.files import Files
+from dkernel.storage import Location, files_at
 from dkernel.tables.formats import is_sample
 from dkernel.tables.input_file import is_file, suffixes
 from dkernel.tables.write import already_exists
@@ -52,7 +51,7 @@ def store_target(path: str, inputs: Inputs, job: Job, known_early: bool = False)
         raise InputError(f"This result is a zarr store, not {path!r}. End --out with .zarr.")
     if location.is_local and not is_file(location):
         _require_writable(location, _nearest(location))
-    if Files.at(location).is_empty():
+    if files_at(location).is_empty():
         return location
     try:
         found = storage.describe(location)
@@ -103,7 +102,7 @@ def require_room(location: Location, size: int) -> None:
     """Refuse a store that the disk cannot hold, even counting what an earlier run left of it."""
     if location.is_local:
         free = shutil.disk_usage(_nearest(location)).free
-        if size > free and size > free + sum(Files.at(location).sizes().values()):
+        if size > free and size > free + sum(files_at(location).sizes().values()):
             raise StoreError(
                 f"{location} would take {readable_size(size)}, and {readable_size(free)} is free. "
                 "Choose a larger disk, or use `dkernel approximate`, which never holds the matrix."

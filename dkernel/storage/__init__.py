@@ -3,6 +3,7 @@
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.connection import filesystem
 from dkernel.storage.files import Files, reporting
+from dkernel.storage.filesystems import files_at
 from dkernel.storage.foreign import is_zarr, location_of
 from dkernel.storage.layout import ArraySpec
 from dkernel.storage.location import Location
@@ -23,6 +24,7 @@ __all__ = [
     "open_writer",
     "changed_elsewhere",
     "describe",
+    "files_at",
     "filesystem",
     "find",
     "is_zarr",

@@ -10,7 +10,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from dkernel.errors import InputError
-from dkernel.storage.files import ALL, Document, Files, Source
+from dkernel.storage.files import ALL, Document, Source
+from dkernel.storage.filesystems import files_at
 from dkernel.storage.location import Location, StorageOptions
 
 # Positions along an axis: not empty, increasing, and without repeats.
@@ -87,7 +88,7 @@ class StoredArray(ABC):
             return self
         twin = copy.copy(self)
         twin.location = Location.of(self.location.without_credentials(), options)
-        twin._files = Files.at(twin.location)
+        twin._files = files_at(twin.location)
         return twin
 
     def cache(self) -> None:  # noqa: B027

@@ -146,20 +146,6 @@ class Files(Source):
     def __init__(self, location: Location) -> None:
         self.location = location
 
-    @staticmethod
-    def at(location: Location) -> Files:
-        """The files on a disk or on a server, as the location says."""
-        if location.is_local:
-            from dkernel.storage.local import LocalFiles
-
-            return LocalFiles(location)
-        from dkernel.storage.protocols import HttpFiles, S3Files
-        from dkernel.storage.remote import RemoteFiles
-
-        if location.is_s3:
-            return S3Files(location)
-        return HttpFiles(location) if location.is_http else RemoteFiles(location)
-
     @abstractmethod
     def fetch(self, ranges: Iterable[Range], log: ReadLog | None = None) -> Iterator[np.ndarray]:
         """As `Source.fetch`. Once exhausted, it has added the files' versions to `log`."""

@@ -13,6 +13,7 @@ import numpy as np
 from dkernel.errors import StoreError
 from dkernel.storage.arrays import Positions, StoredArray, indexer
 from dkernel.storage.files import Document, Files, ReadLog, Source, replaced, reporting
+from dkernel.storage.filesystems import files_at
 from dkernel.storage.layout import Index, chunk_indices
 from dkernel.storage.location import Location
 from dkernel.storage.manifest import ROOT
@@ -80,7 +81,7 @@ class Node:
     def member(self, name: str) -> Node | None:
         """A group's array of that name, found without a listing."""
         assert self.files.location is not None
-        node = Node.read(Files.at(self.files.location.child(name)))
+        node = Node.read(files_at(self.files.location.child(name)))
         return node if node is not None and node.is_array else None
 
     def members(self) -> dict[str, Node]:

@@ -10,6 +10,7 @@ from dkernel.errors import InputError, StoreError
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.claim import CLAIM
 from dkernel.storage.files import Document, Files, Source, unreachable
+from dkernel.storage.filesystems import files_at
 from dkernel.storage.foreign import ForeignArray, Node, is_zarr
 from dkernel.storage.location import Location, Place, StorageOptions
 from dkernel.storage.manifest import ROOT, SOLE, Manifest
@@ -55,7 +56,7 @@ def open_store(
     StoreError
         If there is no complete store of that kind, or another program has changed it.
     """
-    files = Files.at(Location.of(path, storage_options))
+    files = files_at(Location.of(path, storage_options))
     if (manifest := _manifest(files)) is None:
         _refuse_partial(files)
         if files.get(ROOT) is None and files.is_empty():
@@ -110,7 +111,7 @@ def open_array(
         return source
     if is_zarr(source):
         return _from_zarr(source)
-    found = locate(Files.at(Location.of(source, storage_options)))
+    found = locate(files_at(Location.of(source, storage_options)))
     if isinstance(found, StoredArray):
         return _sole(found, member)
     if isinstance(found, Node) and found.is_array:

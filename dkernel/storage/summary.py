@@ -9,6 +9,7 @@ from dkernel.storage import shards
 from dkernel.storage.arrays import StoredArray
 from dkernel.storage.claim import Claim
 from dkernel.storage.files import Document, Files, replaced
+from dkernel.storage.filesystems import files_at
 from dkernel.storage.foreign import Node
 from dkernel.storage.layout import TEXT, Layout
 from dkernel.storage.location import Location, Place, StorageOptions
@@ -49,7 +50,7 @@ def describe(
     StoreError
         If there is no store, or it cannot be reached.
     """
-    files = Files.at(Location.of(path, storage_options))
+    files = files_at(Location.of(path, storage_options))
     live, changed = authenticate(files)
     claim = Claim.read(files)
     planned = claim.plan if claim else None

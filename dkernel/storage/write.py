@@ -11,6 +11,7 @@ from dkernel.errors import StoreError
 from dkernel.storage import shards
 from dkernel.storage.claim import CLAIM, Claim, ClaimLost, Lease, admitted, encodings_of
 from dkernel.storage.files import Files
+from dkernel.storage.filesystems import files_at
 from dkernel.storage.layout import KEY_ENCODINGS, ArraySpec, Index
 from dkernel.storage.location import Location, Place, StorageOptions
 from dkernel.storage.manifest import ROOT, SOLE, Manifest, make_plan, prefix_of, same_values, seals
@@ -88,7 +89,7 @@ def open_writer(
                 f"Refusing to write to {location}: it is, contains or lies inside the input "
                 f"{Location.of(source)}. Choose another path."
             )
-    files = Files.at(location)
+    files = files_at(location)
     plan = make_plan(kind, arrays, fingerprint)
     for _ in range(_ATTEMPTS):
         with suppress(ClaimLost):  # Another job changed the path meanwhile, so look again.

@@ -28,6 +28,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipSt
 
 from dkernel.errors import StoreError
 from dkernel.storage.files import ALL, Files, Range, ReadLog, Reply, Source, Version, reporting
+from dkernel.storage.filesystems import files_at
 from dkernel.storage.location import Location
 from dkernel.storage.remote import RemoteFiles, in_groups
 
@@ -59,8 +60,8 @@ def source_of(array: zarr.Array) -> Source:
     if location is not None:
         marker = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
         with suppress(StoreError):  # Not every file system can be made again from its URL.
-            if Files.at(location).versions([marker]):
-                files = Files.at(location)
+            if files_at(location).versions([marker]):
+                files = files_at(location)
     if files is not None and type(array.store) in (LocalStore, FsspecStore):
         return files
     return StoreSource(array.store_path, location, files)

@@ -15,7 +15,7 @@ from dkernel.engine.inputs import as_rows, require_length, working_dtype
 from dkernel.engine.results import block_call
 from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.errors import InputError
-from dkernel.storage import Files, Location, StoredArray, find
+from dkernel.storage import Location, StoredArray, files_at, find
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.messages import listed
 from dkernel.tables.source import Block, ColumnRoles, Points, TableSource, plain, position_names
@@ -121,7 +121,7 @@ class ArraySource(TableSource):
 
 def open_stored(location: Location) -> ArraySource:
     """A ``.npy`` file, a zarr array, or a zarr group with the arrays X and perhaps y."""
-    found = find(Files.at(location))
+    found = find(files_at(location))
     arrays = found if isinstance(found, dict) else {"X": found}
     kind = next(iter(arrays.values())).kind if arrays else None
     if kind == "matrix":

@@ -6,7 +6,7 @@ import pytest
 
 import dkernel as dk
 from dkernel import storage
-from dkernel.storage import Files, connection, protocols, reporting
+from dkernel.storage import connection, files_at, protocols, reporting
 from tests.clusters import trials
 from tests.clusters.processes import can_mount
 
@@ -49,7 +49,7 @@ def test_a_server_stopped_during_a_write(many_tasks, points, put, s3, monkeypatc
 def test_a_frozen_server_is_an_error_in_the_middle_of_an_upload(s3, monkeypatch):
     monkeypatch.setattr(protocols, "_UPLOAD_PATIENCE", 0.1)
     hasty = {"read_timeout": 0.2, "retries": {"total_max_attempts": 1}}
-    files = Files.at(storage.Location.of(s3.url(), s3.options | {"config_kwargs": hasty}))
+    files = files_at(storage.Location.of(s3.url(), s3.options | {"config_kwargs": hasty}))
     s3.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(dk.StoreError, match="Timeout"), reporting("write", files.location):
