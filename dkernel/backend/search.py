@@ -11,6 +11,7 @@ import numpy as np
 from dkernel.backend.cpu.boxes import bounding_boxes, reach
 from dkernel.backend.cpu.dense_index import DenseIndex
 from dkernel.backend.cpu.kdtree import Splits
+from dkernel.backend.cpu.largest import offer_entries
 from dkernel.backend.cpu.repeats import Repeats, find_repeats
 from dkernel.backend.cpu.sparse_index import SparseIndex
 from dkernel.backend.cpu.top_k import NO_INDEX, Pairs, TopK, drop_self, gather_lists
@@ -29,6 +30,7 @@ __all__ = [
     "drop_self",
     "find_repeats",
     "gather_lists",
+    "offer_entries",
     "reach",
 ]
 

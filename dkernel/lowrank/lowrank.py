@@ -32,7 +32,8 @@ from dkernel.lowrank.selection import Selection
 from dkernel.matrices import tall
 from dkernel.matrices.kernels import KernelFunction
 from dkernel.matrices.matrix import Matrix, as_vectors
-from dkernel.matrices.public import Data, Path, Public, Result, StorageOptions
+from dkernel.matrices.operator import OPERATOR, Operator
+from dkernel.matrices.public import Data, Path, Result, StorageOptions
 from dkernel.parameters import one_of
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def _cell(factor: Callable, dtype: np.dtype, left: Block, right: Block) -> np.nd
     return factor(left).astype(dtype, copy=False) @ factor(right).astype(dtype, copy=False).T
 
 
-class LowRank(Public):
+class LowRank(Operator):
     """An approximation W ≈ F Fᵀ from some of W's columns. `approximate` makes one.
 
     Results with a row for each of W's are NumPy arrays if its source is in memory, and lazy dask
@@ -89,9 +90,8 @@ class LowRank(Public):
     _public = (
         *("indices", "weights", "n_columns", "rank", "method", "shape", "dtype", "features"),
         *("factor", "eigh", "transform", "error", "estimate_error"),
-        *("to_dask", "to_zarr", "from_zarr"),
+        *("to_dask", "to_zarr", "from_zarr", *OPERATOR),
     )
-    __array_ufunc__ = None
 
     def __init__(
         self,
@@ -129,6 +129,9 @@ class LowRank(Public):
     def factor(self) -> Result:
         """F: an ndarray or a dask array of shape (n, rank)."""
         return self._cache.get("factor", lambda: self._output("factor", self._factor.rows()))
+
+    def transposed(self) -> LowRank:
+        return self
 
     def __matmul__(self, vectors: Data) -> Result:
         """The product with a vector of shape (n,), or a matrix of shape (n, m)."""

@@ -19,10 +19,13 @@ from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
 from dkernel.errors import InputError
-from dkernel.matrices.public import Data, Path, Public, Result, StorageOptions
+from dkernel.matrices.largest import Largest
+from dkernel.matrices.operator import OPERATOR, Operator
+from dkernel.matrices.public import Data, Path, Result, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, Product, Squares
 from dkernel.matrices.subset import Subset
 from dkernel.matrices.tall import as_type
+from dkernel.parameters import integer
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -66,14 +69,14 @@ def _asymmetry(row: int, column: int, entry: float, mirrored: float) -> InputErr
     )
 
 
-class Matrix(Public):
+class Matrix(Operator):
     """A similarity matrix, computed or stored. Algorithms use this interface and no subclass's."""
 
     _public = (
         *("shape", "dtype", "gamma", "kernel"),
         *("diagonal", "columns", "column_norms", "column_probabilities", "to_dask", "to_zarr"),
+        *("neighbors", *OPERATOR),
     )
-    __array_ufunc__ = None
 
     shape: tuple[int, int]
     dtype: np.dtype
@@ -262,6 +265,46 @@ class Matrix(Public):
             If that sum is zero or overflows.
         """
         return to_output("column-probabilities", self.probability_rows(), lazy=self.lazy)[0]
+
+    def neighbor_rows(self, k: int, diagonal: bool = False) -> list[Rows]:
+        """Each row's k largest entries, and their columns."""
+        k = integer("k", k)
+        diagonal = diagonal or not self.symmetric
+        most = self.shape[1] if diagonal else self.shape[1] - 1
+        if k > most:
+            raise InputError(f"k is {k}, but a row has only {most} other entries. Ask for fewer.")
+        likes = [like(self.dtype, k), like(np.int64, k)]
+        return self.reduce("neighbors", Largest(k, self.dtype, diagonal), [], likes, 4)
+
+    def neighbors(self, k: int) -> tuple[Result, Result]:
+        """Each row's largest entries, without the diagonal, from one sweep.
+
+        Parameters
+        ----------
+        k : int
+            How many for each row. A matrix of two sets of points has no diagonal to leave out.
+
+        Returns
+        -------
+        similarities : ndarray or dask array of shape (n, k)
+            Largest first. Equal entries come in the order of their columns.
+        indices : ndarray or dask array of int64, of shape (n, k)
+            Their columns.
+
+        Raises
+        ------
+        InputError
+            If a row has fewer than k such entries.
+
+        Examples
+        --------
+        >>> import dkernel as dk
+        >>> similarities, indices = dk.StoredMatrix([[9, 1, 2], [1, 9, 1], [2, 1, 9]]).neighbors(1)
+        >>> similarities.tolist(), indices.tolist()
+        ([[2.0], [1.0], [2.0]], [[2], [0], [0]])
+        """
+        similarities, indices = to_output("neighbors", *self.neighbor_rows(k), lazy=self.lazy)
+        return similarities, indices
 
     def product_rows(self, vectors: Rows) -> Rows:
         dtype = np.result_type(self.dtype, vectors.dtype)
