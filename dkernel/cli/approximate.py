@@ -37,8 +37,8 @@ def approximate(
       dkernel approximate points.csv --scale standard --columns 200 --out A.zarr
     """
     import dkernel as dk
-    from dkernel.cli.inputs import open_matrix
     from dkernel.cli.session import command_session
+    from dkernel.cli.squares import open_matrix
     from dkernel.cli.targets import store_target
     from dkernel.lowrank.methods import method_name
 

@@ -60,8 +60,8 @@ def compare(
       dkernel compare sample:digits sample:wine --columns 10,20,40 --plot errors.png
     """
     import dkernel as dk
-    from dkernel.cli.inputs import open_matrix
     from dkernel.cli.session import command_session
+    from dkernel.cli.squares import open_matrix
     from dkernel.cli.targets import plot_target, table_target
     from dkernel.lowrank.methods import METHODS, method_name
     from dkernel.parameters import integer

@@ -4,11 +4,9 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from dkernel import storage
-from dkernel.cli.options import Job, KernelChoice, Reading
+from dkernel.cli.options import Job, Reading
 from dkernel.cli.report import Report
 from dkernel.errors import InputError
-from dkernel.tables.formats import is_sample, is_store
 from dkernel.tables.messages import counted, listed
 from dkernel.tables.read import open_table
 from dkernel.tables.source import ReadOptions
@@ -80,51 +78,6 @@ def open_queries(
     table = open_table(queries, read_options(reading, job, columns=False), like=like)
     describe_table(report, table, "Queries")
     return table
-
-
-def _stored_matrix(data: str, precomputed: bool, job: Job) -> storage.StoredArray | None:
-    if is_sample(data) or not is_store(location := storage.Location.of(data, job.storage_options)):
-        return None
-    array = storage.open_array(location)
-    return array if precomputed or array.kind == "matrix" else None
-
-
-def open_matrix(
-    report: Report,
-    data: str,
-    precomputed: bool,
-    reading: Reading,
-    scale: str | None,
-    choice: KernelChoice,
-    job: Job,
-) -> Any:
-    """A `KernelMatrix` of the points in DATA, or a `StoredMatrix` if DATA is one."""
-    from dkernel import KernelMatrix, StoredMatrix
-
-    matrix: KernelMatrix | StoredMatrix
-    stored, keywords = _stored_matrix(data, precomputed, job), choice.keywords()
-    if stored is None and not precomputed:
-        points = open_data(report, data, reading, scale, job).X
-        matrix, name = KernelMatrix(points, **keywords), choice.kernel or "rbf"
-        gamma = "" if matrix.gamma is None else f", gamma {matrix.gamma:.4g}"
-        report.say(f"Kernel: {name}{gamma}", kernel=name, gamma=matrix.gamma)
-        if points.shape[0] == points.shape[1] > 1:
-            report.say("  DATA is square. If it holds similarities, add --precomputed.")
-        report.mark()
-        return matrix
-    if keywords or scale or (stored and reading != Reading()):
-        raise InputError(
-            "DATA is already a similarity matrix, so options for its kernel, scale or columns "
-            "cannot apply. Leave them out, or give the points."
-        )
-    source = stored or open_data(report, data, reading, None, job).X
-    matrix = StoredMatrix(source)
-    n, place = matrix.shape[0], f"{stored.place}, " if stored else ""
-    report.say(f"Matrix: {place}{n:,} × {n:,}, {matrix.dtype}", n=n, gamma=matrix.gamma)
-    if stored:
-        report.facts["path"] = stored.place
-    report.mark()
-    return matrix
 
 
 def require_latitude_first(table: Table, metric: str) -> None:

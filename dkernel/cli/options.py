@@ -49,8 +49,14 @@ Scale = Annotated[
     Literal["standard", "minmax"] | None,
     Option(help="Scale each feature: to mean 0 and variance 1, or to the range 0 to 1."),
 ]
-Precomputed = Annotated[
-    bool, Option("--precomputed", help="DATA is a square similarity matrix, not points.")
+Precomputed = Annotated[bool, Option("--precomputed", help="DATA is a square matrix, not points.")]
+Distances = Annotated[
+    bool | None,
+    Option(
+        "--distances/--similarities",
+        help="What a matrix holds. By default its diagonal and its entries tell.",
+        show_default=False,
+    ),
 ]
 Metric = Annotated[
     str,

@@ -22,8 +22,8 @@ def similarity(
     Example:
       dkernel similarity sample:digits --gamma 0.001 --out W.zarr
     """
-    from dkernel.cli.inputs import open_matrix
     from dkernel.cli.session import command_session
+    from dkernel.cli.squares import open_matrix
     from dkernel.cli.targets import require_room, store_target
     from dkernel.engine.limits import readable_size
 

@@ -126,8 +126,8 @@ def open_stored(location: Location) -> ArraySource:
     kind = next(iter(arrays.values())).kind if arrays else None
     if kind == "matrix":
         raise InputError(
-            f"{location} holds a similarity matrix, not points. Only `approximate` and `compare` "
-            "take one: give the table that it was made from."
+            f"{location} holds a similarity matrix, not points. Give the table that it was made "
+            "from."
         )
     if kind != "table" or not isinstance(found, dict):
         points = arrays["X"] if "X" in arrays else storage.open_array(location)

@@ -12,7 +12,7 @@ from dkernel.engine import limits
 from dkernel.engine.executor import MOST_AHEAD, run_ahead
 from dkernel.engine.nodes import Call
 from dkernel.errors import InputError
-from dkernel.tables.cells import NUMBERS
+from dkernel.tables.cells import NUMBERS, tidy
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.layout import SPREADSHEET_ERROR, Layout, find_decimal, text_columns, usual_width
 from dkernel.tables.messages import counted, listed
@@ -128,6 +128,7 @@ class DelimitedSource(TableSource):
         self.named = layout.names is not None
         self.index = 0 if self.named and not given[0] else None
         self.text = text_columns(layout.rows, layout.width)
+        self.first_cells = [tidy(row.cells[0]) for row in layout.rows[:-1] or layout.rows]
         self._layout = layout
         separator = layout.dialect.separator
         self._decimal = options.decimal or find_decimal(layout.rows, separator, self.place)

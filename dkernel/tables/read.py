@@ -15,7 +15,7 @@ from dkernel.tables.columns import choose_roles, match_roles
 from dkernel.tables.formats import Path, open_source
 from dkernel.tables.scaling import METHODS, measure_scaling
 from dkernel.tables.scan import Scan
-from dkernel.tables.source import ARRAY_NAMES, Points, ReadOptions
+from dkernel.tables.source import ARRAY_NAMES, Points, ReadOptions, TableSource
 from dkernel.tables.table import Table, table_of
 
 _LARGE = "Convert it with `dkernel convert`, and pass the store's path, which is read in blocks."
@@ -60,6 +60,16 @@ def open_table(
     """`read_table` for commands. If `lazy`, the values in a store stay there."""
     one_of("scale", scale, (*METHODS, None))
     source = open_source(path, options, like.columns if like else ())
+    return table_from(source, options, scale, like, lazy)
+
+
+def table_from(
+    source: TableSource,
+    options: ReadOptions,
+    scale: str | None = None,
+    like: Table | None = None,
+    lazy: bool = True,
+) -> Table[Rows]:
     roles = match_roles(source, options, like) if like else choose_roles(source, options)
     if like and like.y is not None and like.y.dtype.kind in "OUT":
         source.label_type = str  # so that "+1" and "1.50" are spelled as they are in training

@@ -88,6 +88,8 @@ class TableSource(ABC):
     named: bool = False
     #: The position of a column of row numbers or row names, as pandas and R write one.
     index: int | None = None
+    #: The first cells of the first rows, if they have been seen.
+    first_cells: Sequence[str] = ()
     #: What to call the labels and ids, if the file keeps them apart from its columns.
     own_label: str | None = None
     own_id: str | None = None

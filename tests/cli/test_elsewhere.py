@@ -8,7 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from dkernel.cli import working
+from dkernel.cli import session
 from dkernel.cli.options import Job
 from dkernel.engine.executor import active_client
 from tests.s3 import SECRET, free_ports
@@ -23,7 +23,7 @@ def listening():
 def test_workers_listen_on_loopback_alone(monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)  # which starts the dashboard
     before = listening()
-    with working.working(Job(workers=2)):
+    with session.working(Job(workers=2)):
         assert len(active_client().nthreads()) == 2
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
     assert active_client() is None
@@ -47,7 +47,7 @@ def test_a_scheduler_does_the_work(facts, cluster, small_plans, rng, monkeypatch
 
 
 def test_an_absent_scheduler_is_named(refused, monkeypatch):
-    monkeypatch.setattr(working, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(session, "_CONNECT_SECONDS", 0.3)
     address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
     assert address in refused(f"approximate sample:iris --scheduler {address}")
 
