@@ -23,7 +23,7 @@ def listening():
 def test_workers_listen_on_loopback_alone(monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)  # which starts the dashboard
     before = listening()
-    with session.working(Job(workers=2)):
+    with session.command_session(Job(workers=2)):
         assert len(active_client().nthreads()) == 2
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
     assert active_client() is None
