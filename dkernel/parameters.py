@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 RandomState: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
 
 
-def _refusal(name: str, value: Any, allowed: str, alternative: str | None) -> InputError:
+def _refusal(name: str, value: object, allowed: str, alternative: str | None) -> InputError:
     allowed += f", or {alternative}" if alternative else ""
     return InputError(f"{name} must be {allowed}, not {value!r}.")
 

@@ -42,7 +42,8 @@ def approximate(
     from dkernel.cli.targets import store_target
     from dkernel.lowrank.methods import method_name
 
-    method, target = method_name(method), None if out is None else store_target(out, [data], job)
+    method = method_name(method)
+    target = None if out is None else store_target(out, [data], job)
     with command_session(job) as report:
         matrix = open_matrix(report, data, precomputed, reading, scale, choice, job)
         result = dk.approximate(matrix, columns, rank, tol, method, job.seed)
@@ -55,7 +56,8 @@ def approximate(
 def _describe(report: Report, result: Any) -> None:
     from dkernel.lowrank.compare import EXACT_ROWS
 
-    n, count = result.shape[0], result.n_columns
+    n = result.shape[0]
+    count = result.n_columns
     report.say(
         f"Approximation: rank {result.rank:,} from {count:,} of {n:,} columns ({result.method})",
         method=result.method,

@@ -70,7 +70,8 @@ def compare(
     counts = [integer("--columns", number_or_word(each)) for each in _items(columns)]
     counts = counts or ([least, 2 * least, 4 * least, 8 * least] if plot else [max(50, least)])
     names = list(map(method_name, _items(methods) or METHODS))
-    picture, target = plot_target(plot, data, job), table_target(out, data, job)
+    picture = plot_target(plot, data, job)
+    target = table_target(out, data, job)
     with command_session(job, out) as report:
         parts = [Report() for _ in data]
         matrices = [  # all are opened first, so that a bad one wastes no work

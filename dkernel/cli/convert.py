@@ -29,7 +29,8 @@ def convert(
     from dkernel.tables.convert import convert_table, rehearse_conversion, survey_table
     from dkernel.tables.formats import open_source
 
-    target, options = store_target(out, [data], job, known_early=True), read_options(reading, job)
+    target = store_target(out, [data], job, known_early=True)
+    options = read_options(reading, job)
     with command_session(job) as report:
         source = open_source(data, options)
         roles = choose_roles(source, options)

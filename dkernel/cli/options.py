@@ -144,7 +144,8 @@ class Job:
 
 def with_groups(command: Callable) -> Callable:
     """The command as typer needs it, with a parameter for each field of its dataclasses."""
-    parameters, groups = [], {}
+    parameters = []
+    groups = {}
     for name, parameter in inspect.signature(command).parameters.items():
         members = [parameter]
         if is_dataclass(group := parameter.annotation) and isinstance(group, type):

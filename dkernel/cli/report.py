@@ -55,7 +55,8 @@ class Report:
         columns = []
         for name, *values in zip(header, *rows, strict=True):
             cells = list(map(_cell, (name, *values)))
-            width, text = max(map(cell_len, cells)), any(isinstance(each, str) for each in values)
+            width = max(map(cell_len, cells))
+            text = any(isinstance(each, str) for each in values)
             gaps = [(cell, " " * (width - cell_len(cell))) for cell in cells]
             columns.append([cell + gap if text else gap + cell for cell, gap in gaps])
         lines = ["  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True)]

@@ -99,13 +99,15 @@ class Output:
     """Computes the results once, however they are used. `tally` sees every block, in order."""
 
     def __init__(self, target: Location | str | None, job: Job) -> None:
-        self._target, self._job = target, job
+        self._target = target
+        self._job = job
         self._first: list[tuple] = []
         self._names: list[str] = []
         self._count = 0
 
     def deliver(self, name: str, results: dict[str, Rows], tally: Tally = None) -> None:
-        target, overwrite = self._target, self._job.overwrite
+        target = self._target
+        overwrite = self._job.overwrite
         suffix = suffixes(target)[-1] if isinstance(target, Location) else ".csv"
         if suffix == ".zarr":
             store = storage.open_store(write(Target(target, overwrite), "result", dict(results)))
@@ -125,9 +127,11 @@ class Output:
     def _noted(self, block: Columns, tally: Tally) -> Columns:
         if tally:
             tally(block)
-        columns, room = _flat(block), SHOWN - len(self._first)
+        columns = _flat(block)
+        room = SHOWN - len(self._first)
         self._first += zip(*(values[:room].tolist() for values in columns.values()), strict=True)
-        self._names, self._count = list(columns), self._count + len(next(iter(block.values())))
+        self._names = list(columns)
+        self._count = self._count + len(next(iter(block.values())))
         return columns
 
     def describe(self, report: Report, show: bool = True) -> None:

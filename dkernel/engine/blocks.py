@@ -132,7 +132,8 @@ class References(BlockSource):
         calls = []
         for start, stop in spans(0, self.count, self.block):
             arguments = prepare, [rows.window(start, stop) for rows in inputs], (start, stop)
-            work, size = self._work * (stop - start), COPIES * self._row_bytes * (stop - start)
+            work = self._work * (stop - start)
+            size = COPIES * self._row_bytes * (stop - start)
             calls.append(Call("index", _prepared, *arguments, work=work, nbytes=size))
         return persist_values(calls)
 
@@ -155,7 +156,8 @@ class References(BlockSource):
                 held = blocks[start // self.block : math.ceil(stop / self.block)]
                 nodes[start, stop] = Inline(partial, _held, held, start, self.block)
         else:
-            prepare, inputs = Constant(self.prepare), [persist(rows) for rows in self.inputs]
+            prepare = Constant(self.prepare)
+            inputs = [persist(rows) for rows in self.inputs]
             for span in groups:
                 readers = [rows.window(*span, shared=False) for rows in inputs]
                 nodes[span] = Inline(partial, _prepared, prepare, readers)

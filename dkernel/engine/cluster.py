@@ -63,9 +63,11 @@ def _submit(client: Client, nodes: Sequence[Node], watch: bool = False) -> tuple
     if kept := [node for node in absent if node.kept]:
         graph = Graph(client)
         keys = [graph.key(node) for node in kept]
-        futures, lineage = client.get(graph.flat(), keys, sync=False), graph.lineage()
+        futures = client.get(graph.flat(), keys, sync=False)
+        lineage = graph.lineage()
         for node, future in zip(kept, futures, strict=True):
-            node.future, node.lineage = future, lineage
+            node.future = future
+            node.lineage = lineage
         watched += futures if watch else []
     if all(node.kept for node in nodes):
         return [node.future for node in nodes], watched

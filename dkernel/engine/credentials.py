@@ -9,7 +9,8 @@ from dkernel.engine.rows import StoredRows
 
 def restore_credentials(holder: Any, options: Mapping[str, Any]) -> None:
     """Let every store that the holder reaches, through dkernel's own objects, use the options."""
-    seen, waiting = {id(holder)}, [holder]
+    seen = {id(holder)}
+    waiting = [holder]
     while waiting:
         for part in contents(vars(waiting.pop())):
             if isinstance(part, StoredRows):

@@ -1,5 +1,7 @@
 """Doing planned work: inline if it is small, and otherwise wherever dask is set to run."""
 
+from __future__ import annotations
+
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from contextvars import ContextVar
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dkernel.engine import limits, rehearsal, threads
 from dkernel.engine.cluster import run_on_cluster
@@ -16,6 +18,9 @@ from dkernel.engine.nodes import Call, External, Inline, Node, ancestors, evalua
 from dkernel.engine.progress import bar
 from dkernel.linalg.blas import one_blas_thread
 from dkernel.storage import StoredArray
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 #: A scheduler is given about this many tasks at a time.
 _BATCH = 20_000
@@ -47,7 +52,7 @@ def _scheduler() -> Callable:
     return dask.base.get_scheduler() if dask.config.get("scheduler", None) else dask.threaded.get
 
 
-def active_client() -> Any:
+def active_client() -> Client | None:
     """The dask client that work goes to, or None."""
     if "distributed" not in sys.modules:
         return None
@@ -155,7 +160,7 @@ def _runs_inline(needed: list[Node]) -> bool:
     return len(work) == 1 or sum(work) < limits.INLINE_WORK
 
 
-def _is_done(node: Node, client: Any) -> bool:
+def _is_done(node: Node, client: Client | None) -> bool:
     return is_held(node, client) and node.future.done()
 
 
@@ -167,7 +172,7 @@ def _reads_store(node: Node) -> bool:
     return any(isinstance(part, StoredArray) and part.is_shared for part in parts)
 
 
-def _batches(nodes: Sequence[Node], client: Any) -> Iterator[dict[int, Node]]:
+def _batches(nodes: Sequence[Node], client: Client | None) -> Iterator[dict[int, Node]]:
     batch: dict[int, Node] = {}
     seen: set[Node] = set()
     tasks = 0
@@ -177,7 +182,9 @@ def _batches(nodes: Sequence[Node], client: Any) -> Iterator[dict[int, Node]]:
         tasks += sum(isinstance(each, Call | External) for each in needed)
         if tasks >= _BATCH or position == len(nodes) - 1:
             yield batch
-            batch, seen, tasks = {}, set(), 0
+            batch = {}
+            seen = set()
+            tasks = 0
 
 
 def _run_on_threads(

@@ -33,7 +33,8 @@ def fingerprint(*recipe: Any) -> str | None:
 
 
 def _digest(recipe: Any, known: dict[int, bytes]) -> bytes:
-    state, sources = xxhash.xxh3_128(), []
+    state = xxhash.xxh3_128()
+    sources = []
     for part in contents(recipe, leaves=(Grid, Rows)):
         if isinstance(part, Rows | Grid):
             sources.append(part)  # last, since they may cost a pass that would be in vain

@@ -1,10 +1,12 @@
 """Nodes as a dask graph."""
 
+from __future__ import annotations
+
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 
@@ -12,6 +14,9 @@ from dkernel import __version__
 from dkernel.engine.nodes import Call, Constant, External, Inline, Node, is_held, is_node_list
 from dkernel.engine.workers import require_version
 from dkernel.linalg.blas import one_blas_thread
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 #: A value that this many tasks read is worth a copy on each worker.
 _SHARED = 8
@@ -39,11 +44,11 @@ class Graph:
     their keys, and the scheduler skips them for as long as it still does.
     """
 
-    def __init__(self, client: Any = None, lasting: bool = False) -> None:
+    def __init__(self, client: Client | None = None, lasting: bool = False) -> None:
         self.token = uuid.uuid4().hex
-        self.tasks: dict[Any, Any] = {}
+        self.tasks: dict[Hashable, object] = {}
         #: The key of each node that is a task of its own.
-        self.keys: dict[Node, Any] = {}
+        self.keys: dict[Node, Hashable] = {}
         self._client = client
         self._lasting = lasting
         #: Other graphs by their identity: the user's, and those that made what the cluster holds.
@@ -52,7 +57,7 @@ class Graph:
         self._needs_scattered = False
         self._converted: dict[int, tuple[Any, Any]] = {}
 
-    def key(self, node: Node, key: Any = None) -> Any:
+    def key(self, node: Node, key: Hashable = None) -> Hashable:
         """Add a node as a task, if it is not one yet; under `key`, if that is given."""
         if node not in self.keys:
             name = node.name if isinstance(node, Call) else "input"
@@ -111,7 +116,7 @@ class Graph:
         for task in steps:
             task._data_producer = task.dependencies <= handy
 
-    def flat(self) -> dict[Any, Any]:
+    def flat(self) -> dict[Hashable, object]:
         """Every task, the user's too."""
         if self._client or self._lasting:
             self._queue_as_roots()
@@ -121,5 +126,5 @@ class Graph:
         return tasks
 
 
-def _same(value: Any) -> Any:
+def _same(value: object) -> object:
     return value

@@ -59,7 +59,8 @@ class Grid:
             return Inline(np.transpose, self.cell(columns, rows))
 
         recipe = self.recipe and ("transposed", self.recipe)
-        shape, cell_shape = self.shape[::-1], self.cell_shape[::-1]
+        shape = self.shape[::-1]
+        cell_shape = self.cell_shape[::-1]
         return replace(self, shape=shape, cell_shape=cell_shape, cell=cell, recipe=recipe)
 
     def require_plannable(self) -> None:
@@ -150,7 +151,8 @@ def _cell_of_rows(matrix: Rows, rows: Span, columns: Span) -> Node:
 
 def _own_cells(matrix: Rows, name: str, square: bool) -> tuple[tuple[int, int], Cell]:
     """The shape of a cell that suits the container, unless it must be `square`, and the cells."""
-    shape, columns = (SIDE, SIDE), matrix.shape[1]
+    shape = (SIDE, SIDE)
+    columns = matrix.shape[1]
     if matrix.array is not None:
         return shape, cache(partial(_array_cell, matrix.array))
     if isinstance(matrix, StoredRows):

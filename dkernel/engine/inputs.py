@@ -2,10 +2,12 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dkernel import storage
 from dkernel.engine import limits
@@ -14,17 +16,20 @@ from dkernel.engine.origins import stores_in
 from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, provenance, view_rows
 from dkernel.errors import InputError
 
+#: The indices of some rows or columns.
+Places = range | np.ndarray
 
-def is_dask(data: Any) -> bool:
+
+def is_dask(data: object) -> bool:
     return hasattr(data, "__dask_graph__")
 
 
-def is_stored(data: Any) -> bool:
+def is_stored(data: object) -> bool:
     kinds = str, os.PathLike, storage.Location, storage.StoredArray
     return isinstance(data, kinds) or storage.is_zarr(data)
 
 
-def is_sparse(data: Any) -> bool:
+def is_sparse(data: object) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 
@@ -48,7 +53,7 @@ def together(**inputs: Any) -> list[Any]:
     return list(inputs.values())
 
 
-def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
+def as_rows(data: Any, name: str, storage_options: Mapping[str, object] | None = None) -> Rows:
     """Any container of any type of value, unchecked: what labels need."""
     if isinstance(data, Rows):
         return data
@@ -64,7 +69,12 @@ def as_rows(data: Any, name: str, storage_options: Any = None) -> Rows:
     return ArrayRows(array, borrowed=True, origins=origins)
 
 
-def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = None) -> Rows:
+def as_numbers(
+    data: Any,
+    name: str,
+    storage_options: Mapping[str, object] | None = None,
+    dtype: DTypeLike | None = None,
+) -> Rows:
     """Finite floats in any shape: targets, weights, or the vectors of a product.
 
     What is in memory is checked now, and the rest whenever it is read.
@@ -84,7 +94,9 @@ def as_numbers(data: Any, name: str, storage_options: Any = None, dtype: Any = N
     return numbers.replace(checked=True, borrowed=rows.borrowed and shared, **provenance(rows))
 
 
-def as_points(data: Any, name: str = "X", storage_options: Any = None) -> Rows:
+def as_points(
+    data: Any, name: str = "X", storage_options: Mapping[str, object] | None = None
+) -> Rows:
     """Finite floats, with at least one row and one feature."""
     points = as_numbers(data, name, storage_options)
     if len(points.shape) != 2:
@@ -135,7 +147,7 @@ def numeric_columns(data: Any, name: str) -> Any:
     return data.astype(dtype) if is_dask(data) else data.to_numpy(dtype, na_value=np.nan)
 
 
-def _refuse_text(name: str, columns: list[Any]) -> None:
+def _refuse_text(name: str, columns: list[object]) -> None:
     raise InputError(f"The columns {columns} of {name} are not numbers. Encode or drop them.")
 
 
@@ -151,7 +163,8 @@ def _checked_in_memory(rows: Rows, name: str, result: np.ndarray) -> Rows:
         return ArrayRows(array)
     ready = array.dtype == result.dtype and array.flags.c_contiguous
     if not ready and (array.dtype == object or array.size <= limits.BLOCK_VALUES):
-        array, ready = _cast(name, result.dtype, array), True
+        array = _cast(name, result.dtype, array)
+        ready = True
     if rows.dtype.kind in "fO":
         for start, stop in limits.spans(0, len(rows), limits.block_rows(8 * rows.width)):
             checked_block(name, array.dtype, array[start:stop], range(start, stop))
@@ -168,7 +181,7 @@ def _cast(name: str, dtype: np.dtype, block: np.ndarray) -> np.ndarray:
 
 
 def checked_block(
-    name: str, dtype: np.dtype, block: np.ndarray, rows: Any, columns: Any = range(1 << 62)
+    name: str, dtype: np.dtype, block: np.ndarray, rows: Places, columns: Places = range(1 << 62)
 ) -> np.ndarray:
     """The block as finite floats. `rows` and `columns` give its place in the whole input."""
     block = _cast(name, dtype, block)
@@ -179,7 +192,7 @@ def checked_block(
     return block
 
 
-def _not_finite(name: str, value: float, row: Any, column: Any = None) -> InputError:
+def _not_finite(name: str, value: float, row: object, column: object = None) -> InputError:
     place = f"row {row}" if column is None else f"row {row}, column {column}"
     return InputError(
         f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place} (counted from 0). "

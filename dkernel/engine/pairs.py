@@ -195,7 +195,8 @@ def _rectangle(
     """Strips first. Where they are too few, the references are shared out as well."""
     total = work + source.reading
     blocks = math.ceil(source.count / source.block)
-    parts, tasks = part_count(total), task_count(total)
+    parts = part_count(total)
+    tasks = task_count(total)
 
     strips = _strip_count(parts, blocks, source, work)
     if strip_rows:
@@ -247,7 +248,8 @@ def _plan(
         readers = [
             each.window(*rows, shared=not (symmetric or source.cell_rows)) for each in queries
         ]
-        cut, height = tuple(spans(*rows, strip)), rows[1] - rows[0]
+        cut = tuple(spans(*rows, strip))
+        height = rows[1] - rows[0]
         for columns in across:
             if tiling.mirrored and columns < rows:
                 continue

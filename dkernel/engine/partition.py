@@ -27,7 +27,8 @@ def part_count(work: float) -> int:
 
 def task_count(work: float) -> int:
     """Enough to keep the present workers busy."""
-    fewest, most = limits.task_count(work), part_count(work)
+    fewest = limits.task_count(work)
+    most = part_count(work)
     if fewest == most:
         return fewest
     return min(most, max(fewest, _TASKS_EACH * (worker_count() - 1)))

@@ -62,7 +62,8 @@ def result_spans(results: Sequence[Rows]) -> list[Span]:
 
 def rehearsed(name: str, results: Sequence[Rows], kept_bytes: float = 0) -> list[Rows] | None:
     """Stand-ins for the results, if this is a rehearsal and they are costly."""
-    work, held = sum(rows.work for rows in results), sum(rows.held for rows in results)
+    work = sum(rows.work for rows in results)
+    held = sum(rows.held for rows in results)
     if not rehearsal.is_costly(len(results[0]), work, held):
         return None
     calls = [block_call(name, rows, *span) for span in result_spans(results) for rows in results]

@@ -143,7 +143,8 @@ def _calls(
         calls += _row_calls(task, group, missing, sink)
     for name, grid in members.items():
         if isinstance(grid, Grid):
-            down, across = grid.spans(0), grid.spans(1)
+            down = grid.spans(0)
+            across = grid.spans(1)
             for i, j in sorted(missing(name)):
                 arguments = sink(name), (i, j)
                 call = grid.call(

@@ -1,5 +1,7 @@
 """scikit-learn's `score` methods, for targets in any container."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,13 +15,14 @@ from dkernel.engine.results import rows_behind
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
+from dkernel.matrices.public import Data
 
 
-def _in_memory(*inputs: Any) -> bool:
+def _in_memory(*inputs: object) -> bool:
     return not any(is_dask(each) or is_stored(each) for each in inputs)
 
 
-def _sums(function: Any, predicted: Rows, y: Rows, weights: Rows | None) -> Any:
+def _sums(function: Callable, predicted: Rows, y: Rows, weights: Rows | None) -> Any:
     """The total of `function(predictions, targets, weights)` over blocks, each of two axes."""
     if y.width != predicted.width:
         raise InputError(f"y has {y.width} columns, and the predictions have {predicted.width}.")
@@ -35,7 +38,8 @@ def _predictions(
     if X is None:
         predicted = estimator.predict(None)
         count = len(predicted)
-        truth, weights = read_y(y, count), estimator._weights(sample_weight, count)
+        truth = read_y(y, count)
+        weights = estimator._weights(sample_weight, count)
     else:
         estimator._match_names(X, reset=False)
         points, truth, weights = estimator._paired(X, y, sample_weight, read_y, hold=False)
@@ -43,7 +47,9 @@ def _predictions(
     return rows_behind(predicted) or as_rows(predicted, "the predictions"), truth, weights
 
 
-def _weighted(function: Any, predicted: np.ndarray, y: np.ndarray, weights: Any = None) -> Any:
+def _weighted(
+    function: Callable, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+) -> Any:
     weights = np.ones(len(y)) if weights is None else weights
     return function(predicted.reshape(len(y), -1), y.reshape(len(y), -1), weights)
 
@@ -61,8 +67,22 @@ def _moments(
 
 
 class Classifier(ClassifierMixin, Estimator):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The (weighted) share of rows whose class is predicted rightly."""
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
+        """The (weighted) share of rows whose class is predicted rightly.
+
+        Parameters
+        ----------
+        X : array-like, dask or zarr array, or path
+            The points.
+        y : array-like, dask or zarr array, or path
+            Their true labels.
+        sample_weight : array-like, dask or zarr array, or path, default=None
+            Each row's weight.
+
+        Returns
+        -------
+        float
+        """
         if _in_memory(X, y, sample_weight):
             return super().score(X, y, sample_weight)
         hits, total = _sums(_hits, *_predictions(self, X, y, sample_weight, self._labels))
@@ -70,8 +90,22 @@ class Classifier(ClassifierMixin, Estimator):
 
 
 class Regressor(RegressorMixin, Estimator):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The (weighted) R² of the predictions, averaged over the targets."""
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
+        """The (weighted) R² of the predictions, averaged over the targets.
+
+        Parameters
+        ----------
+        X : array-like, dask or zarr array, or path
+            The points.
+        y : array-like, dask or zarr array, or path
+            Their true targets.
+        sample_weight : array-like, dask or zarr array, or path, default=None
+            Each row's weight.
+
+        Returns
+        -------
+        float
+        """
         if _in_memory(X, y, sample_weight):
             return super().score(X, y, sample_weight)
         predicted, targets, weights = _predictions(self, X, y, sample_weight, self._targets)

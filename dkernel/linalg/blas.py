@@ -44,7 +44,8 @@ def call_blas(name: str, *arguments: Any) -> None:
     A matrix stands for its address and its step. It must have contiguous rows, which BLAS takes
     for columns: it sees each matrix transposed. The last argument is the result.
     """
-    dtype, pointers = arguments[-1].dtype, list[Any]()
+    dtype = arguments[-1].dtype
+    pointers = list[Any]()
     prefix, number = ("s", ctypes.c_float) if dtype == np.float32 else ("d", ctypes.c_double)
     for each in arguments:
         if isinstance(each, np.ndarray):
