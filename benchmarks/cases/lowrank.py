@@ -78,7 +78,7 @@ def uniform_error(name, gamma, count):
     """The error of the columns that scikit-learn picks with seed 0."""
     W = matrix(name)[1]
     landmarks = W.subset(np.random.RandomState(0).permutation(W.shape[0])[:count])
-    return estimate(W, ColumnFactor(W, landmarks, FeatureMap.of_core(W, landmarks)), 0).value
+    return estimate(W, ColumnFactor(W, landmarks, FeatureMap.of_core(W, landmarks)), None, 0).value
 
 
 def columns_needed(name, error):

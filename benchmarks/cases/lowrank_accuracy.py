@@ -194,7 +194,7 @@ def coverage():
             A = dk.approximate(W, usual_count(name), method=method, random_state=seed)
             truth = exact_error(name, A.factor)
             for draw in range(30 if name in UCI else 5):
-                found = estimate(W, ColumnFactor(W, W.subset(A.indices), A.features), draw)
+                found = estimate(W, ColumnFactor(W, W.subset(A.indices), A.features), None, draw)
                 covered.append((name, found.low <= truth <= found.high))
                 widths.append(found.high / found.low)
     shares = {

@@ -1,12 +1,17 @@
 """dkernel approximate"""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from dkernel.cli.options import Data, Job, KernelChoice, Precomputed, Reading, Scale, option
 from dkernel.cli.report import Report
 
+if TYPE_CHECKING:
+    from dkernel.lowrank.lowrank import LowRank
+
 METHODS = "adaptive, rpcholesky, ikbla, kbla, uniform, diagonal or ns"
-Rank = Annotated[int | None, option("K", "Cut the approximation to this rank.", min=1)]
+Rank = Annotated[
+    int | None, option("K", "Keep this many eigenpairs, the largest in magnitude.", min=1)
+]
 
 
 def approximate(
@@ -18,7 +23,7 @@ def approximate(
     tol: Annotated[
         float | None, option("E", "Reach this relative error. The default is --tol 0.01.")
     ] = None,
-    method: Annotated[str, option("M", f"{METHODS}.")] = "adaptive",
+    method: Annotated[str | None, option("M", f"{METHODS}. The default is the first.")] = None,
     out: Annotated[str | None, option("A.zarr", "Save the factor and the landmarks.")] = None,
     precomputed: Precomputed = False,
     scale: Scale = None,
@@ -42,7 +47,7 @@ def approximate(
     from dkernel.cli.targets import store_target
     from dkernel.lowrank.methods import method_name
 
-    method = method_name(method)
+    method = method and method_name(method)
     target = None if out is None else store_target(out, [data], job)
     with command_session(job) as report:
         matrix = open_matrix(report, data, precomputed, reading, scale, choice, job)
@@ -53,28 +58,32 @@ def approximate(
             report.say(f"Wrote {target}", out=str(target))
 
 
-def _describe(report: Report, result: Any) -> None:
+def _describe(report: Report, result: "LowRank") -> None:
     from dkernel.lowrank.compare import EXACT_ROWS
 
     n = result.shape[0]
-    count = result.n_columns
     report.say(
-        f"Approximation: rank {result.rank:,} from {count:,} of {n:,} columns ({result.method})",
+        f"Approximation: rank {result.rank:,} from {result.n_columns:,} of {n:,} columns "
+        f"({result.method})",
         method=result.method,
-        n_columns=count,
+        n_columns=result.n_columns,
         rank=result.rank,
         indices=result.indices,
     )
+    if negative := int((result.signs < 0).sum()):
+        report.say(
+            f"The matrix is not positive semidefinite: {negative:,} of the signs are negative.",
+            negative_signs=negative,
+        )
     if n <= EXACT_ROWS:
         error = result.error()
         report.say(f"Relative error: {error:.3g} (exact)", relative_error=error, estimated=False)
-    else:
-        error, low, high = (
-            getattr(result.estimate_error(), key) for key in ("value", "low", "high")
-        )
-        report.say(
-            f"Relative error: {error:.3g} (estimated; 95% interval {low:.3g} to {high:.3g})",
-            relative_error=error,
-            estimated=True,
-            error_interval=[low, high],
-        )
+        return
+    estimate = result.estimate_error()
+    report.say(
+        f"Relative error: {estimate.value:.3g} (estimated; 95% interval {estimate.low:.3g} to "
+        f"{estimate.high:.3g})",
+        relative_error=estimate.value,
+        estimated=True,
+        error_interval=[estimate.low, estimate.high],
+    )

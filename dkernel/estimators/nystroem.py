@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -62,6 +63,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         Their points. None if the kernel is precomputed.
     normalization_ : ndarray of shape (n_components, n_landmarks)
         The features are the similarities to the landmarks, times its transpose.
+    signs_ : ndarray of shape (n_components,)
+        The kernel is about features × signs × featuresᵀ. All are 1 if it is semidefinite.
     gamma_ : float or None
         The kernel's γ, where it has one.
     n_features_in_ : int
@@ -133,6 +136,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         self.component_indices_ = fit.indices
         self.components_ = fit.features.landmarks
         self.normalization_ = fit.features.coefficients.T
+        signs = fit.features.signs
+        self.signs_ = np.ones(fit.features.width) if signs is None else signs
         self.gamma_ = matrix.gamma
         if self._precomputed and fit.indices is not None:
             self.landmark_indices_ = fit.indices

@@ -49,7 +49,7 @@ def _run(matrix: Matrix, count: int, rank: int | None, method: str, seed: int) -
     result = approximate(matrix, count, rank, None, method, seed)
     seconds = time.perf_counter() - start
     if matrix.shape[0] <= EXACT_ROWS:
-        residual, whole = frobenius(matrix, result.factor_rows())
+        residual, whole = frobenius(matrix, result.factor_rows(), result.features.signs)
         return _Run(residual / (whole or 1), residual**2, seconds)
     estimate = result.estimate_error()
     return _Run(estimate.value, estimate.absolute**2, seconds)

@@ -40,8 +40,12 @@ def require_range(matrix: Matrix, rows: Subset, entries: np.ndarray) -> None:
         raise out_of_range()  # The entries have underflowed already.
 
 
-def not_semidefinite(evidence: str) -> InputError:
-    return InputError(
+class NotSemidefinite(InputError):
+    """Evidence against the methods for semidefinite matrices. `approximate` then takes another."""
+
+
+def not_semidefinite(evidence: str) -> NotSemidefinite:
+    return NotSemidefinite(
         f"The matrix is not positive semidefinite: {evidence}. Give similarities from a kernel, "
         "rather than distances or a graph's edges."
     )
@@ -60,10 +64,7 @@ def diagonal_sampler(matrix: Matrix) -> WeightedSampler:
     largest = reduce_rows("check-diagonal", _checked_maximum, diagonal, Positions(n), merge=max)
     require_range(matrix, matrix.subset(sample_positions(n, 0 if largest else 256)), largest)
     if not largest:
-        raise InputError(
-            "The matrix's diagonal is all zero, so it is either zero or not positive semidefinite. "
-            "Give similarities from a kernel, rather than distances or a graph's edges."
-        )
+        raise not_semidefinite("its diagonal is all zero")
     return WeightedSampler(diagonal)
 
 

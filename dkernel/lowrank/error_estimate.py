@@ -1,23 +1,28 @@
 """The relative Frobenius error, by importance sampling of the residual's columns.
 
-The residual R is positive semidefinite, so ‖Rⱼ‖² ≤ Rⱼⱼ trace(R). Drawing columns by its diagonal
-therefore bounds what any one can add to the estimate, however few rows carry the error. The cost is
+If the residual R is positive semidefinite, ‖Rⱼ‖² ≤ Rⱼⱼ trace(R). Drawing columns by its diagonal
+then bounds what any one can add to the estimate, however few rows carry the error. The cost is
 linear in n.
+
+Otherwise the diagonal says nothing. Columns are then drawn by their rows' entries in some pilot
+columns of R, and by how far their norms are from W's own, which shows even one stray entry.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dkernel.backend.entries import squared_lengths
 from dkernel.engine.passes import reduce_rows, take
 from dkernel.engine.persist import persist
-from dkernel.engine.rows import like, map_rows
+from dkernel.engine.rows import Rows, like, map_rows, view_rows
 from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.core import diagonal_sampler, out_of_range
-from dkernel.lowrank.error import frobenius, residual_diagonal
+from dkernel.lowrank.core import out_of_range
+from dkernel.lowrank.error import frobenius, residual_diagonal, signed
 from dkernel.lowrank.factor import Factor
+from dkernel.lowrank.gram import gram
 from dkernel.matrices import tall
 from dkernel.matrices.matrix import Matrix
 
@@ -86,33 +91,82 @@ def _sum_of_squares(values: np.ndarray) -> float:
     return values @ values
 
 
-class _Residual:
-    """Draws columns of R = W − F Fᵀ."""
+def _pilot_squares(columns: np.ndarray, approximated: np.ndarray) -> np.ndarray:
+    return squared_lengths(columns - approximated)
 
-    def __init__(self, matrix: Matrix, factor: Factor) -> None:
+
+def _norm_gap(inner: np.ndarray, factor: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """|‖Wⱼ‖² − ‖F S fⱼ‖²|, where `inner` is S Fᵀ F S."""
+    return np.abs(squares - np.einsum("ij,ij->i", factor @ inner, factor))
+
+
+class _Residual:
+    """Draws columns of R = W − F S Fᵀ."""
+
+    def __init__(
+        self, matrix: Matrix, factor: Factor, signs: np.ndarray | None, rng: np.random.Generator
+    ) -> None:
         self._matrix = matrix
         self._factor = factor
+        self._signs = signs
+        self._rng = rng
         self._rounded = tall.as_type(factor.rows())
         inputs = self._rounded, matrix.diagonal_rows()
-        diagonal = map_rows(residual_diagonal, *inputs, like=like(np.float64))
+        diagonal = map_rows(partial(residual_diagonal, signs), *inputs, like=like(np.float64))
         self._diagonal = persist(diagonal, "residual-diagonal")
         self._on_diagonal = reduce_rows("total", _sum_of_squares, self._diagonal)
-        by_residual = WeightedSampler(self._diagonal)
-        by_matrix = diagonal_sampler(matrix)
-        self._sampler = by_residual.blended(by_matrix, _DEFENSIVE)
-        # One product gives columns of F Fᵀ without F, but also without F's own rounding.
-        self._fused = matrix.dtype != np.float32 or by_residual.total > 1e-3 * by_matrix.total
+        # One product gives columns of F S Fᵀ without F, but also without F's own rounding.
+        self._fused = matrix.dtype != np.float32
+        self._sampler = self._by_diagonal() or self._by_pilot()
 
-    def terms(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Two rows of independent values, whose expectations are ‖R‖² and ‖W‖². One pass."""
-        drawn, chances = self._sampler.draw(count, rng)
-        distinct, order = np.unique(drawn, return_inverse=True)
-        right = take(self._rounded, distinct).T
+    def _by_diagonal(self) -> WeightedSampler | None:
+        """None if W may be indefinite, so that a row with a zero diagonal may hold anything."""
+        matrix = self._matrix
+        if self._signs is not None:
+            return None
+        diagonal = matrix.diagonal_rows()
+        if not matrix.known_semidefinite and reduce_rows("least", np.min, diagonal, merge=min) <= 0:
+            return None
+        by_residual = WeightedSampler(self._diagonal)
+        by_matrix = WeightedSampler(diagonal)
+        if not by_matrix.total:
+            return None
+        self._fused = self._fused or by_residual.total > 1e-3 * by_matrix.total
+        return by_residual.blended(by_matrix, _DEFENSIVE)
+
+    def _by_pilot(self) -> WeightedSampler:
+        n = self._matrix.shape[0]
+        result = like(np.float64)
+        pilot = self._columns(np.sort(self._rng.choice(n, min(n, _ROUGH), replace=False)))
+        squares = map_rows(_pilot_squares, *pilot, like=result, scratch=_ROUGH)
+        by_pilot = WeightedSampler(persist(squares, "pilot-residual"))
+        uniform = WeightedSampler(view_rows(np.ones_like, self._diagonal, like=result))
+        sampler = by_pilot.blended(uniform, _DEFENSIVE)
+        if self._matrix.affords_passes:
+            norms = self._matrix.squared_norms()
+            inner = signed(signed(gram(self._rounded), self._signs).T, self._signs)
+            gaps = map_rows(
+                partial(_norm_gap, inner), self._rounded, norms, like=result, work=inner.size
+            )
+            for weights in norms, persist(gaps, "norm-gaps"):
+                if (other := WeightedSampler(weights)).total:
+                    sampler = sampler.blended(other, _DEFENSIVE)
+        return sampler
+
+    def _columns(self, indices: np.ndarray) -> tuple[Rows, Rows]:
+        """Of W, and of its approximation."""
+        right = signed(take(self._rounded, indices), self._signs).T
         if self._fused:
             approximated = self._factor.rows(right, np.float64)
         else:
             approximated = tall.combination((self._rounded, right))
-        inputs = self._matrix.subset_columns(self._matrix.subset(distinct)), approximated
+        return self._matrix.subset_columns(self._matrix.subset(indices)), approximated
+
+    def terms(self, count: int) -> np.ndarray:
+        """Two rows of independent values, whose expectations are ‖R‖² and ‖W‖². One pass."""
+        drawn, chances = self._sampler.draw(count, self._rng)
+        distinct, order = np.unique(drawn, return_inverse=True)
+        inputs = self._columns(distinct)
         sums = reduce_rows(
             "estimate-error", _column_squares, *inputs, work=4 * count, scratch=8 * count
         )
@@ -130,21 +184,22 @@ def _columns_wanted(result: Estimate, done: int) -> int:
 
 
 @one_blas_thread()
-def estimate(matrix: Matrix, factor: Factor, seed: int, tol: float | None = None) -> Estimate:
+def estimate(
+    matrix: Matrix, factor: Factor, signs: np.ndarray | None, seed: int, tol: float | None = None
+) -> Estimate:
     """With `tol`, a rough estimate will do if it lies far to one side of that."""
     if matrix.shape[0] <= _EXACT_ROWS:
-        size, whole = map(float, frobenius(matrix, factor.rows()))
+        size, whole = map(float, frobenius(matrix, factor.rows(), signs))
         value = size / (whole or 1)
         return Estimate(value, value, value, size)
-    residual = _Residual(matrix, factor)
-    rng = np.random.default_rng([seed, 1])
-    terms = residual.terms(_ROUGH if tol else _FIRST, rng)
+    residual = _Residual(matrix, factor, signs, np.random.default_rng([seed, 1]))
+    terms = residual.terms(_ROUGH if tol else _FIRST)
     while True:
         result = _interval(terms)
         more = _columns_wanted(result, terms.shape[1]) - terms.shape[1]
         if more <= 0 or (tol and is_far(result, tol)):
             return result
-        terms = np.hstack([terms, residual.terms(more, rng)])
+        terms = np.hstack([terms, residual.terms(more)])
 
 
 def is_far(found: Estimate, tol: float) -> bool:

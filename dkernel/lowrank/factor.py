@@ -57,7 +57,7 @@ class ColumnFactor(Factor):
 
 @dataclass(frozen=True, eq=False)
 class HeldFactor(Factor):
-    """F as a store has it."""
+    """F as a store has it, or as passes over the matrix left it."""
 
     source: Rows
 

@@ -70,6 +70,22 @@ class FeatureMap:
     coefficients: np.ndarray
     #: How much the product magnifies the rounding of the similarities.
     magnification: float
+    #: ±1 for each feature. None promises more: that W − F Fᵀ is semidefinite, as W is.
+    signs: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        matrix: Matrix,
+        landmarks: Subset,
+        coefficients: np.ndarray,
+        largest: float,
+        signs: np.ndarray | None = None,
+    ) -> FeatureMap:
+        """For a matrix whose entries reach about `largest`."""
+        magnification = float(np.sqrt(squared_lengths(coefficients.T).max() * largest))
+        coefficients = np.ascontiguousarray(coefficients)
+        return cls(matrix.kernel, landmarks.points, coefficients, magnification, signs)
 
     @classmethod
     def of_core(
@@ -87,8 +103,7 @@ class FeatureMap:
         else:
             scales = weights[:, None] / weights.max()
             root = scales * inverse_root(scales * core * scales.T, matrix.rounding, rank)
-        magnification = np.sqrt(squared_lengths(root.T).max() * core.diagonal().max())
-        return cls(matrix.kernel, landmarks.points, np.ascontiguousarray(root), magnification)
+        return cls.of(matrix, landmarks, root, core.diagonal().max())
 
     @property
     def width(self) -> int:
@@ -101,16 +116,17 @@ class FeatureMap:
 
         return self.width == len(self.coefficients) and not bandwidth(self.coefficients)[0]
 
-    def then(self, matrix: np.ndarray) -> FeatureMap:
+    def then(self, matrix: np.ndarray, signs: np.ndarray | None = None) -> FeatureMap:
         """These features times a matrix, as one product."""
-        return replace(self, coefficients=self.coefficients @ matrix)
+        return replace(self, coefficients=self.coefficients @ matrix, signs=signs)
 
     def padded(self, width: int) -> FeatureMap:
         """These features, and then zeros up to so many."""
         if width <= self.width:
             return self
-        zeros = (0, 0), (0, width - self.width)
-        return replace(self, coefficients=np.pad(self.coefficients, zeros))
+        more = 0, width - self.width
+        signs = None if self.signs is None else np.pad(self.signs, more, constant_values=1)
+        return replace(self, coefficients=np.pad(self.coefficients, [(0, 0), more]), signs=signs)
 
     def precision(self, dtype: DTypeLike) -> np.dtype:
         """The type to compute in, for results of type `dtype`."""

@@ -1,4 +1,4 @@
-"""An approximation W ≈ F Fᵀ, whose factor is computed a block at a time whenever it is needed."""
+"""An approximation W ≈ F S Fᵀ, whose factor is computed a block at a time whenever it is needed."""
 
 from __future__ import annotations
 
@@ -21,14 +21,13 @@ from dkernel.engine.rows import Rows, StoredRows, like, map_rows
 from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.linalg.eigen import inverse_roots, principal_axes
+from dkernel.linalg.eigen import inverse_roots
 from dkernel.lowrank import store
-from dkernel.lowrank.error import NORMS
+from dkernel.lowrank.error import NORMS, signed
 from dkernel.lowrank.error_estimate import Estimate, estimate, is_far
 from dkernel.lowrank.factor import Factor, HeldFactor
 from dkernel.lowrank.features import FeatureMap
-from dkernel.lowrank.gram import gram
-from dkernel.lowrank.selection import Selection
+from dkernel.lowrank.selection import Selection, spectrum
 from dkernel.matrices import tall
 from dkernel.matrices.kernels import KernelFunction
 from dkernel.matrices.matrix import Matrix, as_vectors
@@ -40,12 +39,15 @@ if TYPE_CHECKING:
     import dask.array as da
 
 
-def _cell(factor: Callable, dtype: np.dtype, left: Block, right: Block) -> np.ndarray:
-    return factor(left).astype(dtype, copy=False) @ factor(right).astype(dtype, copy=False).T
+def _cell(
+    factor: Callable, signs: np.ndarray | None, dtype: np.dtype, left: Block, right: Block
+) -> np.ndarray:
+    rows, columns = (factor(block).astype(dtype, copy=False) for block in (left, right))
+    return signed(rows, signs) @ columns.T
 
 
 class LowRank(Operator):
-    """An approximation W ≈ F Fᵀ from some of W's columns. `approximate` makes one.
+    """An approximation W ≈ F diag(signs) Fᵀ from some of W's columns. `approximate` makes one.
 
     Results with a row for each of W's are NumPy arrays if its source is in memory, and lazy dask
     arrays if that is a store or a dask array.
@@ -60,6 +62,8 @@ class LowRank(Operator):
         The number of selected columns.
     rank : int
         The factor's width. It is below `n_columns` if some columns depend on others.
+    signs : ndarray of shape (rank,)
+        1 or −1 for each column of the factor. All are 1 if W is positive semidefinite.
     method : str
         How they were selected.
     shape : tuple of int
@@ -89,7 +93,7 @@ class LowRank(Operator):
 
     _public = (
         *("indices", "weights", "n_columns", "rank", "method", "shape", "dtype", "features"),
-        *("factor", "eigh", "transform", "error", "estimate_error"),
+        *("factor", "signs", "eigh", "transform", "error", "estimate_error"),
         *("to_dask", "to_zarr", "from_zarr", *OPERATOR),
     )
 
@@ -112,6 +116,8 @@ class LowRank(Operator):
         self.method = method
         self.features = features
         self.rank = features.width
+        self.signs = np.ones(self.rank) if features.signs is None else features.signs
+        self.signs = self.signs.astype(factor.source.dtype)
         self.indices = selection.landmarks.indices
         self.weights = selection.weights
         self.n_columns = len(self.indices)
@@ -137,7 +143,8 @@ class LowRank(Operator):
         """The product with a vector of shape (n,), or a matrix of shape (n, m)."""
         rows = as_vectors(vectors, self.shape[1], self._factor.source.lazy)
         dtype = np.result_type(self.dtype, rows.dtype)
-        product = self._factor.rows(self._factor.project(rows).reshape(self.rank, -1), dtype)
+        weights = self.signs[:, None] * self._factor.project(rows).reshape(self.rank, -1)
+        product = self._factor.rows(weights, dtype)
         if len(rows.shape) == 1:
             product = map_rows(np.ravel, product, like=like(dtype))
         return self._output("product", product)
@@ -153,7 +160,13 @@ class LowRank(Operator):
         from dkernel.engine.lazy import grid_to_dask
 
         function, rows = self._factor.recipe()
-        cells = outer(partial(_cell, function, self.dtype), rows, rows, self.dtype, 2 * self.rank)
+        cells = outer(
+            partial(_cell, function, self.features.signs, self.dtype),
+            rows,
+            rows,
+            self.dtype,
+            2 * self.rank,
+        )
         return grid_to_dask("approximation", cells)
 
     def eigh(self) -> tuple[np.ndarray, Result]:
@@ -162,7 +175,7 @@ class LowRank(Operator):
         Returns
         -------
         values : ndarray of shape (rank,)
-            The eigenvalues, largest first.
+            The eigenvalues, in falling order.
         vectors : ndarray or dask array of shape (n, rank)
             Orthonormal eigenvectors.
         """
@@ -170,9 +183,11 @@ class LowRank(Operator):
         if factor.nbytes <= limits.KEPT_BYTES:
             factor = persist(factor, "factor")
         with one_blas_thread():
-            values, axes = principal_axes(gram(factor))
+            values, axes = spectrum(factor, self.features.signs)
+        order = np.argsort(-values, kind="stable")
+        values = values[order]
         # From F itself: one fused product would round differently, and lose orthogonality.
-        vectors = tall.combination((factor, axes * inverse_roots(values)))
+        vectors = tall.combination((factor, axes[:, order] * inverse_roots(np.abs(values))))
         vectors = tall.as_type(vectors, self.dtype)
         return values.astype(self.dtype), self._output("eigenvectors", vectors)
 
@@ -231,7 +246,8 @@ class LowRank(Operator):
         Raises
         ------
         InputError
-            If W is needed and not given, or has another shape.
+            If W is needed and not given, or has another shape. For "trace", if W is not
+            positive semidefinite.
         """
         measure = NORMS[one_of("norm", norm, NORMS)]
         matrix = self._matrix if matrix is None else matrix
@@ -241,13 +257,14 @@ class LowRank(Operator):
                 "saved with its approximation. Pass its KernelMatrix or StoredMatrix as matrix=, "
                 "or call estimate_error()."
             )
-        residual, whole = measure(matrix, self._factor.rows())
+        residual, whole = measure(matrix, self._factor.rows(), self.features.signs)
         return float(residual / whole if relative and residual else residual)
 
     def estimate_error(self) -> Estimate:
         """The relative Frobenius error, by importance sampling of the residual's columns.
 
-        It costs a few passes over the rows, once. Up to 1,500 rows, it is exact.
+        It costs a few passes over the rows, once. For a matrix that is not semidefinite it also
+        takes the column norms, unless that is computed and large. Up to 1,500 rows, it is exact.
 
         Returns
         -------
@@ -259,7 +276,7 @@ class LowRank(Operator):
     def estimate_against(self, tol: float | None) -> Estimate:
         """`estimate_error`, or less work if the error turns out to be far from `tol`."""
         assert self._matrix
-        found = estimate(self._matrix, self._factor, self._seed, tol)
+        found = estimate(self._matrix, self._factor, self.features.signs, self._seed, tol)
         if not (tol and is_far(found, tol)):
             self._estimate = found
         return found

@@ -9,7 +9,7 @@ from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows, like, view_rows
 from dkernel.engine.sampling import WeightedSampler, largest
 from dkernel.lowrank import adaptive
-from dkernel.lowrank.core import diagonal_sampler
+from dkernel.lowrank.core import require_range
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.normalised import normalise
 from dkernel.lowrank.rpcholesky import Pivots
@@ -20,6 +20,7 @@ from dkernel.lowrank.selection import (
     best_of_whole,
     unweighted,
 )
+from dkernel.matrices import tall
 from dkernel.matrices.matrix import Matrix
 from dkernel.parameters import one_of
 
@@ -29,13 +30,17 @@ class Method:
     """A way to select and weight columns, and a way to cut the result to a rank."""
 
     select: Callable[[Matrix, int, np.random.Generator], Selection]
-    truncate: Callable[[Matrix, Selection, int], FeatureMap] = best_of_core
+    truncate: Callable[[Matrix, Selection, FeatureMap, int], FeatureMap] = best_of_core
     #: Whether, asked for all n columns, `select` gives every one.
     exhaustive: bool = False
     #: Whether the seed matters.
     random: bool = True
     #: Whether it needs the column norms, which cost a sweep of the whole matrix.
     scans: bool = False
+    #: Whether it draws by the residual's diagonal, which means nothing unless W is semidefinite.
+    pivots: bool = False
+    #: Whether its columns are a uniform sample.
+    uniform: bool = False
 
 
 def _rpcholesky(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
@@ -69,8 +74,12 @@ def _uniform(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
 
 def _diagonal(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     """Independent draws by the square of the diagonal: Drineas and Mahoney's own probabilities."""
-    squared = view_rows(np.square, diagonal_sampler(matrix).weights, like=like(np.float64))
-    sampler = WeightedSampler(squared)
+    diagonal = matrix.diagonal_rows()
+    size = tall.largest_entry(diagonal)
+    if not size:  # All are equal.
+        return _uniform(matrix, count, rng)
+    require_range(matrix, matrix.subset(np.arange(0)), np.array(size))
+    sampler = WeightedSampler(view_rows(np.square, diagonal, like=like(np.float64)))
     indices, weights = sampler.draw(count, rng)
     return as_if_drawn(matrix, indices, weights / sampler.total)
 
@@ -80,21 +89,22 @@ def _ns(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     return unweighted(_uniform(matrix, count, rng).landmarks)
 
 
-def _best_of_normalised(matrix: Matrix, selection: Selection, rank: int) -> FeatureMap:
+def _best_of_normalised(
+    matrix: Matrix, selection: Selection, features: FeatureMap, rank: int
+) -> FeatureMap:
     """V Λ^(1/2), scaled back by the degrees, is F U: the degrees only choose the axes."""
-    features = FeatureMap.of_core(matrix, selection.landmarks)
     inputs = matrix.feature_inputs(selection.landmarks)
     return features.then(normalise(features, inputs, matrix.diagonal_rows(), rank).axes)
 
 
 METHODS: dict[str, Method] = {
-    "adaptive": Method(adaptive.select, best_of_whole),
-    "rpcholesky": Method(_rpcholesky, best_of_whole),
+    "adaptive": Method(adaptive.select, best_of_whole, pivots=True),
+    "rpcholesky": Method(_rpcholesky, best_of_whole, pivots=True),
     "ikbla": Method(_ikbla, exhaustive=True, random=False, scans=True),
     "kbla": Method(_kbla, scans=True),
-    "uniform": Method(_uniform, exhaustive=True),
+    "uniform": Method(_uniform, exhaustive=True, uniform=True),
     "diagonal": Method(_diagonal),
-    "ns": Method(_ns, _best_of_normalised, exhaustive=True),
+    "ns": Method(_ns, _best_of_normalised, exhaustive=True, uniform=True),
 }
 _ALIASES = {"nbkm": "uniform"}
 

@@ -10,6 +10,7 @@ from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.approximate import approximate, require_core_fits
+from dkernel.lowrank.core import NotSemidefinite
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.resolution import resolution
 from dkernel.matrices.matrix import Matrix
@@ -37,7 +38,10 @@ def _of_points(matrix: Matrix, points: Rows, tol: float | None) -> tuple[Subset,
     landmarks = Subset(indices, take(points, indices))
     require_features(points, matrix.feature_inputs(landmarks).shape[1], "landmarks")
     with one_blas_thread():
-        return landmarks, FeatureMap.of_core(matrix, landmarks)
+        try:
+            return landmarks, FeatureMap.of_core(matrix, landmarks)
+        except NotSemidefinite as error:
+            raise InputError(f"{error} Or leave landmarks out, to have them selected.") from None
 
 
 def fit_nystroem(

@@ -7,11 +7,12 @@ import numpy as np
 from dkernel.backend.entries import squared_lengths
 from dkernel.engine.bands import in_bands
 from dkernel.engine.persist import persist
-from dkernel.engine.rows import like, map_rows, view_rows
+from dkernel.engine.rows import like, map_rows
 from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg import triangular
 from dkernel.lowrank.products import column_products, subtract_product
 from dkernel.lowrank.rpcholesky import BLOCK_SIZE, Pivots
+from dkernel.matrices import tall
 
 #: The share of the draws that go by the matrix's own diagonal: a defensive mixture.
 _DEFENSIVE = 0.3
@@ -32,10 +33,6 @@ def _importances(
     return np.column_stack([residual, np.square(weights, weights) @ (1 / totals)])
 
 
-def _column(at: int, block: np.ndarray) -> np.ndarray:
-    return block[:, at]
-
-
 def by_importance(pivots: Pivots, root: np.ndarray, totals: np.ndarray) -> WeightedSampler:
     """Draws by the present residual and, as often, by a row's leverage on the pivots. One pass.
 
@@ -47,10 +44,7 @@ def by_importance(pivots: Pivots, root: np.ndarray, totals: np.ndarray) -> Weigh
     function = partial(_importances, root, totals)
     rows = map_rows(function, *inputs, like=like(np.float64, 2), work=root.size)
     rows = persist(rows, "residual-diagonal")
-    residual, leverage = (
-        WeightedSampler(view_rows(partial(_column, at), rows, like=like(np.float64)))
-        for at in (0, 1)
-    )
+    residual, leverage = (WeightedSampler(tall.column(rows, at)) for at in (0, 1))
     return residual.blended(leverage, 0.5).blended(pivots.by_diagonal, _DEFENSIVE)
 
 

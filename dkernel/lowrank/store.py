@@ -23,6 +23,8 @@ def arrays(selection: Selection, features: FeatureMap) -> dict[str, Rows]:
         "weights": selection.weights,
         "coefficients": features.coefficients,
     }
+    if features.signs is not None:
+        parts["signs"] = features.signs
     if is_sparse(landmarks := features.landmarks):
         parts |= {f"landmarks_{name}": getattr(landmarks, name) for name in _SPARSE}
     elif landmarks is not None:
@@ -51,6 +53,9 @@ def load(store: storage.Store, function: KernelFunction | None) -> tuple[Selecti
         features.coefficients.shape,
     ]
     wanted: list[tuple | None] = [(count,), (count,), (count, *factor.shape[1:])]
+    if features.signs is not None:
+        found.append(features.signs.shape)
+        wanted.append(factor.shape[1:])
     if store.attrs["kernel"]:
         found.append(getattr(features.landmarks, "shape", None))
         wanted.append((count, store.attrs.get("n_features")))
@@ -82,5 +87,7 @@ def _read(store: storage.Store, function: KernelFunction | None) -> tuple[Select
     elif saved and function:
         kernel = FunctionKernel(function)
     coefficients = np.ascontiguousarray(parts["coefficients"], np.float64)
-    features = FeatureMap(kernel, landmarks, coefficients, store.attrs["magnification"])
+    features = FeatureMap(
+        kernel, landmarks, coefficients, store.attrs["magnification"], parts.get("signs")
+    )
     return Selection(Subset(parts["indices"], landmarks), parts["weights"]), features

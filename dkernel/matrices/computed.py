@@ -30,6 +30,11 @@ from dkernel.matrices.reductions import EntryReduction, FusedSquares, OverComput
 from dkernel.matrices.stored import StoredMatrix, write_matrix
 from dkernel.matrices.subset import Subset
 
+#: Up to so many rows, a pass takes seconds. Its result keeps all the points, of at most so many
+#: values.
+_PASS_ROWS = 50_000
+_PASS_VALUES = 1 << 26
+
 
 @dataclass(frozen=True, eq=False)
 class Similarities:
@@ -144,6 +149,8 @@ class KernelMatrix(Matrix):
         measured = self.points if isinstance(gamma, str) else self._x
         self.kernel = resolve_kernel(measured, kernel, gamma, degree, coef0, nu)
         self.known_symmetric = self.symmetric and self.kernel.symmetric
+        self.known_semidefinite = self.symmetric and self.kernel.semidefinite
+        self.affords_passes = len(self._x) <= min(_PASS_ROWS, _PASS_VALUES // self._x.width)
         self.gamma = self.kernel.gamma
 
     @property

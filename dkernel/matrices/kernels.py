@@ -41,6 +41,8 @@ class Kernel(ABC):
     name: ClassVar[str] = ""
     #: Whether k(x, y) = k(y, x) by construction.
     symmetric: ClassVar[bool] = False
+    #: Whether its matrices are positive semidefinite by construction.
+    semidefinite = False
     #: Whether it depends on the distance alone, and so is 1 on the diagonal.
     of_distance: ClassVar[bool] = False
     gamma: float | None = None
@@ -90,6 +92,7 @@ class NamedKernel(Kernel):
     """profile(scale × Σ|x − y|ᵖ) or profile(scale × x·y). Its fields are its parameters."""
 
     symmetric = True
+    semidefinite = True
     #: The power p, or None for inner products.
     power: ClassVar[float | None]
     #: Whether no entry exceeds 1.
@@ -295,6 +298,10 @@ class Polynomial(ProductKernel):
     @property
     def order(self) -> int:
         return self.degree
+
+    @property
+    def semidefinite(self) -> bool:  # type: ignore[override]
+        return self.coef0 >= 0
 
     def profile(self, values: Values) -> Values:
         return (values + self.coef0) ** self.degree

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,19 +13,22 @@ from numpy.typing import ArrayLike, DTypeLike
 from dkernel.engine.cache import Cache
 from dkernel.engine.grids import Grid
 from dkernel.engine.inputs import as_numbers
-from dkernel.engine.passes import reduce_rows
+from dkernel.engine.passes import reduce_rows, sample_positions, take
 from dkernel.engine.persist import persist
 from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
-from dkernel.errors import InputError
+from dkernel.errors import AccuracyWarning, InputError
+from dkernel.linalg.blas import one_blas_thread
+from dkernel.linalg.eigen import leading_eigenpairs
+from dkernel.matrices.krylov import RitzPairs, block_krylov, start_width
 from dkernel.matrices.largest import Largest
 from dkernel.matrices.operator import OPERATOR, Operator
 from dkernel.matrices.public import Data, Path, Result, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, Product, Squares
 from dkernel.matrices.subset import Subset
-from dkernel.matrices.tall import as_type
-from dkernel.parameters import integer
+from dkernel.matrices.tall import as_type, combination, inner, largest_entry, scaled
+from dkernel.parameters import integer, number
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -35,6 +38,8 @@ if TYPE_CHECKING:
 
 #: Asymmetry beyond this share of the largest entry, or the longest column, is not rounding.
 SYMMETRY_RTOL = 2e-5
+#: A smaller tolerance for eigenpairs would be within a hundred roundings of a float32 product.
+_FLOAT32_TOL = 1e-5
 
 
 def as_vectors(vectors: Data, count: int, lazy: bool = False) -> Rows:
@@ -58,10 +63,6 @@ def _widest_gap(first: np.ndarray, second: np.ndarray, positions: np.ndarray) ->
     return float(gaps.max()), int(positions[gaps.argmax()])
 
 
-def _scaled(factor: float, block: np.ndarray) -> np.ndarray:
-    return block * factor
-
-
 def _asymmetry(row: int, column: int, entry: float, mirrored: float) -> InputError:
     return InputError(
         f"The matrix is not symmetric: row {row}, column {column} holds {entry:.6g}, and its "
@@ -75,7 +76,7 @@ class Matrix(Operator):
     _public = (
         *("shape", "dtype", "gamma", "kernel"),
         *("diagonal", "columns", "column_norms", "column_probabilities", "to_dask", "to_zarr"),
-        *("neighbors", *OPERATOR),
+        *("eigh", "neighbors", *OPERATOR),
     )
 
     shape: tuple[int, int]
@@ -89,6 +90,10 @@ class Matrix(Operator):
     symmetric: bool
     #: Whether it is so by construction. Only then may an entry stand for its mirror image.
     known_symmetric: bool
+    #: Whether it is positive semidefinite by construction.
+    known_semidefinite: bool
+    #: Whether a call may sweep it a few times without being asked to. The shape alone decides.
+    affords_passes: bool
     #: The values in one point of a `Subset`.
     point_width: int = 1
     #: The rounding unit of the entries that `block` gives.
@@ -156,12 +161,19 @@ class Matrix(Operator):
     def core(self, rows: Subset) -> np.ndarray:
         """Where some rows meet their own columns. Asymmetry among those entries is refused."""
         core = self.block(rows, rows)
+        self.require_symmetric_core(core, rows)
+        return core
+
+    def require_symmetric_core(self, core: np.ndarray, rows: Subset) -> None:
         if not self.known_symmetric:
             gaps = core - core.T
             i, j = np.unravel_index(np.argmax(gaps), gaps.shape)
-            if gaps[i, j] > SYMMETRY_RTOL * max(core.max(), -core.min()):
+            if gaps[i, j] > self._asymmetry_allowed(max(core.max(), -core.min())):
                 raise _asymmetry(rows.indices[i], rows.indices[j], core[i, j], core[j, i])
-        return core
+
+    def _asymmetry_allowed(self, largest: float) -> float:
+        """What rounding may leave between an entry and its mirror image, among entries so large."""
+        return SYMMETRY_RTOL * largest
 
     def core_rows(self, rows: Subset, wanted: int) -> tuple[slice | np.ndarray, np.ndarray]:
         """The rows of the `core` that cost no more than the wanted one does, and their entries."""
@@ -196,7 +208,7 @@ class Matrix(Operator):
                 f"The matrix's sum of squares is {total}, so its columns have no probabilities. "
                 "Check the points, and scale them if they are very large or small."
             )
-        return map_rows(partial(_scaled, 1 / total), squares, like=like(np.float64))
+        return scaled(squares, 1 / total)
 
     def diagonal(self) -> Result:
         """The entries Wᵢᵢ.
@@ -318,6 +330,91 @@ class Matrix(Operator):
         product = self.product_rows(as_vectors(vectors, self.shape[1], self.lazy))
         return to_output("product", product, lazy=self.lazy)[0]
 
+    def eigh(self, k: int, tol: float = 1e-3) -> tuple[np.ndarray, Result]:
+        """The k largest eigenvalues and their eigenvectors, by block Krylov iteration [1]_.
+
+        It starts from some sampled columns. Each step is one sweep of the matrix: two or three for
+        a smooth kernel, and some tens where the leading eigenvalues lie close together.
+
+        Parameters
+        ----------
+        k : int
+            The number of eigenpairs, at most n. They are the largest by value, not by magnitude.
+        tol : float, default=1e-3
+            The most that any ‖W v − λ v‖ may be, as a share of the largest |λ|.
+
+        Returns
+        -------
+        values : ndarray of shape (k,)
+            In falling order.
+        vectors : ndarray or dask array of shape (n, k)
+            Orthonormal, each with its largest entry positive. Below a `tol` of 1e-5, both are
+            float64 whatever the matrix is.
+
+        Raises
+        ------
+        InputError
+            If the matrix is not square, finite and symmetric, or k exceeds its size.
+
+        Warns
+        -----
+        AccuracyWarning
+            If `tol` is not reached.
+
+        References
+        ----------
+        .. [1] C. Musco and C. Musco, "Randomized block Krylov methods for stronger and faster
+           approximate singular value decomposition", NeurIPS 2015.
+
+        Examples
+        --------
+        >>> import dkernel as dk
+        >>> dk.StoredMatrix([[1.0, 2.0], [2.0, 1.0]]).eigh(2)[0].round(6).tolist()
+        [3.0, -1.0]
+        """
+        self.require_symmetric("eigh")
+        k = integer("k", k)
+        tol = number("tol", tol)
+        if k > self.shape[0]:
+            raise InputError(f"k={k} is more than the matrix's {self.shape[0]} eigenvalues.")
+        dtype = self.dtype if tol >= _FLOAT32_TOL else np.dtype(np.float64)
+        pairs = self.ritz_pairs(k, tol, start=self.sampled_directions(k), dtype=dtype)
+        if not pairs.converged:
+            warnings.warn(
+                f"tol={tol:g} was not reached: the largest residual is "
+                f"{pairs.residuals.max():.3g}. Raise tol, or ask for more eigenpairs.",
+                AccuracyWarning,
+                stacklevel=2,
+            )
+        vectors = to_output("eigenvectors", as_type(pairs.vectors, dtype), lazy=self.lazy)[0]
+        return pairs.values.astype(dtype), vectors
+
+    def ritz_pairs(
+        self,
+        count: int,
+        tol: float,
+        rtol: float = 0,
+        start: Rows | None = None,
+        by_magnitude: bool = False,
+        dtype: DTypeLike | None = None,
+    ) -> RitzPairs:
+        """`block_krylov` on this matrix, with products in `dtype`."""
+
+        def apply(block: Rows) -> Rows:
+            return self.product_rows(as_type(block, dtype or self.dtype))
+
+        options = tol, rtol, start, by_magnitude
+        return block_krylov(apply, self.shape[0], count, *options, verify=self.verify_symmetry)
+
+    @one_blas_thread()
+    def sampled_directions(self, count: int) -> Rows:
+        """A start for so many eigenpairs: the leading singular vectors of uniform columns."""
+        columns = self.subset(sample_positions(self.shape[0], 2 * start_width(count) + 32))
+        rows = persist(self.subset_columns(columns), "columns")
+        self.require_symmetric_core(take(rows, columns.indices), columns)
+        rows = scaled(rows, 1 / (largest_entry(rows) or 1))
+        return combination((rows, leading_eigenpairs(inner(rows, rows), start_width(count))[1]))
+
     def to_dask(self) -> da.Array:
         """The whole matrix, lazily.
 
@@ -378,7 +475,8 @@ class Matrix(Operator):
             lines = (each.column_rows(np.array([row]), np.float64) for each in (flipped, self))
             across, down = (line.ravel() for line in collect("columns", *lines))
             column = int(np.argmax(np.abs(across - down)))
-            raise _asymmetry(row, column, across[column], down[column])
+            if abs(across - down)[column] > self._asymmetry_allowed(np.abs(across).max()):
+                raise _asymmetry(row, column, across[column], down[column])
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with an empty cache, so that it may be made into another matrix."""

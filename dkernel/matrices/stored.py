@@ -31,7 +31,7 @@ from dkernel.engine.rows import (
 from dkernel.engine.snapshots import snapshot
 from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
-from dkernel.matrices.kernels import saved_gamma
+from dkernel.matrices.kernels import KERNELS, kernel_from_json, saved_gamma
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.public import Data, Path, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, OverStored
@@ -123,6 +123,7 @@ class StoredMatrix(Matrix):
     """
 
     symmetric = True
+    affords_passes = True
     _flipped = False
 
     def __init__(self, source: Data, storage_options: StorageOptions = None) -> None:
@@ -143,6 +144,9 @@ class StoredMatrix(Matrix):
             self._source = snapshot(as_numbers(rows, _NAME), _NAME, copy_large=False)
         kernel = self.attributes().get("kernel") or {}
         self.known_symmetric = bool(kernel)  # dkernel wrote it, from a named kernel
+        self.known_semidefinite = (
+            kernel.get("name") in KERNELS and kernel_from_json(kernel).semidefinite
+        )
         self.gamma = saved_gamma(kernel)
 
     @property

@@ -14,6 +14,10 @@ from dkernel.storage.files import Document, Source
 from dkernel.storage.layout import ArraySpec, Layout
 
 FORMAT = 1
+# A store takes a later format only if it has an array that earlier versions would pass over, and so
+# misread the rest. These are those arrays, by the store's kind and their name.
+_LATER_FORMATS = {("lowrank", "signs"): 2}
+_LATEST_FORMAT = max(_LATER_FORMATS.values())
 ROOT = "zarr.json"
 # The name of the only array of a store that is not a group.
 SOLE = ""
@@ -53,6 +57,11 @@ class Manifest:
         attrs = user_attributes(document)
         return cls(record["kind"], record.get("fingerprint"), layouts, attrs, "member" in record)
 
+    @property
+    def format(self) -> int:
+        """The earliest format whose readers understand it."""
+        return max(_LATER_FORMATS.get((self.kind, name), FORMAT) for name in self.layouts)
+
     def with_encoding(self, encoding: int) -> Manifest:
         """The same store, with its chunks under another key encoding."""
         layouts = {name: replace(each, encoding=encoding) for name, each in self.layouts.items()}
@@ -63,7 +72,7 @@ class Manifest:
 
         A group's root repeats its members' metadata, so that replacing it replaces them all.
         """
-        record = {"format": FORMAT, "kind": self.kind, "fingerprint": self.fingerprint}
+        record = {"format": self.format, "kind": self.kind, "fingerprint": self.fingerprint}
         if SOLE in self.layouts:
             return {ROOT: self.layouts[SOLE].metadata({**self.attrs, "dkernel": record})}
         members = {
@@ -87,10 +96,10 @@ def user_attributes(document: Document) -> Document:
 
 def check_format(version: object, place: str) -> None:
     """Refuse a store or a claim that a later dkernel wrote."""
-    if version != FORMAT:
+    if version not in range(FORMAT, _LATEST_FORMAT + 1):
         raise StoreError(
-            f"{place} has store format {version}, and this dkernel knows only format {FORMAT}. "
-            "A newer version wrote it: upgrade dkernel."
+            f"{place} has store format {version}, and this dkernel knows formats up to "
+            f"{_LATEST_FORMAT}. A newer version wrote it: upgrade dkernel."
         )
 
 

@@ -13,7 +13,7 @@ from dkernel.storage.filesystems import files_at
 from dkernel.storage.foreign import Node
 from dkernel.storage.layout import TEXT, Layout
 from dkernel.storage.location import Location, Place, StorageOptions
-from dkernel.storage.manifest import FORMAT, SOLE, Manifest
+from dkernel.storage.manifest import SOLE, Manifest
 from dkernel.storage.provenance import authenticate
 from dkernel.storage.stores import locate
 
@@ -93,7 +93,7 @@ def _native(files: Files, manifest: Manifest, verify: bool, published: bool) -> 
     known = all(layout.shape[0] is not None for layout in layouts)
     return {
         "kind": manifest.kind,
-        "format": FORMAT,
+        "format": manifest.format,
         "fingerprint": manifest.fingerprint,
         "attrs": manifest.attrs,
         "complete": published and not damaged,

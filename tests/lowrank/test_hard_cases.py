@@ -37,21 +37,6 @@ def test_more_columns_than_rows(rng, method):
 
 
 @every_method
-@pytest.mark.parametrize("matrix", [[[0, 1], [1, 0]], [[1, 2], [2, 1]], [[1, 0], [0, -1]]], ids=str)
-def test_not_positive_semidefinite(method, matrix):
-    with pytest.raises(dk.InputError, match="not positive semidefinite"):
-        dk.approximate(dk.StoredMatrix(matrix), method=method)
-
-
-@every_method
-@pytest.mark.parametrize("diagonal", [0, 1])
-def test_distances_are_not_taken_for_similarities(rng, method, diagonal):
-    x = rng.standard_normal((200, 3))
-    with pytest.raises(dk.InputError, match="not positive semidefinite"):
-        dk.approximate(dk.StoredMatrix(reference.distances(x, x) + diagonal), 20, method=method)
-
-
-@every_method
 def test_not_symmetric(rng, method):
     matrix = reference.kernel(rng.random((50, 3))) + np.triu(np.full((50, 50), 0.01), 1)
     with pytest.raises(dk.InputError, match="not symmetric: row"):

@@ -65,10 +65,10 @@ def test_newer_formats_and_other_kinds_are_refused(disk):
     with pytest.raises(StoreError, match="a 'test' store, not a 'lowrank' one"):
         open_store(disk.path, kind="lowrank")
     document = json.loads(disk.files()["zarr.json"])
-    document["attributes"]["dkernel"]["format"] = 2
+    document["attributes"]["dkernel"]["format"] = 3
     disk.put("zarr.json", json.dumps(document).encode())
     for action in (disk.open, disk.describe, lambda: disk.begin(matrix(), "b", overwrite=True)):
-        with pytest.raises(StoreError, match="format 2.*upgrade"):
+        with pytest.raises(StoreError, match="format 3.*upgrade"):
             action()
 
 
