@@ -1,6 +1,8 @@
 """dkernel cluster"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
 
 from dkernel.cli.options import (
     Data,
@@ -14,19 +16,56 @@ from dkernel.cli.options import (
     gamma_from,
     option,
 )
+from dkernel.cli.report import Report
 from dkernel.learning import defaults
+
+if TYPE_CHECKING:
+    from dkernel.learning.spectral import Clusters
+    from dkernel.tables.table import Table
 
 #: The most points in a plot.
 _DRAWN = 20_000
 
 
+def _describe(report: Report, model: "Clusters", table: "Table", kernel: str | None) -> None:
+    from dkernel.tables.messages import listed
+
+    if model.gamma is not None:
+        kernel = kernel or defaults.KERNEL
+        report.say(f"Kernel: {kernel}, gamma {model.gamma:.4g}", kernel=kernel, gamma=model.gamma)
+    if model.n_neighbors is not None:
+        report.say(
+            f"Graph: {len(model.landmark_indices):,} rows, {model.n_neighbors} neighbours each",
+            n_neighbors=model.n_neighbors,
+            graph_rows=len(model.landmark_indices),
+        )
+    if model.scales is not None:
+        names = [name for name, scale in zip(table.columns, model.scales, strict=True) if scale < 1]
+        report.say(f"  shrunk, or no other feature would count: {listed(names)}", shrunk=names)
+
+
 def cluster(
     data: Data,
     clusters: Annotated[int, option("K", "The number of clusters.", min=1, show_default=False)],
+    neighbors: Annotated[
+        int | None, option("N", "The neighbours that each row is linked to (about 10).", min=1)
+    ] = None,
+    metric: Annotated[
+        str | None, option("NAME", "Their distance: euclidean, or for text cosine, and others.")
+    ] = None,
+    components: Annotated[
+        int | None, option("N", "The eigenvectors to use (about one for each cluster).", min=1)
+    ] = None,
+    assign_labels: Annotated[
+        Literal["kmeans", "discretize", "cluster_qr"],
+        Option(help="How rows of the eigenvectors are grouped."),
+    ] = "kmeans",
+    kernel: Annotated[
+        str | None, option("NAME", "rbf, laplacian or matern, in place of the neighbours.")
+    ] = None,
     columns: Annotated[
-        int, option("C", "The columns of the approximation.", min=1)
-    ] = defaults.N_COLUMNS,
-    kernel: Annotated[str, option("NAME", "rbf, laplacian or matern.")] = defaults.KERNEL,
+        int | None, option("C", "The columns that approximate the kernel (1,000).", min=1)
+    ] = None,
     gamma: Gamma = None,
     t: Width = None,
     out: Out = None,
@@ -38,7 +77,8 @@ def cluster(
 ) -> None:
     """Group the points by spectral clustering.
 
-    A label plays no part in it, but is compared with the clusters.
+    It cuts the graph of nearest neighbours or, with --kernel, --gamma, --t or --columns, a kernel's
+    matrix. A label plays no part in it, but is compared with the clusters.
 
     \b
     Example:
@@ -47,7 +87,7 @@ def cluster(
     import numpy as np
 
     from dkernel.cli.crosstab import Crosstab
-    from dkernel.cli.inputs import open_data
+    from dkernel.cli.inputs import metric_keywords, open_data, require_latitude_first
     from dkernel.cli.results import Output, identity
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import plot_target, table_target
@@ -58,10 +98,21 @@ def cluster(
     target = table_target(out, [data], job)
     picture = plot_target(plot, [data], job)
     width = gamma_from(gamma, t)
+    metric_keywords(metric or "", 2, scale)
     with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
+        require_latitude_first(table, metric or "")
         model, labels = fit_spectral(
-            table.X, clusters, kernel=kernel, n_columns=columns, random_state=job.seed, **width
+            table.X,
+            clusters,
+            kernel=kernel,
+            n_neighbors=neighbors,
+            metric=metric,
+            n_columns=columns,
+            n_components=components,
+            assign_labels=assign_labels,
+            random_state=job.seed,
+            **width,
         )
         results = identity(table) | {"cluster": labels}
         if table.y is not None:
@@ -81,7 +132,7 @@ def cluster(
                 crosstab.add(block["label"], found)
 
         output.deliver("cluster", results, tally)
-        report.say(f"Kernel: {kernel}, gamma {model.gamma:.4g}", kernel=kernel, gamma=model.gamma)
+        _describe(report, model, table, kernel)
         counts = ", ".join(map(str, sizes[:30])) + (", ..." if clusters > 30 else "")
         report.say(f"Clusters: {clusters}, of {counts} rows", n_clusters=clusters, sizes=sizes)
         if crosstab.total:

@@ -6,8 +6,10 @@ from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
+from dkernel.engine.persist import pin
 from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import ArrayRows
+from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.learning import defaults
 from dkernel.learning.spectral import fit_spectral
@@ -17,28 +19,49 @@ from dkernel.parameters import RandomState
 class SpectralClustering(ClusterMixin, Estimator):
     """Group points that are joined by chains of near neighbours.
 
-    The rows of the normalised matrix's leading eigenvectors are scaled to unit length. k-means is
-    fitted on a sample of them, and then labels all.
+    The rows of a normalised similarity matrix's leading eigenvectors are scaled to unit length,
+    and then grouped. By default the matrix is the graph of each row's nearest neighbours. With
+    `kernel`, `gamma`, `n_columns` or `method` it is a kernel's, approximated from landmarks.
 
     Parameters
     ----------
     n_clusters : int, default=8
-        The number of clusters, and of eigenvectors.
-    kernel : {"rbf", "laplacian", "matern"}, default="rbf"
-        The similarity of two points, as in `KernelMatrix`.
-    gamma : float, "neighbors" or "median", default="neighbors"
+        The number of clusters.
+    kernel : {"nearest_neighbors", "rbf", "laplacian", "matern", "precomputed"}, default=None
+        The similarity of two points. None is "nearest_neighbors", but "rbf" if `gamma`,
+        `n_columns` or `method` is given. With "precomputed", `fit` takes a square matrix of
+        similarities, dense or sparse and none negative, whose diagonal is ignored; `predict` takes
+        the new points' similarities to all training points.
+    affinity : str, default=None
+        scikit-learn's name for `kernel`.
+    n_neighbors : int, default=None
+        The distinct rows that each is linked to. By default 10: fewer if clusters are very small,
+        and up to 80 if the graph would fall to pieces. With "precomputed", giving it keeps only
+        so many of each row's largest similarities.
+    metric : str, default=None
+        The distance between neighbours: one of `NearestNeighbors`', but for "dot". Use "cosine"
+        for text and embeddings. None is "euclidean", but first shrinks a few features that are
+        over 1,000 times as wide as all others, as a Unix time is, unless they have gaps.
+    n_components : int, default=None
+        The number of eigenvectors. By default, one for each cluster.
+    assign_labels : {"kmeans", "discretize", "cluster_qr"}, default="kmeans"
+        How the eigenvectors' rows are grouped: by k-means, by the rotation that brings them
+        nearest to indicators, or by a pivoted QR factorisation, which needs no iteration.
+    gamma : float, "neighbors" or "median", default=None
         The kernel's γ. The words stand for 1 over the typical distance to a near neighbour, or to
-        any point, as the kernel's exponent measures it.
+        any point, as the kernel's exponent measures it. None is "neighbors".
     nu : {0.5, 1.5, 2.5}, default=1.5
         The Matérn kernel's smoothness.
-    n_columns : int, default=1000
-        The most landmarks. With at least as many as rows, nothing is approximated.
-    method : str, default="rpcholesky"
-        How landmarks are selected: one of the methods of `approximate`.
+    n_columns : int, default=None
+        The kernel's most landmarks. None is 1,000. With as many as rows, nothing is approximated.
+    method : str, default=None
+        How landmarks are selected: one of the methods of `approximate`. None is "rpcholesky".
     n_init : int, default=10
         The number of starts of k-means.
     random_state : int, numpy.random.Generator or None, default=0
         The seed. None takes a fresh one.
+    eigen_solver, n_jobs : object, default=None
+        Accepted for scikit-learn's sake, and ignored.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -46,10 +69,14 @@ class SpectralClustering(ClusterMixin, Estimator):
     ----------
     labels_ : ndarray or dask array of shape (n_samples,)
         Each row's cluster. They are lazy if X was stored or a dask array.
-    eigenvalues_ : ndarray of shape (n_clusters,)
+    eigenvalues_ : ndarray of shape (n_components,)
         Of the normalised matrix, largest first. One near 1 stands for a well separated cluster.
+    n_neighbors_ : int or None
+        The neighbours of each row, if a graph of them was cut.
+    feature_scales_ : ndarray of shape (n_features,) or None
+        What each feature was multiplied by, if any was shrunk.
     landmark_indices_ : ndarray of shape (n_landmarks,)
-        The rows whose columns were selected.
+        The rows in the graph, or those whose columns were selected.
     gamma_ : float or None
         The kernel's γ, where it has one.
     n_features_in_ : int
@@ -60,6 +87,8 @@ class SpectralClustering(ClusterMixin, Estimator):
     References
     ----------
     Ng, Jordan and Weiss, "On spectral clustering: analysis and an algorithm", NeurIPS 2001.
+
+    Zelnik-Manor and Perona, "Self-tuning spectral clustering", NeurIPS 2004.
 
     Fowlkes, Belongie, Chung and Malik, "Spectral grouping using the Nyström method", IEEE
     Transactions on Pattern Analysis and Machine Intelligence 26, 2004.
@@ -80,24 +109,42 @@ class SpectralClustering(ClusterMixin, Estimator):
         self,
         n_clusters: int = 8,
         *,
-        kernel: str = defaults.KERNEL,
-        gamma: float | str = defaults.CLUSTERING_GAMMA,
+        kernel: str | None = None,
+        affinity: str | None = None,
+        n_neighbors: int | None = None,
+        metric: str | None = None,
+        n_components: int | None = None,
+        assign_labels: str = "kmeans",
+        gamma: float | str | None = None,
         nu: float = defaults.NU,
-        n_columns: int = defaults.N_COLUMNS,
-        method: str = defaults.METHOD,
+        n_columns: int | None = None,
+        method: str | None = None,
         n_init: int = defaults.N_INIT,
         random_state: RandomState = 0,
+        eigen_solver: str | None = None,
+        n_jobs: int | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.kernel = kernel
+        self.affinity = affinity
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.n_components = n_components
+        self.assign_labels = assign_labels
         self.gamma = gamma
         self.nu = nu
         self.n_columns = n_columns
         self.method = method
         self.n_init = n_init
         self.random_state = random_state
+        self.eigen_solver = eigen_solver
+        self.n_jobs = n_jobs
         self.storage_options = storage_options
+
+    @property
+    def _kernel(self) -> str | None:
+        return self.affinity if self.kernel is None else self.kernel
 
     @all_or_nothing
     def fit(self, X: Any, y: None = None) -> Self:
@@ -120,10 +167,17 @@ class SpectralClustering(ClusterMixin, Estimator):
         InputError
             If a parameter or the data is unusable. The estimator then stays as it was.
         """
+        if None not in (self.kernel, self.affinity) and self.kernel != self.affinity:
+            raise InputError("kernel and affinity are one parameter. Give only one of them.")
+        data = self._training(X)[0]
         self._model, rows = fit_spectral(
-            self._training(X)[0],
+            data,
             self.n_clusters,
-            kernel=self.kernel,
+            kernel=self._kernel,
+            n_neighbors=self.n_neighbors,
+            metric=self.metric,
+            n_components=self.n_components,
+            assign_labels=self.assign_labels,
             gamma=self.gamma,
             nu=self.nu,
             n_columns=self.n_columns,
@@ -132,17 +186,22 @@ class SpectralClustering(ClusterMixin, Estimator):
             random_state=self.random_state,
         )
         self.eigenvalues_ = self._model.eigenvalues
+        self.n_neighbors_ = self._model.n_neighbors
+        self.feature_scales_ = self._model.scales
         self.gamma_ = self._model.gamma
         self.landmark_indices_ = self._model.landmark_indices
-        # Unlike a dask array's tasks, rows are pickled without temporary files or credentials.
-        self._label_rows = rows if rows.lazy else ArrayRows(collect("labels", rows)[0])
+        # Unlike a plan's tasks, points are pickled without temporary files or credentials.
+        self._unlabelled = pin([data])[0] if rows.lazy and rows.array is None else None
+        if self._unlabelled is None:
+            self._label_rows = ArrayRows(collect("labels", rows)[0], lazy=rows.lazy)
         return self
 
     @property
     def labels_(self) -> Any:
         """Each training row's cluster."""
         self._require_fitted()
-        return to_output("labels", self._label_rows)[0]
+        rows = self._label_rows if self._unlabelled is None else self._model.rows(self._unlabelled)
+        return to_output("labels", rows)[0]
 
     def predict(self, X: Any) -> Any:
         """The cluster of each point.

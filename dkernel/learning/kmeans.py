@@ -4,9 +4,12 @@ For ten starts on 5,000 × 10 rows scikit-learn's takes twice as long and SciPy'
 500 × 2 thirty and six times. A command would also wait a second to import scikit-learn.
 """
 
+from functools import partial
+
 import numpy as np
 
 from dkernel.backend.compiling import compiled
+from dkernel.engine.bands import in_threads
 from dkernel.linalg.blas import one_blas_thread
 
 _MOST_STEPS = 300
@@ -14,15 +17,20 @@ _MOST_STEPS = 300
 _TOL = 1e-4
 #: The rows in one product with the centres.
 _STRIP = 512
+#: Seeding looks inner products up, if it needs most of them and there are at most so many rows.
+_GRAM_ROWS = 6000
 
 
 @compiled
-def plus_plus_seeds(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """A row for each row of `draws`, whose uniform numbers draw the candidates for it."""
+def plus_plus_seeds(rows: np.ndarray, gram: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """A row for each row of `draws`, whose uniform numbers draw the candidates for it.
+
+    `gram` holds the rows' inner products, or is empty.
+    """
     chosen = np.empty(len(draws), np.int64)
-    gaps = np.full(len(rows), 4.0)  # to the nearest seed: |x − y|² = 2 − 2x·y ≤ 4
+    gaps = np.full(len(rows), 4.0, rows.dtype)  # to the nearest seed: |x − y|² = 2 − 2x·y ≤ 4
     candidates = np.empty(draws.shape[1], np.int64)
-    points = np.empty((len(candidates), rows.shape[1]))
+    points = np.empty((len(candidates), rows.shape[1]), rows.dtype)
     running = np.empty(len(rows))
     for step in range(len(draws)):
         total = 0.0
@@ -34,7 +42,7 @@ def plus_plus_seeds(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
             candidates[trial] = min(found, len(rows) - 1)
             for feature in range(rows.shape[1]):
                 points[trial, feature] = rows[candidates[trial], feature]
-        after = points @ rows.T
+        after = gram[candidates] if len(gram) else points @ rows.T
         best, least = 0, np.inf
         for trial in range(len(candidates)):
             total = 0.0
@@ -88,9 +96,28 @@ def lloyd(rows: np.ndarray, centres: np.ndarray) -> float:
     return scatter
 
 
-def k_means(rows: np.ndarray, count: int, starts: int, seed: int) -> np.ndarray:
-    """The centres of the best start."""
+def _best_start(rows: np.ndarray, count: int, starts: int, seed: int) -> np.ndarray:
     draws = np.random.default_rng(seed).random((starts, count, 2 + int(np.log(count))))
+    worth_it = len(rows) <= min(draws.size, _GRAM_ROWS)
+    gram = rows @ rows.T if worth_it else rows[:0]
+    trials = np.empty((starts, count, rows.shape[1]), rows.dtype)
+    scatters = np.empty(starts)
+
+    def attempt(start: int) -> None:
+        trials[start] = rows[plus_plus_seeds(rows, gram, draws[start])]
+        scatters[start] = lloyd(rows, trials[start])
+
+    attempts = [partial(attempt, start) for start in range(starts)]
+    in_threads("k-means", attempts, 30 * starts * count * rows.size)
+    return trials[scatters.argmin()]
+
+
+def k_means(
+    rows: np.ndarray, count: int, starts: int, seed: int, tried: np.ndarray | None = None
+) -> np.ndarray:
+    """The centres of the best start. Starts may be `tried` on some rows, and the best go on."""
     with one_blas_thread():
-        trials = [rows[plus_plus_seeds(rows, each)] for each in draws]
-        return min(trials, key=lambda centres: lloyd(rows, centres))
+        centres = _best_start(rows if tried is None else rows[tried], count, starts, seed)
+        if tried is not None:
+            lloyd(rows, centres)
+    return centres

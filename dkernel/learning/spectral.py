@@ -1,179 +1,92 @@
-"""Spectral clustering (Ng, Jordan and Weiss, 2002) of a Nyström approximation."""
+"""Spectral clustering (Ng, Jordan and Weiss, 2002): its parameters, and which matrix it cuts."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import TypeAlias
 
-import numpy as np
-
-from dkernel.backend.entries import Block, powered_distances, squared_lengths
-from dkernel.engine.passes import sample, sample_positions, take
 from dkernel.engine.persist import persist
-from dkernel.engine.results import collect
-from dkernel.engine.rows import ArrayRows, Rows, like, map_rows
+from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.learning import defaults
-from dkernel.learning.kmeans import k_means
-from dkernel.lowrank.approximate import approximate
-from dkernel.lowrank.features import FeatureMap
-from dkernel.lowrank.lowrank import LowRank
-from dkernel.lowrank.normalised import normalise
-from dkernel.matrices.computed import KernelMatrix
-from dkernel.matrices.kernels import KERNELS, DistanceKernel
-from dkernel.parameters import RandomState, integer, number, one_of, seed
+from dkernel.learning.assignment import ASSIGNMENTS, Request
+from dkernel.learning.landmark_clusters import LandmarkClusters, cluster_by_landmarks
+from dkernel.learning.neighbor_clusters import NeighborClusters, cluster_by_neighbors
+from dkernel.neighbors.metrics import metric_of
+from dkernel.parameters import RandomState, integer, one_of, seed
 
-#: The kernel reaches this many neighbours in a sample with a row for each column, within bounds.
-_NEIGHBORS, _FEWEST_ROWS, _MOST_ROWS = 10, 100, 1000
-#: The rows that k-means sees: at least so many, and so many for each cluster.
-_SAMPLE, _SAMPLE_EACH = 4096, 128
-#: Degrees are raised to this, or a lone point, which resembles only itself, would be a cluster.
-_LEAST_DEGREE = 2.0
-#: With a smaller degree a point is out of the landmarks' reach, and its direction is noise.
-_REACH = 1e-6
-#: A row's length over its degree is about 1 / √(its cluster's total degree). Far less is rounding.
-_TRACE = 1e-11
-#: The kernels that fall with distance, and the power of it in their exponents.
-_POWERS = {name: kind.power for name, kind in KERNELS.items() if issubclass(kind, DistanceKernel)}
+Clusters: TypeAlias = NeighborClusters | LandmarkClusters
+
+NEIGHBORS = "nearest_neighbors"
 
 
-def neighbor_gamma(points: Rows, power: float, clusters: int, columns: int) -> float | str:
-    """1 over the typical distance to a near neighbour, as the kernel's exponent measures it.
-
-    It is taken in a sample as dense as the landmarks, which could not follow a narrower kernel.
-    """
-    rows = sample(points, min(max(columns, _FEWEST_ROWS), _MOST_ROWS))
-    distances = powered_distances(rows, rows, power)
-    distinct = np.flatnonzero(distances.argmin(axis=1) == np.arange(len(distances)))
-    if len(distinct) < 2:
-        return "median"  # which looks beyond a sample for rows that differ
-    if len(distinct) < len(distances):
-        distances = distances[np.ix_(distinct, distinct)]
-    k = int(np.clip(len(distinct) // (3 * clusters), 1, _NEIGHBORS))
-    typical = np.median(np.partition(distances, k, axis=1)[:, k])
-    return float(1 / typical) if 1e-300 < typical < 1e300 else "median"
-
-
-def _directions(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From rows of a degree and then the eigenvectors: unit rows, and which of them are sound."""
-    vectors = block[:, 1:].astype(np.float64)
-    lengths = np.sqrt(squared_lengths(vectors))
-    sound = (block[:, 0] > _REACH) & (lengths > _TRACE * block[:, 0])
-    vectors /= np.where(sound, lengths, 1)[:, None]
-    return vectors, sound
-
-
-def _nearest_centre(centres: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    return (directions @ centres.T - squared_lengths(centres) / 2).argmax(axis=1)
-
-
-@dataclass(frozen=True, eq=False)
-class Clusters:
-    """Labels any points. It holds nothing of the data but landmarks."""
-
-    #: Gives a point's degree, and then its row of the eigenvectors but for a factor.
-    features: FeatureMap
-    centres: np.ndarray
-    #: Points and their labels: a point without a direction goes with the nearest of these.
-    anchors: Block
-    anchor_labels: np.ndarray
-    #: Of the normalised matrix, largest first.
-    eigenvalues: np.ndarray
-    landmark_indices: np.ndarray
-
-    @property
-    def gamma(self) -> float | None:
-        return self.features.kernel.gamma if self.features.kernel else None
-
-    def _label(self, block: np.ndarray, points: Block) -> np.ndarray:
-        directions, sound = _directions(block)
-        labels = _nearest_centre(self.centres, directions)
-        if len(lost := np.flatnonzero(~sound)):
-            nearest = powered_distances(points[lost], self.anchors, 2).argmin(axis=1)
-            labels[lost] = self.anchor_labels[nearest]
-        return labels.astype(np.int32)
-
-    def rows(self, points: Rows) -> Rows:
-        inputs = self.features.rows(points), points
-        work = self.centres.size + 200
-        scratch = len(self.anchor_labels)
-        return map_rows(self._label, *inputs, like=like(np.int32), work=work, scratch=scratch)
-
-
-def _floor(points: Block) -> np.ndarray:
-    return np.full(points.shape[0], _LEAST_DEGREE)
-
-
-def _eigenvectors(features: FeatureMap, points: Rows, count: int) -> tuple[np.ndarray, FeatureMap]:
-    floor = map_rows(_floor, points, like=like(np.float64))
-    normalised = normalise(features, points, floor, count)
-    values = normalised.values
-    if len(values) < count or values[-1] < 1e-12:
+def _request(
+    n_clusters: int,
+    n_components: int | None,
+    assign_labels: str,
+    n_init: int,
+    random_state: RandomState,
+) -> Request:
+    clusters = components = integer("n_clusters", n_clusters)
+    if n_components is not None:
+        components = integer("n_components", n_components, alternative="None")
+    if one_of("assign_labels", assign_labels, ASSIGNMENTS) != "kmeans" and components < clusters:
         raise InputError(
-            f"n_clusters is {count}, but the kernel tells only {np.sum(values >= 1e-12)} kinds of "
-            "point apart: there are too few distinct rows, or gamma is far too small. Ask for "
-            "fewer clusters, or raise gamma."
+            f"assign_labels={assign_labels!r} needs an eigenvector for each cluster. Raise "
+            f"n_components to {clusters}, or leave it out."
         )
-    if count > 1 and count < len(points) and values[0] < (1 + _REACH) / _LEAST_DEGREE:
+    starts = integer("n_init", n_init)
+    flexible = n_components is None and assign_labels == "kmeans"
+    return Request(clusters, components, flexible, assign_labels, starts, seed(random_state))
+
+
+def _refuse(kernel: str, **settings: object) -> None:
+    if given := [name for name, value in settings.items() if value is not None]:
         raise InputError(
-            "No point is similar to any other, so there are no clusters to find. Lower gamma, "
-            "or leave it at its default."
+            f"{given[0]} has no meaning for the kernel {kernel!r}. n_neighbors and metric describe "
+            "the graph of nearest neighbours, and gamma, n_columns and method a kernel such as "
+            "'rbf'. Give the parameters of only one."
         )
-    return values, normalised.features
-
-
-def _cluster(approximation: LowRank, points: Rows, count: int, starts: int, seed: int) -> Clusters:
-    """The clusters of the rows of the normalised matrix's leading eigenvectors.
-
-    k-means sees a sample of those rows, at unit length, and is begun anew `starts` times.
-    """
-    values, features = _eigenvectors(approximation.features, points, count)
-    # The landmarks join the sample, so that it misses no cluster, however small.
-    drawn = sample_positions(len(points), max(_SAMPLE, _SAMPLE_EACH * count), seed)
-    positions = np.union1d(drawn, approximation.indices)
-    rows = take(points, positions)
-    directions, sound = _directions(collect("embed", features.rows(ArrayRows(rows)))[0])
-    if np.count_nonzero(sound) < count:
-        raise InputError(
-            f"Fewer than n_clusters={count} points are similar to any other. Lower gamma, or "
-            "leave it at its default."
-        )
-    centres = k_means(directions[sound], count, starts, seed)
-    labels = _nearest_centre(centres, directions[sound])
-    # Clusters are numbered as they first appear, whatever order k-means found them in.
-    found, firsts = np.unique(labels, return_index=True)
-    centres = centres[found[np.argsort(firsts)]]
-    anchors = np.flatnonzero(sound & np.isin(positions, approximation.indices))
-    anchor_labels = _nearest_centre(centres, directions[anchors])
-    return Clusters(features, centres, rows[anchors], anchor_labels, values, approximation.indices)
 
 
 def fit_spectral(
-    points: Rows,
+    data: Rows,
     n_clusters: int,
     *,
-    kernel: str = defaults.KERNEL,
-    gamma: float | str = defaults.CLUSTERING_GAMMA,
+    kernel: str | None = None,
+    n_neighbors: int | None = None,
+    metric: str | None = None,
+    gamma: float | str | None = None,
     nu: float = defaults.NU,
-    n_columns: int = defaults.N_COLUMNS,
-    method: str = defaults.METHOD,
+    n_columns: int | None = None,
+    method: str | None = None,
+    n_components: int | None = None,
+    assign_labels: str = "kmeans",
     n_init: int = defaults.N_INIT,
     random_state: RandomState = 0,
 ) -> tuple[Clusters, Rows]:
-    """The model, and the labels of the points, which are not yet computed."""
-    count = integer("n_clusters", n_clusters)
-    columns = integer("n_columns", n_columns)
-    power = _POWERS[one_of("kernel", kernel, _POWERS)]
-    starts = integer("n_init", n_init)
-    key = seed(random_state)
-    for name, most in {"n_samples": len(points), "n_columns": columns}.items():
-        if count > most:
-            raise InputError(f"n_clusters={count} exceeds {name}={most}. Ask for fewer.")
-    points = persist(points)
-    if gamma == "neighbors":
-        gamma = neighbor_gamma(points, power, count, columns)
-    elif gamma != "median":
-        gamma = number("gamma", gamma, alternative='"neighbors" or "median"')
-    matrix = KernelMatrix(points, kernel=kernel, gamma=gamma, nu=nu)
-    approximation = approximate(matrix, columns, method=method, random_state=key)
-    model = _cluster(approximation, points, count, starts, key)
+    """The model, and the labels of the data's rows, which may not be computed yet."""
+    request = _request(n_clusters, n_components, assign_labels, n_init, random_state)
+    request.require_at_most(data.shape[0], "n_samples")
+    if n_neighbors is not None:
+        n_neighbors = integer("n_neighbors", n_neighbors, alternative="None")
+    metric = None if metric is None else metric_of(metric).name
+    by_landmarks = {"gamma": gamma, "n_columns": n_columns, "method": method}
+    if kernel is None:
+        kernel = defaults.KERNEL if any(v is not None for v in by_landmarks.values()) else NEIGHBORS
+    if kernel == NEIGHBORS:
+        _refuse(kernel, **by_landmarks)
+        if metric == "dot":
+            raise InputError('metric="dot" is no distance, so it gives no graph. Use "cosine".')
+        return cluster_by_neighbors(persist(data), request, n_neighbors, metric)
+    _refuse(kernel, n_neighbors=n_neighbors, metric=metric)
+    points = persist(data)
+    model = cluster_by_landmarks(
+        points,
+        request,
+        kernel,
+        defaults.CLUSTERING_GAMMA if gamma is None else gamma,
+        nu,
+        defaults.N_COLUMNS if n_columns is None else n_columns,
+        defaults.METHOD if method is None else method,
+    )
     return model, model.rows(points)

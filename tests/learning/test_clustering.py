@@ -1,4 +1,4 @@
-"""Spectral clustering against known groups, and against the whole normalised matrix."""
+"""Spectral clustering from landmarks, against known groups and the whole normalised matrix."""
 
 import numpy as np
 import pytest

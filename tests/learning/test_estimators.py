@@ -20,6 +20,7 @@ import dkernel as dk
         dk.KernelPCA(),
         dk.KernelPCA(2, n_columns=12),
         dk.SpectralClustering(n_init=2),
+        dk.SpectralClustering(n_init=2, kernel="rbf"),
     ],
     ids=repr,
 )

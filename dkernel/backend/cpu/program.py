@@ -20,8 +20,8 @@ from dkernel.backend.cpu.vector import Value
 #: Emits the body of a function, and returns its result.
 Emitter = Callable[[Tile], Value | int]
 
-_COMPILE_LOCK = threading.Lock()
-hold_across_forks(_COMPILE_LOCK)
+COMPILE_LOCK = threading.Lock()
+hold_across_forks(COMPILE_LOCK)
 
 
 def emit_update(tile: Tile) -> Value | int:
@@ -44,9 +44,14 @@ def bind(formula: Formula, arguments: dict[str, Any], emit: Emitter = emit_updat
 
     The frame holds bare addresses: keep `arguments` alive while it is in use.
     """
-    with _COMPILE_LOCK:
+    with COMPILE_LOCK:
         address, slots, _ = _compile(formula, emit)
-    frame = [address]
+    return np.array([address, *frame_of(slots, arguments)], np.int64)
+
+
+def frame_of(slots: Slots, arguments: dict[str, Any]) -> list[int]:
+    """Each argument as 64 bits, in the order of the slots."""
+    frame = []
     for name, kind in slots.items():
         value = arguments[name]
         if isinstance(kind, np.dtype):
@@ -55,4 +60,4 @@ def bind(formula: Formula, arguments: dict[str, Any], emit: Emitter = emit_updat
         elif kind == "number":
             (value,) = struct.unpack("q", struct.pack("d", value))
         frame.append(value)
-    return np.array(frame, np.int64)
+    return frame
