@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -64,3 +65,62 @@ def peer_labels(points, count, **options):
     options = {"affinity": "nearest_neighbors", "n_jobs": -1, "random_state": 0} | options
     with warnings.catch_warnings(action="ignore"):  # of graphs that are not connected
         return SpectralClustering(count, **options).fit_predict(points)
+
+
+def quality(name):
+    """The earlier default, `kernel="rbf"`, is a peer too."""
+    from sklearn.metrics import adjusted_rand_score
+
+    points, labels = SETS[name]()
+    count = len(set(labels))
+    solver = "arpack" if len(labels) < 5000 else "lobpcg"  # ARPACK's factorisation takes minutes
+    found = {
+        "dkernel": dk.SpectralClustering(count).fit_predict(points),
+        'kernel="rbf"': dk.SpectralClustering(count, kernel="rbf").fit_predict(points),
+        "scikit-learn": peer_labels(points, count, eigen_solver=solver),
+    }
+    ours, *others = indices = [adjusted_rand_score(labels, each) for each in found.values()]
+    detail = "; ".join(f"{side} {index:.3f}" for side, index in zip(found, indices, strict=True))
+    work = f"Clustering {name}: adjusted Rand index below the better peer's"
+    return Figure(work, max(0, max(others) - ours), 0.03, "", True, detail)
+
+
+for number, name in enumerate(SETS, 1):
+    case(f"clustering/quality-{number}", name)(quality)
+
+
+def letters(count):
+    return real("letter")
+
+
+def blobs(count):
+    """Groups that overlap, so that the graph is connected."""
+    from sklearn.datasets import make_blobs
+
+    return make_blobs(20_000, 16, centers=count, cluster_std=4, random_state=0)
+
+
+@case("clustering/time-letter-10", letters, 10, 5)
+@case("clustering/time-blobs-10", blobs, 10, 5)
+@case("clustering/time-letter-300", letters, 300, 2)
+@case("clustering/time-blobs-300", blobs, 300, 2)
+def speed(data, count, target, solvers=("lobpcg", "amg")):
+    """ARPACK, scikit-learn's third solver, first factorises the graph, which takes far longer."""
+    from sklearn.metrics import adjusted_rand_score
+
+    points, labels = data(count)
+    model = dk.SpectralClustering(count)
+    peers = {
+        f"scikit-learn's {solver}": partial(peer_labels, points, count, eigen_solver=solver)
+        for solver in solvers
+    }
+    return race(
+        f"Clustering 20,000 × 16 ({data.__name__}) into {count}",
+        lambda: model.fit_predict(points),
+        peers,
+        target,
+        lambda ours, theirs: (
+            adjusted_rand_score(labels, ours) > adjusted_rand_score(labels, theirs) - 0.03
+        ),
+        warm=lambda: dk.SpectralClustering(10).fit(points[:3000]),
+    )
