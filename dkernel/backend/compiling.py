@@ -101,6 +101,16 @@ def trailing_zeros(_: object, bits: numba.types.Integer) -> tuple:
     return bits(bits), emit
 
 
+@intrinsic
+def popcount(_: object, bits: numba.types.Integer) -> tuple:
+    """The number of bits that are set."""
+
+    def emit(context: object, builder: ir.IRBuilder, signature: object, args: list) -> ir.Value:
+        return builder.ctpop(args[0])
+
+    return bits(bits), emit
+
+
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only C-order view, so that numba compiles one version whatever the user passed."""
     view = np.ascontiguousarray(array, dtype).view()

@@ -8,23 +8,29 @@ from typing import Protocol
 
 import numpy as np
 
+from dkernel.backend.cpu.bit_index import BitIndex
 from dkernel.backend.cpu.boxes import bounding_boxes, reach
 from dkernel.backend.cpu.dense_index import DenseIndex
 from dkernel.backend.cpu.kdtree import Splits
 from dkernel.backend.cpu.largest import offer_entries
+from dkernel.backend.cpu.overlap_index import OverlapIndex
 from dkernel.backend.cpu.repeats import Repeats, find_repeats
 from dkernel.backend.cpu.sparse_index import SparseIndex
+from dkernel.backend.cpu.table_index import TableIndex
 from dkernel.backend.cpu.top_k import NO_INDEX, Pairs, TopK, drop_self, gather_lists
 from dkernel.backend.entries import Block
 
 __all__ = [
     "NO_INDEX",
+    "BitIndex",
     "DenseIndex",
     "Index",
+    "OverlapIndex",
     "Pairs",
     "Repeats",
     "SparseIndex",
     "Splits",
+    "TableIndex",
     "TopK",
     "bounding_boxes",
     "drop_self",
@@ -42,4 +48,10 @@ class Index(Protocol):
         """Offer the rows to each query's list, under their `indices`, which grow among copies."""
 
     def within_radius(self, queries: Block, radii: np.ndarray) -> Iterator[Pairs]:
-        """The pairs whose key is at most the query's radius, in batches of bounded size."""
+        """The pairs whose key is at most the query's radius, in batches of bounded size.
+
+        A row may stand for its copies too.
+        """
+
+    def with_copies(self, pairs: Pairs) -> Iterator[Pairs]:
+        """Those pairs, and those of the rows that they stand for."""

@@ -28,7 +28,8 @@ def _hash_rows(words: np.ndarray, out: np.ndarray) -> None:
 
 def _checksums(block: np.ndarray) -> np.ndarray:
     out = np.empty(len(block), np.uint64)
-    _hash_rows(frozen(block).reshape(len(block), -1).view(np.uint32), out)
+    values = frozen(block).reshape(len(block), -1)
+    _hash_rows(values.view(np.uint32 if values.itemsize >= 4 else np.uint8), out)
     return out
 
 

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from dkernel.engine.inputs import as_rows, numeric_columns
 from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.neighbors import graphs
+from dkernel.neighbors.metric_names import MetricChoice, takes_bits
 from dkernel.neighbors.model import fit_neighbors
 from dkernel.neighbors.radius import Lists, within
 from dkernel.parameters import one_of
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from scipy.sparse import csr_matrix
 
 
@@ -23,11 +26,23 @@ class NeighborsEstimator(Estimator):
 
     _takes_sparse = True
     n_neighbors: Any
-    metric: str
+    metric: MetricChoice
     p: float
+    metric_params: dict[str, Any] | None
+
+    def _points(self, X: Any) -> Rows:
+        fitted = hasattr(self, "n_features_in_")
+        if self._model.searcher.metric.takes_bits if fitted else takes_bits(self.metric):
+            rows = as_rows(numeric_columns(X, "X"), "X", self.storage_options)
+            # Small whole numbers are finite, and any float holds them exactly.
+            small = rows.dtype.kind in "biu" and rows.dtype.itemsize <= 4 and not rows.sparse
+            X = rows.replace(checked=True) if small else rows
+        return super()._points(X)
 
     def _fit(self, points: Rows, n_neighbors: int | str, **options: Any) -> None:
-        self._model = fit_neighbors(points, n_neighbors, self.metric, self.p, **options)
+        self._model = fit_neighbors(
+            points, n_neighbors, self.metric, self.p, metric_params=self.metric_params, **options
+        )
         self.n_samples_fit_ = len(points)
 
     def _queries(self, X: Any) -> Rows | None:
@@ -110,11 +125,16 @@ class NearestNeighbors(NeighborsEstimator):
         What `kneighbors` uses unless told otherwise.
     radius : float, default=1.0
         What `radius_neighbors` uses unless told otherwise.
-    metric : str, default="minkowski"
-        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
-        (latitude and longitude in radians) or "dot" (the inner product, negated).
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
+        "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
+        radians) or "dot" (the inner product, negated). At plain speed, any other metric of
+        `scipy.spatial.distance.cdist`, or a function of two rows.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
+    metric_params : dict, default=None
+        "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
+        arguments. Without them, variances are measured on the training rows.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -153,14 +173,16 @@ class NearestNeighbors(NeighborsEstimator):
         n_neighbors: int = 5,
         *,
         radius: float = 1.0,
-        metric: str = "minkowski",
+        metric: MetricChoice = "minkowski",
         p: float = 2,
+        metric_params: dict[str, Any] | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.radius = radius
         self.metric = metric
         self.p = p
+        self.metric_params = metric_params
         self.storage_options = storage_options
 
     @all_or_nothing
@@ -187,14 +209,14 @@ class NearestNeighbors(NeighborsEstimator):
         self._fit(self._training(X)[0], 1 if self.n_neighbors is None else self.n_neighbors)
         return self
 
-    def _within(self, X: Any, radius: float | None) -> Lists:
+    def _within(self, X: Any, radius: ArrayLike | None) -> Lists:
         queries = self._queries(X)
         return within(self._model.searcher, queries, self.radius if radius is None else radius)
 
     def radius_neighbors(
         self,
         X: Any = None,
-        radius: float | None = None,
+        radius: ArrayLike | None = None,
         return_distance: bool = True,
         sort_results: bool = True,
     ) -> Any:
@@ -204,8 +226,9 @@ class NearestNeighbors(NeighborsEstimator):
         ----------
         X : array-like, sparse matrix, dask or zarr array, or path, default=None
             The queries. By default they are the training rows, and each leaves itself out.
-        radius : float, default=None
-            By default, the estimator's own. The boundary counts as within.
+        radius : float or array-like of shape (n_queries,), default=None
+            One for all the queries, or one for each. By default, the estimator's own.
+            The boundary counts as within.
         return_distance : bool, default=True
             Whether to give the distances too.
         sort_results : bool, default=True
@@ -230,7 +253,7 @@ class NearestNeighbors(NeighborsEstimator):
     def radius_neighbors_graph(
         self,
         X: Any = None,
-        radius: float | None = None,
+        radius: ArrayLike | None = None,
         mode: str = "connectivity",
         sort_results: bool = True,
     ) -> csr_matrix:
@@ -240,8 +263,9 @@ class NearestNeighbors(NeighborsEstimator):
         ----------
         X : array-like, sparse matrix, dask or zarr array, or path, default=None
             The queries. By default they are the training rows, and each leaves itself out.
-        radius : float, default=None
-            By default, the estimator's own. The boundary counts as within.
+        radius : float or array-like of shape (n_queries,), default=None
+            One for all the queries, or one for each. By default, the estimator's own.
+            The boundary counts as within.
         mode : {"connectivity", "distance"}, default="connectivity"
             Whether the entries are ones or distances. Distances of zero are stored too.
         sort_results : bool, default=True
@@ -265,11 +289,16 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         As in scikit-learn, "distance" mode adds one, since a training row finds itself.
     mode : {"distance", "connectivity"}, default="distance"
         Whether the entries are distances or ones.
-    metric : str, default="minkowski"
-        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
-        (latitude and longitude in radians) or "dot" (the inner product, negated).
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
+        "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
+        radians) or "dot" (the inner product, negated). At plain speed, any other metric of
+        `scipy.spatial.distance.cdist`, or a function of two rows.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
+    metric_params : dict, default=None
+        "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
+        arguments. Without them, variances are measured on the training rows.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -298,14 +327,16 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         n_neighbors: int = 5,
         *,
         mode: str = "distance",
-        metric: str = "minkowski",
+        metric: MetricChoice = "minkowski",
         p: float = 2,
+        metric_params: dict[str, Any] | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.mode = mode
         self.metric = metric
         self.p = p
+        self.metric_params = metric_params
         self.storage_options = storage_options
 
     @all_or_nothing

@@ -9,6 +9,7 @@ from dkernel.engine.rows import Rows
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.nearest_neighbors import NeighborsEstimator
 from dkernel.estimators.scoring import Classifier, Regressor
+from dkernel.neighbors.metric_names import MetricChoice
 from dkernel.neighbors.model import NeighborsModel
 from dkernel.neighbors.voting import Weighting
 
@@ -19,14 +20,16 @@ class _Predictor(NeighborsEstimator):
         n_neighbors: int | str = 5,
         *,
         weights: Weighting = "uniform",
-        metric: str = "minkowski",
+        metric: MetricChoice = "minkowski",
         p: float = 2,
+        metric_params: dict[str, Any] | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
         self.metric = metric
         self.p = p
+        self.metric_params = metric_params
         self.storage_options = storage_options
 
     @property
@@ -48,7 +51,8 @@ class _Predictor(NeighborsEstimator):
 class KNeighborsClassifier(Classifier, _Predictor):
     """The class with the most votes among a query's nearest neighbours.
 
-    Of tied classes, the one with the nearest member wins, so the classes' names never matter.
+    All the rows at the k-th distance share what is left of the vote, so the order of the rows does
+    not matter. Of tied classes, the one with the nearest member wins, and then the larger.
 
     Parameters
     ----------
@@ -57,11 +61,16 @@ class KNeighborsClassifier(Classifier, _Predictor):
     weights : {"uniform", "distance"} or callable, default="uniform"
         "distance" weighs by 1 / distance, and neighbours at distance zero then count alone. A
         function maps an array of distances to their weights.
-    metric : str, default="minkowski"
-        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
-        (latitude and longitude in radians) or "dot" (the inner product, negated).
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
+        "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
+        radians) or "dot" (the inner product, negated). At plain speed, any other metric of
+        `scipy.spatial.distance.cdist`, or a function of two rows.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
+    metric_params : dict, default=None
+        "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
+        arguments. Without them, variances are measured on the training rows.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -161,6 +170,8 @@ class KNeighborsClassifier(Classifier, _Predictor):
 class KNeighborsRegressor(Regressor, _Predictor):
     """The mean target of a query's nearest neighbours.
 
+    All the rows at the k-th distance share what is left of the weight.
+
     Parameters
     ----------
     n_neighbors : int or "cv", default=5
@@ -168,11 +179,16 @@ class KNeighborsRegressor(Regressor, _Predictor):
     weights : {"uniform", "distance"} or callable, default="uniform"
         "distance" weighs by 1 / distance, and neighbours at distance zero then count alone. A
         function maps an array of distances to their weights.
-    metric : str, default="minkowski"
-        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "haversine"
-        (latitude and longitude in radians) or "dot" (the inner product, negated).
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
+        "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
+        radians) or "dot" (the inner product, negated). At plain speed, any other metric of
+        `scipy.spatial.distance.cdist`, or a function of two rows.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
+    metric_params : dict, default=None
+        "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
+        arguments. Without them, variances are measured on the training rows.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from dkernel.backend.arrays import unit_rows
 from dkernel.backend.embedding import LEAST_SUM, Embedded, Embedding, Key
-from dkernel.backend.search import DenseIndex, Index, SparseIndex
-from dkernel.backend.sharing import Share, serially
+from dkernel.backend.entries import squared_lengths
+from dkernel.backend.search import DenseIndex, Index, OverlapIndex, SparseIndex
+from dkernel.backend.sharing import Share, fill_rows, serially
 from dkernel.engine.readers import Array
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
-from dkernel.parameters import number, one_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class Metric(Embedding):
 
     name: str = field(kw_only=True)
     #: Whether all blocks share one space, so that boxes there can bound whole cells.
-    has_cells: ClassVar[bool] = True
+    has_space: ClassVar[bool] = True
+    #: Whether it takes booleans and whole numbers as they are.
+    takes_bits: ClassVar[bool] = False
 
     def for_points(self, points: Rows) -> Metric:
         """The form of this metric that suits the reference points."""
@@ -31,17 +33,30 @@ class Metric(Embedding):
             return self
         if self.key == Key.EUCLIDEAN:  # every pair gets a key, so only the chosen get a root
             return RootOfSquares(Key.SQUARES, name=self.name)
-        if self.key not in SparseIndex.KEYS:
-            raise InputError(
-                f"The {self.name} metric does not take sparse input. Use euclidean, sqeuclidean, "
-                "cosine or dot, or make X dense."
-            )
+        if self.key not in (*SparseIndex.KEYS, Key.ABSOLUTES) or self.name == "correlation":
+            raise self.no_sparse_input()
         return self
 
     def index(self, rows: Array, share: Share = serially) -> Index:
         if isinstance(rows, np.ndarray):
             return DenseIndex(self, rows, share)
+        if self.key == Key.ABSOLUTES:
+            return OverlapIndex(rows, counting=False)
         return SparseIndex(self.key, rows, self.out_of_range)
+
+    def pair_work(self, points: Rows) -> float | None:
+        """The multiply-adds of one distance, if the index skips no pair."""
+        return None
+
+    def own_keys(self, points: Array) -> np.ndarray | None:
+        """Each point's key with itself, unless no other row's can be less."""
+        return None
+
+    def no_sparse_input(self) -> InputError:
+        return InputError(
+            f"The {self.name} metric does not take sparse input. Use euclidean, sqeuclidean, "
+            "manhattan, cosine, dot, hamming or jaccard, or make X dense."
+        )
 
     def out_of_range(self) -> InputError:
         return InputError(
@@ -96,6 +111,39 @@ class Cosine(Metric):
 
 
 @dataclass(frozen=True)
+class Correlation(Cosine):
+    """The cosine distance between rows less their own means. A constant row is then zero."""
+
+    def embed_rows(self, rows: np.ndarray, share: Share = serially) -> Embedded:
+        centred = np.subtract(rows, rows[:, :1], dtype=np.float64)
+        centred -= centred.mean(axis=1, keepdims=True)
+        return super().embed_rows(centred, share)
+
+
+@dataclass(frozen=True)
+class Mapped(Metric):
+    """A p-norm after the map (x − centre) × factor, which is a matrix or its diagonal."""
+
+    centre: np.ndarray = field(kw_only=True)
+    factor: np.ndarray = field(kw_only=True)
+
+    def embed_rows(self, rows: np.ndarray, share: Share = serially) -> Embedded:
+        (mapped,) = fill_rows(
+            share, self._map, rows, (rows.shape[1:], float), work=self.factor.size
+        )
+        if not np.isfinite(mapped).all():
+            raise self.out_of_range()
+        return super().embed_rows(mapped)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _map(self, rows: np.ndarray, out: np.ndarray) -> None:
+        if self.factor.ndim == 1:
+            np.multiply(rows - self.centre, self.factor, out=out)
+        else:  # unlike with BLAS, equal rows give equal results wherever they lie in a block
+            np.einsum("ij,jk->ik", rows - self.centre, self.factor, out=out)
+
+
+@dataclass(frozen=True)
 class Haversine(Metric):
     """The key is half the chord between points on the unit sphere."""
 
@@ -131,7 +179,10 @@ class Dot(Metric):
     """An extra coordinate puts every row on a sphere of radius M, the longest row's length. A
     query scaled onto it is then at squared distance 2M² − 2M x·y / |y|."""
 
-    has_cells = False
+    has_space = False
+
+    def own_keys(self, points: Array) -> np.ndarray | None:
+        return -squared_lengths(points)
 
     def noise(self, features: int) -> float:
         return 1e-15 * (features + 8)
@@ -161,29 +212,3 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
     extreme = (squares < LEAST_SUM) | (squares == np.inf)
     lengths[extreme] = np.hypot.reduce(rows[extreme], axis=1, dtype=np.float64, initial=0)
     return lengths
-
-
-_METRICS = {
-    metric.name: metric
-    for metric in [
-        Metric(Key.EUCLIDEAN, name="euclidean"),
-        Metric(Key.SQUARES, name="sqeuclidean"),
-        Metric(Key.ABSOLUTES, 1, name="manhattan"),
-        Metric(Key.MINKOWSKI, np.inf, name="chebyshev"),
-        Metric(Key.MINKOWSKI, name="minkowski"),
-        Cosine(Key.UNIT_SQUARES, name="cosine"),
-        Haversine(Key.HAVERSINE, name="haversine"),
-        Dot(Key.PRODUCTS, name="dot"),
-    ]
-}
-#: scikit-learn's other names, and the metrics that some values of p amount to.
-_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
-_BY_POWER = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
-
-
-def metric_of(name: str, p: float = 2) -> Metric:
-    name = one_of("metric", _ALIASES.get(str(name), name), _METRICS)
-    if name != "minkowski":
-        return _METRICS[name]
-    p = np.inf if p == np.inf else number("p", p)
-    return _METRICS[_BY_POWER[p]] if p in _BY_POWER else Metric(Key.MINKOWSKI, p, name=name)

@@ -1,14 +1,18 @@
 """The one function that checks a neighbour method's parameters and fits it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from dkernel.engine.labels import encode
 from dkernel.engine.passes import check
 from dkernel.engine.rows import Rows, like
+from dkernel.neighbors.metric_names import MetricChoice, resolve_metric
+from dkernel.neighbors.nearest import Summary
 from dkernel.neighbors.search import Searcher
-from dkernel.neighbors.voting import Average, Ballot, Vote, Weighting, checked_weighting
+from dkernel.neighbors.voting import Average, Ballot, Vote, Weighting, checked_weighting, precedence
 from dkernel.parameters import integer
 
 
@@ -38,28 +42,30 @@ class NeighborsModel:
         """Distances and indices."""
         return self.searcher.nearest(queries, self.k)
 
+    def _ask(self, queries: Rows | None, summary: Summary, result: np.ndarray) -> Rows:
+        assert self.ballot
+        return self.searcher.nearest(
+            queries, self.k, summary, [result], "predict", self.ballot.tally
+        )[0]
+
     def predict(self, queries: Rows | None) -> Rows:
         assert self.ballot
         values = self.searcher.carried[0]
         result = like(values.dtype, *values.shape[1:])
-        summary = self.ballot.predictions
-        return self.ballot.decode(
-            *self.searcher.nearest(queries, self.k, summary, [result], "predict")
-        )
+        return self.ballot.decode(self._ask(queries, self.ballot.predictions, result))
 
     def probabilities(self, queries: Rows | None) -> Rows:
         assert isinstance(self.ballot, Vote)
-        result = like(np.float64, len(self.classes))
-        summary = self.ballot.probabilities
-        return self.searcher.nearest(queries, self.k, summary, [result], "predict")[0]
+        return self._ask(queries, self.ballot.probabilities, like(np.float64, len(self.classes)))
 
 
 def fit_neighbors(
     points: Rows,
     n_neighbors: int | str = 5,
-    metric: str = "minkowski",
+    metric: MetricChoice = "minkowski",
     p: float = 2,
     *,
+    metric_params: Mapping[str, Any] | None = None,
     labels: Rows | None = None,
     targets: Rows | None = None,
     sample_weight: Rows | None = None,
@@ -73,9 +79,9 @@ def fit_neighbors(
     ballot: Ballot | None = None if targets is None else Average(weighting)
     if labels is not None:
         classes, targets = encode(labels)
-        ballot = Vote(weighting, classes)
+        ballot = Vote(weighting, classes, precedence(targets, len(classes)))
     carried = [rows for rows in (targets, sample_weight) if rows is not None]
-    searcher = Searcher(points, metric, p, carried)
+    searcher = Searcher(points, resolve_metric(points, metric, p, metric_params), carried)
     if not searcher.references.kept:
         check(points)
     if ballot and choosing:

@@ -1,18 +1,22 @@
 """All rows within a distance of each query. The result's size is unknown, so it is watched."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dkernel.backend.search import gather_lists
 from dkernel.engine import limits
 from dkernel.engine.blocks import Block
+from dkernel.engine.inputs import as_numbers
 from dkernel.engine.passes import sample
 from dkernel.engine.persist import persist
 from dkernel.engine.readers import Array, join
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Positions, Rows, like
+from dkernel.errors import InputError
 from dkernel.neighbors.blocks import IndexedBlock, Search
 from dkernel.neighbors.search import Searcher
 from dkernel.parameters import number
@@ -53,12 +57,18 @@ class _Entries(NamedTuple):
 
 @dataclass(frozen=True)
 class _Within(Search):
-    radius: float
+    #: None if each query's own comes after its position.
+    radius: float | None
     on_itself: bool
 
     def prepare(self, strip: Block) -> _Strip:
         points, positions = strip.arrays[:2]
-        return _Strip(points, positions, np.full(len(positions), self.radius))
+        if self.radius is not None:
+            return _Strip(points, positions, np.full(len(positions), self.radius))
+        radii = strip.arrays[2]
+        if self.metric.name != "dot" and radii.min() < 0:
+            raise InputError(f"radius is negative at row {positions[radii.argmin()]}.")
+        return _Strip(points, positions, radii)
 
     def start(self, strip: _Strip) -> _Entries:
         none = np.empty(0, np.int64)
@@ -73,7 +83,8 @@ class _Within(Search):
         points = strip.points if chosen is None else strip.points[chosen]
         chosen = np.arange(len(strip.radii)) if chosen is None else chosen
         total = sum(len(part[0]) for part in state.parts)
-        for pairs in block.index.within_radius(points, self.bounds(state, strip)[chosen]):
+        found = block.index.within_radius(points, self.bounds(state, strip)[chosen])
+        for pairs in chain.from_iterable(map(block.index.with_copies, found)):
             owners = chosen[pairs.queries]
             indices = block.positions[pairs.rows]
             distances = self.metric.distances(pairs.keys)
@@ -102,11 +113,14 @@ class _Count(_Within):
         return (np.sum(counts, axis=0),)
 
 
-def _typical_size(searcher: Searcher, queries: Rows, radius: float) -> float:
+def _typical_size(
+    searcher: Searcher, queries: Rows, radius: float | None, radii: list[Rows]
+) -> float:
     """About how many entries a query has. A search whose result cannot fit is refused."""
     if len(queries) <= 64 or len(queries) * len(searcher.points) <= _WATCHED_FROM:
         return 30
     trial = [ArrayRows(sample(queries, _TRIAL)), Positions(_TRIAL)]
+    trial += [ArrayRows(sample(rows, _TRIAL)) for rows in radii]
     count = _Count(searcher.metric, radius, False)
     results = searcher.reduce("radius-trial", count, trial, [like(np.int64)], 30, 0)
     sizes = np.sort(collect("radius-trial", *results)[0])
@@ -132,19 +146,32 @@ def _in_order(parts: list[tuple[np.ndarray, ...]]) -> Lists:
     return lists
 
 
-def within(searcher: Searcher, queries: Rows | None, radius: float) -> Lists:
+def _radii(searcher: Searcher, count: int, radius: ArrayLike) -> tuple[float | None, list[Rows]]:
+    """One radius for all the queries, or else the rows of each one's own."""
+    if not hasattr(radius, "__len__") or isinstance(radius, str) or getattr(radius, "ndim", 1) == 0:
+        sign = None if searcher.metric.name == "dot" else "non-negative"
+        value = radius.item() if isinstance(radius, np.ndarray) else radius
+        return np.inf if value == np.inf else number("radius", value, sign), []
+    radii = as_numbers(radius, "radius", dtype=np.float64)
+    if radii.shape != (count,):
+        raise InputError(
+            f"radius has shape {radii.shape}. Give one number, or {count}: one for each query."
+        )
+    return None, [persist(radii)]
+
+
+def within(searcher: Searcher, queries: Rows | None, radius: ArrayLike) -> Lists:
     """Without queries, each row's neighbours leave out that row."""
-    sign = None if searcher.metric.name == "dot" else "non-negative"
-    radius = np.inf if radius == np.inf else number("radius", radius, sign)
-    search = _Within(searcher.metric, radius, queries is None)
     points = persist(searcher.queries(queries))
-    typical = _typical_size(searcher, points, radius)
+    common, radii = _radii(searcher, len(points), radius)
+    search = _Within(searcher.metric, common, queries is None)
+    typical = _typical_size(searcher, points, common, radii)
     parts: dict[int, tuple[np.ndarray, ...]] = {}
 
     def receive(at: int, lists: tuple[np.ndarray, ...]) -> None:
         parts[at] = lists
         _require_room(sum(len(part[2]) for part in list(parts.values())) / 2)  # for joining them
 
-    sides = None if queries is None else [points, Positions(len(points))]
+    sides = None if queries is None and not radii else [points, Positions(len(points)), *radii]
     searcher.stream("radius-search", search, sides, typical, int(_ENTRY_BYTES * typical), receive)
     return _in_order([parts[at] for at in sorted(parts)])

@@ -22,8 +22,9 @@ from dkernel.engine.shuffle import permute, sort_rows
 from dkernel.errors import InputError
 from dkernel.neighbors import cells
 from dkernel.neighbors.blocks import Search, index_block
-from dkernel.neighbors.metrics import metric_of
-from dkernel.neighbors.nearest import Nearest, Summary, distances_and_indices
+from dkernel.neighbors.metric_names import resolve_metric
+from dkernel.neighbors.metrics import Metric
+from dkernel.neighbors.nearest import Nearest, Summary, Tally, distances_and_indices
 from dkernel.parameters import integer
 
 #: From this many queries on, it pays to sort them so that each strip is a region.
@@ -42,11 +43,11 @@ class Searcher:
     """Reference points, and arrays that travel with them. Indexes that fit are built at once."""
 
     def __init__(
-        self, points: Rows, metric: str = "euclidean", p: float = 2, carried: Sequence[Rows] = ()
+        self, points: Rows, metric: str | Metric = "euclidean", carried: Sequence[Rows] = ()
     ) -> None:
         self.points = points
         self.carried = tuple(carried)
-        self.metric = metric_of(metric, p).for_points(points)
+        self.metric = resolve_metric(points, metric) if isinstance(metric, str) else metric
         self._cache = Cache()
 
         block = limits.block_rows(points.width)
@@ -61,7 +62,7 @@ class Searcher:
     def _cells(self) -> cells.Cells | None:
         """The partition, where there is one."""
         points = self.points
-        suits = self.metric.has_cells and not points.sparse and points.width <= cells.MOST_FEATURES
+        suits = self.metric.has_space and not points.sparse and points.width <= cells.MOST_FEATURES
         if not (suits and len(points) > 2 * cells.block_rows()) or points.lazy or active_client():
             return None
         return self._cache.get("cells", self._partition) if self.references.kept else None
@@ -88,6 +89,8 @@ class Searcher:
     def work(self, k: float) -> float:
         """A guess at a query's multiply-adds: pruning pays less with more features."""
         count = len(self.points)
+        if each := self.metric.pair_work(self.points):
+            return count * each
         index = self._only_index()
         features = index.features if index else self.points.width
         if self.points.sparse:
@@ -165,11 +168,12 @@ class Searcher:
         summary: Summary = distances_and_indices,
         likes: Sequence[np.ndarray] = (),
         name: str = "neighbors",
+        tally: Tally | None = None,
     ) -> list[Rows]:
         """Each query's k nearest rows; without queries, each row's k nearest others.
 
         The results are distances and indices or, given `likes` that describe them, what `summary`
-        makes of a strip's `Neighbors`.
+        makes of a strip's `Neighbors`. With a `tally`, those include all that tie with the last.
         """
         k = integer("n_neighbors", k)
         on_itself = queries is None
@@ -181,8 +185,9 @@ class Searcher:
                 f"to choose from (n_samples = {len(self.points)}). Ask for fewer."
             )
         carried = tuple(like(rows.dtype, *rows.shape[1:]) for rows in self.carried if likes)
-        search = Nearest(self.metric, k, on_itself, carried, summary)
+        search = Nearest(self.metric, k, on_itself, carried, summary, tally if k < most else None)
         sides = None if queries is None else [self.queries(queries), Positions(len(queries))]
         state = k * (48 + 3 * bytes_per_row(*carried)) + 8 * self.points.width
+        state += 16 * search.tally_width
         likes = likes or [like(np.float64, k), like(np.int64, k)]
         return self.reduce(name, search, sides, likes, k, state)

@@ -16,8 +16,9 @@ from dkernel import storage
 from dkernel.backend.cpu.whitening import Whitening
 from dkernel.lowrank.store import KIND, load
 from dkernel.matrices.kernels import RBF, Linear
-from dkernel.neighbors.metrics import metric_of
-from dkernel.neighbors.voting import leaders
+from dkernel.neighbors.metric_names import metric_of
+from dkernel.neighbors.nearest import Neighbors
+from dkernel.neighbors.voting import Vote
 
 NO_FLOCK = """
 import errno, fcntl
@@ -105,7 +106,9 @@ def test_rows_of_another_width(width):
 @pytest.mark.parametrize("code", [-1, 2])
 def test_a_label_beyond_the_classes(code):
     with pytest.raises(dk.InputError, match="label"):
-        leaders(np.array([[0, code]], np.int32), np.ones((1, 2)), 2)
+        codes = np.array([[0, code]], np.int32)
+        found = Neighbors(np.ones((1, 2)), np.ones((1, 2)), [codes], [], 2)
+        Vote("uniform", np.arange(2), np.arange(2)).predictions(found)
 
 
 @pytest.mark.parametrize("name", ["coefficients", "landmarks", "indices", "landmarks_indices"])

@@ -83,10 +83,10 @@ class DenseIndex:
             while cursor[0] < batch.route.panels:
                 room = Pairs.empty(_PAIRS + len(batch.buffers.log))
                 results = Results(*unused, frozen(radii, float), room)
-                pairs = room.pick(
-                    slice(search(batch.route, batch.buffers, points, results, cursor))
-                )
-                yield from with_copies(pairs, self._repeats, _PAIRS) if self._repeats else [pairs]
+                yield room.pick(slice(search(batch.route, batch.buffers, points, results, cursor)))
+
+    def with_copies(self, pairs: Pairs) -> Iterator[Pairs]:
+        return with_copies(pairs, self._repeats, _PAIRS) if self._repeats else iter([pairs])
 
     def leading_coordinates(self, points: np.ndarray) -> np.ndarray:
         """Those that the tree is built on."""

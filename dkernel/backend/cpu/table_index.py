@@ -36,3 +36,6 @@ class TableIndex:
         for some, table in self._tables(queries):
             owners, rows = np.nonzero(table <= radii[some, None])
             yield Pairs(owners + some.start, rows, table[owners, rows])
+
+    def with_copies(self, pairs: Pairs) -> Iterator[Pairs]:
+        return iter([pairs])
