@@ -16,6 +16,7 @@ from dkernel.cli.options import (
     number_or_word,
     option,
 )
+from dkernel.cli.places import Angles, on_the_globe
 from dkernel.errors import InputError
 from dkernel.parameters import integer
 
@@ -29,6 +30,7 @@ def classify(
     ] = "uniform",
     metric: Metric = "euclidean",
     p: Power = 2,
+    angles: Angles = None,
     out: Out = None,
     scale: Scale = None,
     *,
@@ -46,7 +48,7 @@ def classify(
       dkernel classify train.csv --label species --queries new.csv --out predictions.csv
     """
     from dkernel.cli.crosstab import Crosstab
-    from dkernel.cli.inputs import metric_keywords, open_data, open_queries, require_latitude_first
+    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
     from dkernel.cli.results import Output, identity
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import table_target
@@ -58,13 +60,14 @@ def classify(
     measure = metric_keywords(metric, p, scale)
     with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
-        require_latitude_first(table, metric)
         if table.y is None:
             raise InputError(
                 f"{table.place} has no label column. Choose one with --label, by its name or its "
                 "position: --label -1 is the last."
             )
         others = open_queries(report, queries, table, reading, job)
+        table, others, _ = on_the_globe(report, metric, table, others, angles)
+        assert table.y is not None
         labels = persist(table.y)
         model = fit_neighbors(table.X, count or "cv", labels=labels, weights=weights, **measure)
         predictions = model.predict(others.X if others else None)

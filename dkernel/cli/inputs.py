@@ -1,6 +1,5 @@
 """A command's DATA as a table or a matrix, and the report of how it was read."""
 
-import re
 from dataclasses import asdict
 from typing import Any
 
@@ -13,8 +12,6 @@ from dkernel.tables.source import ReadOptions
 from dkernel.tables.table import Table
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
-_LATITUDE = re.compile(r"(?<![a-z])lat(itude)?(?![a-z])", re.IGNORECASE)
-_LONGITUDE = re.compile(r"(?<![a-z])(lng|lon|long|longitude)(?![a-z])", re.IGNORECASE)
 
 
 def read_options(reading: Reading, job: Job, columns: bool = True) -> ReadOptions:
@@ -78,18 +75,6 @@ def open_queries(
     table = open_table(queries, read_options(reading, job, columns=False), like=like)
     describe_table(report, table, "Queries")
     return table
-
-
-def require_latitude_first(table: Table, metric: str) -> None:
-    """Longitudes within π/2 of Greenwich pass for latitudes, so only the names can tell."""
-    if metric != "haversine" or len(table.columns) != 2:
-        return
-    first, second = table.columns
-    if _LONGITUDE.search(first) or _LATITUDE.search(second):
-        raise InputError(
-            f"--metric haversine takes the latitude and then the longitude, but {table.place} has "
-            f"{listed(table.columns)}. Swap the two columns."
-        )
 
 
 def metric_keywords(metric: str, p: float, scale: str | None) -> dict[str, Any]:

@@ -1,64 +1,145 @@
 """dkernel neighbors"""
 
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from dkernel.cli.options import Data, Job, Metric, Out, Power, Queries, Reading, Scale, option
+from dkernel.cli.places import Angles, Unit, on_the_globe
+from dkernel.errors import InputError
+
+if TYPE_CHECKING:
+    from dkernel.cli.report import Report
+    from dkernel.cli.results import Output
+    from dkernel.engine.rows import Rows
+    from dkernel.neighbors.model import NeighborsModel
+    from dkernel.tables.table import Table
 
 
 def neighbors(
     data: Data,
     queries: Queries = None,
-    k: Annotated[int, option("K", "The number of neighbours.", "-k", min=1)] = 5,
+    k: Annotated[int | None, option("K", "The number of neighbours (5).", "-k", min=1)] = None,
+    radius: Annotated[
+        float | None, option("R", "List all pairs within this distance instead.")
+    ] = None,
     metric: Metric = "euclidean",
     p: Power = 2,
+    angles: Angles = None,
     out: Out = None,
     scale: Scale = None,
     *,
     reading: Reading,
     job: Job,
 ) -> None:
-    """Find each point's exact nearest neighbours.
+    """Find each point's nearest neighbours, or all pairs within a distance.
 
     Without --queries, each row of DATA is searched for among the other rows. Rows are numbered
     from 0, as they stand in their file.
 
     \b
-    Example:
+    Examples:
       dkernel neighbors train.csv --queries new.csv -k 3 --out nearest.csv
+      dkernel neighbors shops.csv --metric haversine --radius 0.05 --out duplicates.csv
     """
-    import numpy as np
-
-    from dkernel.cli.inputs import metric_keywords, open_data, open_queries, require_latitude_first
-    from dkernel.cli.results import Output, identity, looked_up
+    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
+    from dkernel.cli.results import Output
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import table_target
     from dkernel.neighbors.model import fit_neighbors
 
+    if radius is not None and k is not None:
+        raise InputError("-k and --radius ask for different things. Give only one of them.")
     target = table_target(out, [data, queries], job)
     measure = metric_keywords(metric, p, scale)
     with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
-        require_latitude_first(table, metric)
         others = open_queries(report, queries, table, reading, job)
-        model = fit_neighbors(table.X, k, **measure)
-        distances, indices = model.nearest(others.X if others else None)
-        results = identity(others or table) | {"indices": looked_up(table.rows, indices)}
-        if table.ids is not None:
-            results["neighbor_ids"] = looked_up(table.ids, indices)
+        table, others, unit = on_the_globe(report, metric, table, others, angles)
+        model = fit_neighbors(table.X, k or 5, **measure)
         output = Output(target, job)
-        sums = []
-        output.deliver(
-            "neighbors",
-            results | {"distances": distances},
-            lambda block: sums.append(block["distances"][:, [0, -1]].sum(axis=0, dtype=float)),
-        )
-        nearest, farthest = np.sum(sums, axis=0) / len(distances)
-        report.say(
-            f"Neighbours: the {k} nearest ({metric}), at mean distances from {nearest:.4g} to "
-            f"{farthest:.4g}",
-            k=k,
-            metric=metric,
-            mean_nearest_distance=nearest,
-            mean_kth_distance=farthest,
-        )
+        if radius is None:
+            _nearest(report, output, model, table, others, unit)
+        else:
+            _pairs(report, output, model, table, others, unit, radius)
         output.describe(report)
+
+
+def _in_unit(distances: "Rows", unit: Unit) -> "Rows":
+    import numpy as np
+
+    from dkernel.engine.rows import like, view_rows
+
+    if unit.factor == 1:
+        return distances
+    result = like(distances.dtype, *distances.shape[1:])
+    return view_rows(partial(np.multiply, unit.factor), distances, like=result)
+
+
+def _nearest(
+    report: "Report",
+    output: "Output",
+    model: "NeighborsModel",
+    table: "Table",
+    others: "Table | None",
+    unit: Unit,
+) -> None:
+    import numpy as np
+
+    from dkernel.cli.results import identity, looked_up
+
+    distances, indices = model.nearest(others.X if others else None)
+    results = identity(others or table) | {"indices": looked_up(table.rows, indices)}
+    if table.ids is not None:
+        results["neighbor_ids"] = looked_up(table.ids, indices)
+    sums = []
+    output.deliver(
+        "neighbors",
+        results | {"distances": _in_unit(distances, unit)},
+        lambda block: sums.append(block["distances"][:, [0, -1]].sum(axis=0, dtype=float)),
+    )
+    nearest, farthest = np.sum(sums, axis=0) / len(distances)
+    metric = model.searcher.metric.name
+    report.say(
+        f"Neighbours: the {model.k} nearest ({metric}), at mean distances from {nearest:.4g} to "
+        f"{farthest:.4g}{unit.suffix}",
+        k=model.k,
+        metric=metric,
+        mean_nearest_distance=nearest,
+        mean_kth_distance=farthest,
+    )
+
+
+def _pairs(
+    report: "Report",
+    output: "Output",
+    model: "NeighborsModel",
+    table: "Table",
+    others: "Table | None",
+    unit: Unit,
+    radius: float,
+) -> None:
+    from dkernel.cli.results import identity, looked_up
+    from dkernel.neighbors.pair_list import pairs_within
+    from dkernel.neighbors.radius import checked_radius
+
+    metric = model.searcher.metric
+    reach = checked_radius(metric, radius) / unit.factor
+    asked, found, distances = pairs_within(model.searcher, others.X if others else None, reach)
+    results = {name: looked_up(rows, asked) for name, rows in identity(others or table).items()}
+    results["neighbor"] = looked_up(table.rows, found)
+    if table.ids is not None:
+        results["neighbor_id"] = looked_up(table.ids, found)
+    zeros = []
+    output.deliver(
+        "pairs",
+        results | {"distance": _in_unit(distances, unit)},
+        lambda block: zeros.append(int((block["distance"] == 0).sum())),
+    )
+    report.say(
+        f"Pairs: {len(found):,} within {radius:g}{unit.suffix} ({metric.name}), of which "
+        f"{sum(zeros):,} at distance 0",
+        radius=radius,
+        metric=metric.name,
+        pairs=len(found),
+        pairs_at_zero=sum(zeros),
+    )

@@ -61,7 +61,9 @@ Distances = Annotated[
 Metric = Annotated[
     str,
     option(
-        "NAME", "euclidean, sqeuclidean, manhattan, chebyshev, minkowski, cosine, haversine or dot."
+        "NAME",
+        "euclidean, manhattan, minkowski, cosine, correlation, mahalanobis, hamming, jaccard, "
+        "haversine, dot, or another of SciPy's.",
     ),
 ]
 Power = Annotated[float, option("P", "The power of the minkowski metric.", "--p")]

@@ -54,12 +54,15 @@ def looked_up(values: Rows, indices: Rows) -> Rows:
         return indices
     source = values.stored if isinstance(values, StoredRows) else values.array
     source = collect("ids", values)[0] if source is None else source
-    rows = map_rows(partial(_look_up, source), indices, like=like(values.dtype, indices.shape[1]))
+    rows = map_rows(partial(_look_up, source), indices, like=like(values.dtype, *indices.shape[1:]))
     return rows.replace(recipe=(_look_up, values, indices))
 
 
 def _blocks(name: str, results: dict[str, Rows]) -> Iterator[Columns]:
     """The results in order. As many tasks run together as the client has room for."""
+    if not len(next(iter(results.values()))):  # one block, for the header
+        yield {key: plain(like(rows.dtype, *rows.shape[1:])) for key, rows in results.items()}
+        return
     spans = result_spans(list(results.values()))
     size = spans[0][1] * sum(rows.row_bytes for rows in results.values())
     for first, last in limits.spans(0, len(spans), max(1, 2 * limits.KEPT_BYTES // size)):

@@ -15,6 +15,19 @@ from dkernel.errors import StoreError
 _REMEDY = "Set TMPDIR to a larger disk, or write the input to zarr and pass its path."
 
 
+def require_disk(size: float, what: str, remedy: str = _REMEDY) -> str:
+    """The folder for temporary files, if it has room."""
+    import dask
+
+    folder = dask.config.get("temporary-directory") or tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise StoreError(
+            f"{what} would take {readable_size(size)}, and {readable_size(free)} is free at "
+            f"{folder}. {remedy}"
+        )
+    return folder
+
+
 class Spool:
     """A ``.npy`` file that any thread may write rows into. It is deleted when nothing reads it.
 
@@ -22,17 +35,9 @@ class Spool:
     """
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        import dask
-
-        self._folder = dask.config.get("temporary-directory") or tempfile.gettempdir()
         self._dtype = dtype
         self._row_bytes = int(np.prod(shape[1:])) * dtype.itemsize
-        size = shape[0] * self._row_bytes
-        if size > (free := shutil.disk_usage(self._folder).free):
-            raise StoreError(
-                f"Keeping the computed rows takes {readable_size(size)}, and {readable_size(free)} "
-                f"is free at {self._folder}. {_REMEDY}"
-            )
+        self._folder = require_disk(shape[0] * self._row_bytes, "Keeping the computed rows")
         descriptors = Path(f"/proc/{os.getpid()}/fd")
         create = tempfile.TemporaryFile if descriptors.is_dir() else tempfile.NamedTemporaryFile
         file = create(prefix="dkernel-", dir=self._folder)

@@ -1,8 +1,9 @@
 """All rows within a distance of each query. The result's size is unknown, so it is watched."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,7 @@ from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Positions, Rows, like
 from dkernel.errors import InputError
 from dkernel.neighbors.blocks import IndexedBlock, Search
+from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.search import Searcher
 from dkernel.parameters import number
 
@@ -56,10 +58,13 @@ class _Entries(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Within(Search):
+class Within(Search):
     #: None if each query's own comes after its position.
     radius: float | None
-    on_itself: bool
+    #: For queries that are reference rows: whether to leave out that row, or all up to it.
+    skip: Literal["itself", "earlier"] | None = None
+    #: A strip gives up once it has more entries than this. Otherwise free memory is the limit.
+    most: int | None = None
 
     def prepare(self, strip: Block) -> _Strip:
         points, positions = strip.arrays[:2]
@@ -80,21 +85,31 @@ class _Within(Search):
     def update(
         self, state: _Entries, strip: _Strip, block: IndexedBlock, chosen: np.ndarray | None = None
     ) -> _Entries:
+        total = sum(len(part[0]) for part in state.parts)
+        for owners, distances, indices in self._entries(strip, block, chosen):
+            if self.most is not None and total > self.most:
+                break
+            state.parts.append((owners, distances, indices))
+            total += len(owners)
+            _require_room(total)
+        return state
+
+    def _entries(
+        self, strip: _Strip, block: IndexedBlock, chosen: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         points = strip.points if chosen is None else strip.points[chosen]
         chosen = np.arange(len(strip.radii)) if chosen is None else chosen
-        total = sum(len(part[0]) for part in state.parts)
-        found = block.index.within_radius(points, self.bounds(state, strip)[chosen])
+        found = block.index.within_radius(points, self.metric.largest_keys(strip.radii[chosen]))
         for pairs in chain.from_iterable(map(block.index.with_copies, found)):
             owners = chosen[pairs.queries]
             indices = block.positions[pairs.rows]
             distances = self.metric.distances(pairs.keys)
             wanted = distances <= strip.radii[owners]
-            if self.on_itself:
+            if self.skip == "itself":
                 wanted &= indices != strip.positions[owners]
-            state.parts.append((owners[wanted], distances[wanted], indices[wanted]))
-            total += len(state.parts[-1][0])
-            _require_room(total)
-        return state
+            elif self.skip == "earlier":
+                wanted &= indices > strip.positions[owners]
+            yield owners[wanted], distances[wanted], indices[wanted]
 
     def merge(self, first: _Entries, second: _Entries) -> _Entries:
         return _Entries(first.positions, first.parts + second.parts)
@@ -107,32 +122,45 @@ class _Within(Search):
 
 
 @dataclass(frozen=True)
-class _Count(_Within):
-    def finish(self, state: _Entries) -> tuple[np.ndarray, ...]:
-        counts = [np.bincount(part[0], minlength=len(state.positions)) for part in state.parts]
-        return (np.sum(counts, axis=0),)
+class _Count(Within):
+    """Its state is each query's number of entries."""
+
+    def start(self, strip: _Strip) -> Any:
+        return np.zeros(len(strip.radii), np.int64)
+
+    def update(
+        self, state: Any, strip: _Strip, block: IndexedBlock, chosen: np.ndarray | None = None
+    ) -> Any:
+        for owners, _, _ in self._entries(strip, block, chosen):
+            state += np.bincount(owners, minlength=len(state))
+        return state
+
+    def merge(self, first: Any, second: Any) -> Any:
+        return first + second
+
+    def finish(self, state: Any) -> tuple[np.ndarray, ...]:
+        return (state,)
 
 
-def _typical_size(
-    searcher: Searcher, queries: Rows, radius: float | None, radii: list[Rows]
+def typical_size(
+    searcher: Searcher, queries: Rows, radius: float | None, radii: list[Rows], tried: int
 ) -> float:
-    """About how many entries a query has. A search whose result cannot fit is refused."""
-    if len(queries) <= 64 or len(queries) * len(searcher.points) <= _WATCHED_FROM:
+    """About how many entries a query has, from a trial on a few. Small searches get a guess."""
+    if len(queries) <= 4 * tried or len(queries) * len(searcher.points) <= _WATCHED_FROM:
         return 30
-    trial = [ArrayRows(sample(queries, _TRIAL)), Positions(_TRIAL)]
-    trial += [ArrayRows(sample(rows, _TRIAL)) for rows in radii]
-    count = _Count(searcher.metric, radius, False)
+    trial = [ArrayRows(sample(queries, tried)), Positions(tried)]
+    trial += [ArrayRows(sample(rows, tried)) for rows in radii]
+    count = _Count(searcher.metric, radius)
     results = searcher.reduce("radius-trial", count, trial, [like(np.int64)], 30, 0)
     sizes = np.sort(collect("radius-trial", *results)[0])
-    typical = sizes[:-2].sum() / _TRIAL  # without the largest, so that luck refuses nothing
-    _require_room(typical * len(queries) / 2)
-    return typical
+    return sizes[:-2].sum() / tried  # without the largest, so that luck refuses nothing
 
 
 def _in_order(parts: list[tuple[np.ndarray, ...]]) -> Lists:
     """The strips' results as one, in the order of the queries."""
     positions, sizes, distances, indices = zip(*parts, strict=True)
-    order = join(positions)
+    first = min(each.min() for each in positions)
+    order = join(positions) - first
     starts = np.zeros(len(order) + 1, np.int64)
     starts[order + 1] = join(sizes)
     np.cumsum(starts, out=starts)
@@ -140,18 +168,22 @@ def _in_order(parts: list[tuple[np.ndarray, ...]]) -> Lists:
         return Lists(starts, join(distances), join(indices))
     lists = Lists(starts, np.empty(starts[-1]), np.empty(starts[-1], np.int64))
     for own, counts, *entries in parts:
-        places = np.repeat(starts[own] - (np.cumsum(counts) - counts), counts)
+        places = np.repeat(starts[own - first] - (np.cumsum(counts) - counts), counts)
         places += np.arange(len(places))
         lists.distances[places], lists.indices[places] = entries
     return lists
 
 
+def checked_radius(metric: Metric, radius: object) -> float:
+    sign = None if metric.name == "dot" else "non-negative"
+    return np.inf if radius == np.inf else number("radius", radius, sign)
+
+
 def _radii(searcher: Searcher, count: int, radius: ArrayLike) -> tuple[float | None, list[Rows]]:
     """One radius for all the queries, or else the rows of each one's own."""
     if not hasattr(radius, "__len__") or isinstance(radius, str) or getattr(radius, "ndim", 1) == 0:
-        sign = None if searcher.metric.name == "dot" else "non-negative"
         value = radius.item() if isinstance(radius, np.ndarray) else radius
-        return np.inf if value == np.inf else number("radius", value, sign), []
+        return checked_radius(searcher.metric, value), []
     radii = as_numbers(radius, "radius", dtype=np.float64)
     if radii.shape != (count,):
         raise InputError(
@@ -160,18 +192,31 @@ def _radii(searcher: Searcher, count: int, radius: ArrayLike) -> tuple[float | N
     return None, [persist(radii)]
 
 
+def gather(
+    searcher: Searcher, search: Within, sides: list[Rows] | None, typical: float
+) -> Lists | None:
+    """The lists of some queries at consecutive positions; None if they pass the search's `most`."""
+    parts: dict[int, tuple[np.ndarray, ...]] = {}
+    sizes: list[int] = []
+
+    def receive(at: int, lists: tuple[np.ndarray, ...]) -> None:
+        sizes.append(len(lists[2]))
+        if search.most is None or sum(sizes) <= search.most:
+            parts[at] = lists
+            _require_room(sum(sizes) / 2)  # for joining them
+
+    searcher.stream("radius-search", search, sides, typical, int(_ENTRY_BYTES * typical), receive)
+    return _in_order([parts[at] for at in sorted(parts)]) if len(parts) == len(sizes) else None
+
+
 def within(searcher: Searcher, queries: Rows | None, radius: ArrayLike) -> Lists:
     """Without queries, each row's neighbours leave out that row."""
     points = persist(searcher.queries(queries))
     common, radii = _radii(searcher, len(points), radius)
-    search = _Within(searcher.metric, common, queries is None)
-    typical = _typical_size(searcher, points, common, radii)
-    parts: dict[int, tuple[np.ndarray, ...]] = {}
-
-    def receive(at: int, lists: tuple[np.ndarray, ...]) -> None:
-        parts[at] = lists
-        _require_room(sum(len(part[2]) for part in list(parts.values())) / 2)  # for joining them
-
+    typical = typical_size(searcher, points, common, radii, _TRIAL)
+    _require_room(typical * len(points) / 2)
+    search = Within(searcher.metric, common, "itself" if queries is None else None)
     sides = None if queries is None and not radii else [points, Positions(len(points)), *radii]
-    searcher.stream("radius-search", search, sides, typical, int(_ENTRY_BYTES * typical), receive)
-    return _in_order([parts[at] for at in sorted(parts)])
+    lists = gather(searcher, search, sides, typical)
+    assert lists is not None
+    return lists

@@ -102,8 +102,10 @@ class _HammingIndex(TableIndex):
         return np.rint(cdist(_dense(queries), self._rows, "hamming") * self._rows.shape[1])
 
     def top_k(self, queries: Array, best: TopK, indices: np.ndarray) -> None:
-        index = self._bits if self._bits and _is_binary(queries) else super()
-        index.top_k(queries, best, indices)
+        if self._bits and _is_binary(queries):
+            self._bits.top_k(queries, best, indices)
+        else:
+            super().top_k(queries, best, indices)
 
 
 @dataclass(frozen=True)

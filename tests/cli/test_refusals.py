@@ -69,15 +69,6 @@ def test_mistyped_storage_options_are_not_echoed(run, text):
     assert outcome.status == 2 and "JSON object" in outcome.err and "hunter2" not in outcome.err
 
 
-@pytest.mark.parametrize("command", ["neighbors", "classify"])
-def test_haversine_needs_the_latitude_first(refused, facts, tmp_path, command):
-    rows = "0.1,0.9,u\n0.2,0.8,v\n0.3,0.9,u\n"
-    (tmp_path / "swapped.csv").write_text("pickup_lon,pickup_lat,kind\n" + rows)
-    (tmp_path / "right.csv").write_text("Latitude,Longitude,kind\n" + rows)
-    assert "Swap the two columns" in refused(f"{command} swapped.csv --metric haversine -k 1")
-    assert facts(f"{command} right.csv --metric haversine -k 1")["metric"] == "haversine"
-
-
 def test_a_warning_is_one_line(run, blobs):
     outcome = run("approximate blobs.csv --gamma 1e6")
     assert (
