@@ -1,10 +1,12 @@
 """What containers in memory say about their values: masks, packings and sparse indices."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from dkernel import storage
 from dkernel.errors import InputError
 
 #: Attributes by which netCDF's conventions say that stored values are not the real ones.
@@ -34,6 +36,20 @@ def _refuse_packed(data: Any, name: str) -> None:
                 f"{name} has the attribute {key}, so its values are packed or masked. Decode "
                 "them first, as xarray.decode_cf does."
             )
+
+
+def unwrapped(data: Any, name: str) -> Any:
+    """The array inside an xarray DataArray: a dask array, unless it was made in memory."""
+    if storage.is_hdf5(data):
+        _refuse_packed(data, name)
+    labelled = isinstance(data, getattr(sys.modules.get("xarray"), "DataArray", ()))
+    if not labelled:
+        return data
+    _refuse_packed(data, name)
+    if data.chunks is None and "source" in data.encoding:  # xarray would load it whole.
+        preferred = data.encoding.get("preferred_chunks") or {}
+        data = data.chunk({axis: preferred.get(axis, "auto") for axis in data.dims})
+    return data.data
 
 
 def as_array(data: Any, name: str) -> np.ndarray:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,10 +15,10 @@ from dkernel.engine import limits
 from dkernel.engine.executor import run
 from dkernel.engine.inputs import checked_block, working_dtype
 from dkernel.engine.limits import Span
-from dkernel.engine.nodes import Call, Constant, Inline, Node
+from dkernel.engine.nodes import Call, Constant, External, Inline, Node, ancestors, merged
 from dkernel.engine.persist import persist
 from dkernel.engine.readers import Reader
-from dkernel.engine.rows import Rows, StoredRows, provenance
+from dkernel.engine.rows import ComputedRows, Rows, StoredRows, like, provenance
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -62,6 +64,62 @@ class Grid:
         shape = self.shape[::-1]
         cell_shape = self.cell_shape[::-1]
         return replace(self, shape=shape, cell_shape=cell_shape, cell=cell, recipe=recipe)
+
+    def replace(self, **fields: Any) -> Grid:
+        return replace(self, **fields)
+
+    def as_type(self, dtype: np.dtype) -> Grid:
+        def cell(rows: Span, columns: Span) -> Node:
+            return Inline(np.asarray, self.cell(rows, columns), dtype)
+
+        return self if dtype == self.dtype else replace(self, dtype=dtype, cell=cell)
+
+    def in_squares(self) -> Grid:
+        """The same entries in cells of the usual size, each cut from those that it overlaps."""
+
+        def cell(rows: Span, columns: Span) -> Node:
+            down, across = self._overlapping(0, rows), self._overlapping(1, columns)
+            parts = [self.cell(*spans) for spans in itertools.product(down, across)]
+            return Inline(_recut, rows, columns, tuple(down), tuple(across), parts)
+
+        return replace(self, cell_shape=(SIDE, SIDE), cell=cell)
+
+    def _overlapping(self, axis: int, span: Span) -> list[Span]:
+        size = self.cell_shape[axis]
+        stop = min(math.ceil(span[1] / size) * size, self.shape[axis])
+        return limits.spans(span[0] // size * size, stop, size)
+
+    def diagonal(self) -> Rows:
+        """In float64, from the cells that it crosses."""
+        nodes = []
+        for rows in self.spans(0):
+            parts = [
+                self.call("diagonal", _diagonal, rows, span, rows[0] - span[0], rows[1] - rows[0])
+                for span in self._overlapping(1, rows)
+            ]
+            nodes.append(merged("diagonal", np.add, parts))
+        size = self.cell_shape[0]
+        return ComputedRows(like(np.float64), self.shape[0], size, nodes, **provenance(self))
+
+    def lines(self, indices: np.ndarray, by_rows: bool) -> Rows:
+        """Some columns, or else the transpose of some rows, from the cells that hold them."""
+        grid = self.transposed() if by_rows else self
+        distinct, order = np.unique(indices, return_inverse=True)
+        groups = np.split(distinct, np.flatnonzero(np.diff(distinct // grid.cell_shape[1])) + 1)
+        nodes: list[Node] = []
+        for rows in grid.spans(0):
+            parts: list[Node] = []
+            for group in groups:
+                (span,) = grid._overlapping(1, (group[0], group[0] + 1))
+                cell = grid.cell(rows, span)
+                # A cell that a task makes or a worker holds is cut down where it is.
+                near = isinstance(cell, Constant) or all(map(_is_plain, ancestors([cell])))
+                arguments = _some_lines, group - span[0], cell
+                parts.append(Inline(*arguments) if near else Call("gather-lines", *arguments))
+            work = 2 * limits.READ_WORK * (rows[1] - rows[0]) * len(indices)
+            nodes.append(Call("gather-lines", _joined_lines, order, parts, work=work))
+        result = like(self.dtype, len(indices))
+        return ComputedRows(result, grid.shape[0], grid.cell_shape[0], nodes, **provenance(self))
 
     def require_plannable(self) -> None:
         """Refuse a matrix of so many cells that a task for each would not fit."""
@@ -112,6 +170,36 @@ class Grid:
 
         run(list(cells.values()), place)
         return out
+
+
+def _is_plain(node: Node) -> bool:
+    return not isinstance(node, Call | External)
+
+
+def _recut(
+    rows: Span, columns: Span, down: Sequence[Span], across: Sequence[Span], cells: list[np.ndarray]
+) -> np.ndarray:
+    def cut(wanted: Span, held: Span) -> slice:
+        return slice(max(wanted[0] - held[0], 0), wanted[1] - held[0])
+
+    parts = iter(cells)
+    return np.block([[next(parts)[cut(rows, i), cut(columns, j)] for j in across] for i in down])
+
+
+def _diagonal(offset: int, length: int, cell: np.ndarray) -> np.ndarray:
+    part = np.zeros(length)
+    entries = cell.diagonal(offset)
+    part[max(-offset, 0) :][: len(entries)] = entries
+    return part
+
+
+def _some_lines(columns: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """As rows, which are contiguous if the cell is a transpose."""
+    return cell.T[columns]
+
+
+def _joined_lines(order: np.ndarray, parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts)[order].T
 
 
 def _outer_cell(

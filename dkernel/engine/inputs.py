@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from dkernel import storage
 from dkernel.engine import limits
-from dkernel.engine.containers import as_array, as_csr
+from dkernel.engine.containers import as_array, as_csr, unwrapped
 from dkernel.engine.origins import stores_in
 from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, provenance, view_rows
 from dkernel.errors import InputError
@@ -26,7 +26,7 @@ def is_dask(data: object) -> bool:
 
 def is_stored(data: object) -> bool:
     kinds = str, os.PathLike, storage.Location, storage.StoredArray
-    return isinstance(data, kinds) or storage.is_zarr(data)
+    return isinstance(data, kinds) or storage.is_zarr(data) or storage.is_hdf5(data)
 
 
 def is_sparse(data: object) -> bool:
@@ -45,6 +45,7 @@ def working_dtype(dtype: np.dtype, name: str) -> np.dtype:
 
 def together(**inputs: Any) -> list[Any]:
     """Inputs whose rows belong together. Dask collections become rows that share one graph."""
+    inputs = {name: unwrapped(data, name) for name, data in inputs.items()}
     given = {name: data for name, data in inputs.items() if data is not None}
     if any(map(is_dask, given.values())):
         from dkernel.engine.dask_input import dask_rows
@@ -57,6 +58,7 @@ def as_rows(data: Any, name: str, storage_options: Mapping[str, object] | None =
     """Any container of any type of value, unchecked: what labels need."""
     if isinstance(data, Rows):
         return data
+    data = unwrapped(data, name)
     if is_stored(data):
         stored = storage.open_array(data, storage_options)
         if not stored.shape:

@@ -34,9 +34,9 @@ def _checksums(block: np.ndarray) -> np.ndarray:
 
 
 def _unchanged(
-    name: str, block: np.ndarray, checksums: np.ndarray, positions: np.ndarray
+    name: str, kept: bool, block: np.ndarray, checksums: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:
-    block = block.copy()  # An index may hold on to it.
+    block = block.copy() if kept else block
     changed = _checksums(block) != checksums
     if changed.any():
         raise InputError(
@@ -46,8 +46,11 @@ def _unchanged(
     return block
 
 
-def snapshot(rows: Rows, name: str, copy_large: bool = True) -> Rows:
-    """Checked rows of the user's array: a copy if there is room, else checked as they are read."""
+def snapshot(rows: Rows, name: str, copy_large: bool = True, kept: bool = True) -> Rows:
+    """Checked rows of the user's array: a copy if there is room, else checked as they are read.
+
+    A block is then a view of that array, unless it may be `kept`, as by an index.
+    """
     if not (rows.borrowed and rows.checked):
         return rows
     mapped = bool(rows.origins)
@@ -62,5 +65,7 @@ def snapshot(rows: Rows, name: str, copy_large: bool = True) -> Rows:
     else:
         checksums = persist(map_rows(_checksums, rows, like=like(np.uint64)), "checksums")
         inputs = rows, checksums, Positions(len(rows))
-        own = view_rows(partial(_unchanged, name), *inputs, like=like(rows.dtype, *rows.shape[1:]))
+        own = view_rows(
+            partial(_unchanged, name, kept), *inputs, like=like(rows.dtype, *rows.shape[1:])
+        )
     return own.replace(checked=True, **provenance(rows))

@@ -179,6 +179,9 @@ class Matrix(Operator):
         """The rows of the `core` that cost no more than the wanted one does, and their entries."""
         return slice(None), self.core(rows)
 
+    def prepare_passes(self) -> None:
+        """Hear that several passes are to come, for which a temporary copy may pay."""
+
     def widened(self) -> Matrix:
         """The same matrix, with entries as precise as they can be had."""
         return self
@@ -403,6 +406,7 @@ class Matrix(Operator):
         def apply(block: Rows) -> Rows:
             return self.product_rows(as_type(block, dtype or self.dtype))
 
+        self.prepare_passes()
         options = tol, rtol, start, by_magnitude
         return block_krylov(apply, self.shape[0], count, *options, verify=self.verify_symmetry)
 

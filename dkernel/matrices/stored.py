@@ -10,71 +10,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dkernel.engine import limits
 from dkernel.engine.blocks import Cells
-from dkernel.engine.grids import Grid, grid_of
-from dkernel.engine.inputs import as_numbers, as_rows, checked_block, working_dtype
-from dkernel.engine.nodes import Node, merged
+from dkernel.engine.grids import Grid
+from dkernel.engine.inputs import as_rows, checked_block, working_dtype
 from dkernel.engine.pairs import all_pairs
-from dkernel.engine.passes import add, take
+from dkernel.engine.passes import take
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import (
-    ArrayRows,
-    ComputedRows,
     Positions,
     Rows,
-    StoredRows,
     like,
-    provenance,
     view_rows,
 )
-from dkernel.engine.snapshots import snapshot
 from dkernel.engine.write import Target, write
 from dkernel.errors import InputError
 from dkernel.matrices.kernels import KERNELS, kernel_from_json, saved_gamma
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.public import Data, Path, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, OverStored
+from dkernel.matrices.sources import NAME, source_of
 from dkernel.matrices.subset import Subset
 
-_NAME = "The matrix"
-
-
-class _StoredColumns:
-    """Some columns of a stored matrix or, `by_rows`, of its transpose, as a stored array."""
-
-    def __init__(self, matrix: Any, indices: np.ndarray, by_rows: bool) -> None:
-        self.matrix, self.indices, self.by_rows = matrix, indices, by_rows
-        self.shape = (matrix.shape[0], len(indices))
-        self.dtype, self.location = matrix.dtype, matrix.location
-        height = matrix.inner_chunks[1 if by_rows else 0]
-        self.inner_chunks = (min(height, limits.block_rows(len(indices))), len(indices))
-
-    def read(self, rows: Any) -> np.ndarray:
-        if self.by_rows:
-            return self.matrix.take(self.indices, rows).T
-        return self.matrix.take_columns(self.indices, rows)
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        # Cut, so that what is read of the rows between the wanted ones stays small.
-        groups = np.split(rows, np.flatnonzero(np.diff(rows // self.inner_chunks[0])) + 1)
-        return np.concatenate([self.read(slice(g[0], g[-1] + 1))[g - g[0]] for g in groups])
-
-
-def _reordered(order: np.ndarray, block: np.ndarray) -> np.ndarray:
-    return block[:, order]
-
-
-def _diagonal(offset: int, length: int, cell: np.ndarray) -> np.ndarray:
-    part, entries = np.zeros(length), cell.diagonal(offset)
-    part[max(-offset, 0) :][: len(entries)] = entries
-    return part
+#: Whole numbers that reach this are taken to be rounded, so mirror images may differ by one.
+_QUANTISED = 100
 
 
 def _checked(
     dtype: np.dtype, columns: np.ndarray, block: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    return checked_block(_NAME, dtype, block, rows, columns)
+    return checked_block(NAME, dtype, block, rows, columns)
 
 
 class StoredMatrix(Matrix):
@@ -83,13 +47,17 @@ class StoredMatrix(Matrix):
     Its columns, norms and products are right whether or not it is symmetric. An approximation
     refuses asymmetry among the entries that it gathers.
 
+    A dask array is computed once, into a temporary copy. So is a store whose chunks make its
+    columns dear, once an approximation or `eigh` needs them.
+
     Results with a row for each of its rows are NumPy arrays if its source is in memory, and lazy
     dask arrays if that is a store or a dask array.
 
     Parameters
     ----------
     source : array-like, path or URL of shape (n, n)
-        A NumPy, dask or zarr array, or a zarr array or a ``.npy`` file.
+        A NumPy, dask, zarr or xarray array, an h5py dataset or a SciPy sparse matrix, of any real
+        type. Or the place of a zarr array or a ``.npy`` file.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 
@@ -128,83 +96,57 @@ class StoredMatrix(Matrix):
 
     def __init__(self, source: Data, storage_options: StorageOptions = None) -> None:
         super().__init__()
-        self._source = rows = as_rows(source, _NAME, storage_options)
+        rows = as_rows(source, NAME, storage_options)
         if len(rows.shape) != 2 or rows.shape[0] != rows.shape[1] or not len(rows):
             raise InputError(
                 f"The matrix has shape {rows.shape}, so it is not square, or is empty. Give an "
                 "n×n similarity matrix, or pass points to KernelMatrix instead."
             )
-        if rows.sparse:
-            raise InputError("The matrix is sparse. Give a dense one, or points to KernelMatrix.")
         self.shape = len(rows), len(rows)
         self.lazy = rows.lazy
-        self.dtype = working_dtype(rows.dtype, _NAME)
+        self.dtype = working_dtype(rows.dtype, NAME)
         self.rounding = float(np.finfo(self.dtype).eps)
-        if rows.array is not None:
-            self._source = snapshot(as_numbers(rows, _NAME), _NAME, copy_large=False)
+        self._given_dtype = rows.dtype
+        self._source = source_of(rows)
         kernel = self.attributes().get("kernel") or {}
         self.known_symmetric = bool(kernel)  # dkernel wrote it, from a named kernel
-        self.known_semidefinite = (
-            kernel.get("name") in KERNELS and kernel_from_json(kernel).semidefinite
-        )
+        known = kernel.get("name") in KERNELS
+        self.known_semidefinite = known and kernel_from_json(kernel).semidefinite
         self.gamma = saved_gamma(kernel)
 
-    @property
-    def _cells(self) -> Grid:
-        cells = self._cache.get("cells", lambda: grid_of(self._source, _NAME))
-        return cells.transposed() if self._flipped else cells
+    def _asymmetry_allowed(self, largest: float) -> float:
+        if self._given_dtype == np.float16:
+            return float(np.finfo(np.float16).eps) * largest
+        unit = 1 if self._given_dtype.kind in "iu" and largest >= _QUANTISED else 0
+        return max(unit, super()._asymmetry_allowed(largest))
 
     def transposed(self) -> StoredMatrix:
         twin = copy(self)
         twin._flipped = not (self._flipped or self.known_symmetric)
         return twin
 
+    def prepare_passes(self) -> None:
+        self._source.expect()
+
     def _plan_diagonal(self) -> Rows:
-        grid = self._cells
-        nodes: list[Node] = []
-        for start, stop in grid.spans(0):
-            crossed = [span for span in grid.spans(1) if span[0] < stop and span[1] > start]
-            parts = [
-                grid.call("diagonal", _diagonal, (start, stop), span, start - span[0], stop - start)
-                for span in crossed
-            ]
-            nodes.append(merged("diagonal", add, parts))
-        size = grid.cell_shape[0]
-        return ComputedRows(like(np.float64), self.shape[0], size, nodes, **provenance(grid))
+        return self._source.diagonal()
 
-    def column_rows(self, indices: np.ndarray, dtype: DTypeLike) -> Rows:
-        if self.known_symmetric:
-            return self._cheapest_lines(indices, dtype)
-        return self._lines(indices, dtype, by_rows=self._flipped)
-
-    def _cheapest_lines(self, indices: np.ndarray, dtype: DTypeLike) -> Rows:
-        source, by_rows = self._source, True
-        if isinstance(source, StoredRows):
-            by_rows = source.stored.cheap_rows
-        elif hasattr(source, "source"):
-            by_rows = source.source.chunksize[0] < source.source.chunksize[1]
-        return self._lines(indices, dtype, by_rows)
+    def diagonal_rows(self) -> Rows:
+        self._source.expect()
+        return super().diagonal_rows()
 
     def _lines(self, indices: np.ndarray, dtype: DTypeLike, by_rows: bool) -> Rows:
-        """Some of the source's columns, or else the transpose of some of its rows."""
-        source = self._source
-        columns: Rows
-        if isinstance(source, StoredRows):
-            columns = StoredRows(_StoredColumns(source.stored, indices, by_rows))
-        elif hasattr(source, "source"):
-            distinct, order = np.unique(indices, return_inverse=True)
-            array = source.source
-            gathered = as_rows(array[distinct].T if by_rows else array[:, distinct], _NAME)
-            columns = view_rows(
-                partial(_reordered, order), gathered, like=like(array.dtype, len(order))
-            )
-        elif by_rows:
-            columns = ArrayRows(take(source, indices).T, **provenance(source))
-        else:
-            picked = like(source.dtype, len(indices))
-            columns = view_rows(partial(_reordered, indices), source, like=picked)
+        lines = self._source.lines(indices, by_rows)
         check = partial(_checked, np.dtype(dtype), indices)
-        return view_rows(check, columns, Positions(len(source)), like=like(dtype, len(indices)))
+        return view_rows(check, lines, Positions(len(lines)), like=like(dtype, len(indices)))
+
+    def column_rows(self, indices: np.ndarray, dtype: DTypeLike) -> Rows:
+        by_rows = self._source.cheap_rows if self.known_symmetric else self._flipped
+        return self._lines(indices, dtype, by_rows)
+
+    def _cheapest_lines(self, indices: np.ndarray, dtype: DTypeLike) -> Rows:
+        self._source.expect(indices)
+        return self._lines(indices, dtype, self._source.cheap_rows)
 
     def subset(self, indices: np.ndarray) -> Subset:
         return Subset(indices)
@@ -224,18 +166,9 @@ class StoredMatrix(Matrix):
         return self._cheapest_lines(landmarks.indices, self.dtype)
 
     def core_rows(self, rows: Subset, wanted: int) -> tuple[np.ndarray, np.ndarray]:
-        chunks = self._column_chunks(rows.indices)
-        together = np.flatnonzero(chunks == chunks[wanted])
+        bands = rows.indices // (self._source.band or self.shape[0])
+        together = np.flatnonzero(bands == bands[wanted])
         return together, self.block(rows, rows[together]).T
-
-    def _column_chunks(self, indices: np.ndarray) -> np.ndarray:
-        """A label for each column. Those with the same label are read from the same chunks."""
-        source = self._source
-        if isinstance(source, StoredRows):
-            return indices // source.stored.inner_chunks[0 if source.stored.cheap_rows else 1]
-        if hasattr(source, "source"):
-            return indices // min(source.source.chunksize)
-        return np.zeros_like(indices)
 
     def reduce(
         self,
@@ -247,18 +180,25 @@ class StoredMatrix(Matrix):
         dtype: DTypeLike | None = None,
     ) -> list[Rows]:
         count = self.shape[0]
+        grid = self._source.cells()
+        grid.require_plannable()
         inputs = [Positions(count).replace(lazy=self.lazy), *map(persist, extras)]
         stored = OverStored(reduction, np.dtype(dtype or self.dtype))
-        cells = Cells(self._cells, inputs)
-        work = (work + self._cells.work) * count
+        cells = Cells(grid.transposed() if self._flipped else grid, inputs)
+        work = (work + grid.work) * count
         return all_pairs(name, stored, inputs, cells, likes, work, 0, self.known_symmetric)
 
+    def product_rows(self, vectors: Rows) -> Rows:
+        return self._source.product(vectors, not self._flipped) or super().product_rows(vectors)
+
+    def _squared_norms(self) -> Rows:
+        return self._source.squared_lengths(self._flipped) or super()._squared_norms()
+
     def grid(self) -> Grid:
-        return grid_of(self._source, _NAME, square_cells=True)
+        return self._source.squares()
 
     def attributes(self) -> dict[str, Any]:
-        own = isinstance(self._source, StoredRows) and self._source.stored.kind == "matrix"
-        return dict(self._source.stored.attrs) if own else {}  # type: ignore[attr-defined]
+        return self._source.attributes
 
     def to_zarr(
         self, path: Path, overwrite: bool = False, storage_options: StorageOptions = None
@@ -266,7 +206,7 @@ class StoredMatrix(Matrix):
         return write_matrix(self, Target(path, overwrite, storage_options))
 
     def __repr__(self) -> str:
-        place = f" at {self._source.stored.place}" if isinstance(self._source, StoredRows) else ""
+        place = f" at {self._source.place}" if self._source.place else ""
         return f"<StoredMatrix {self.shape[0]:,} × {self.shape[1]:,}, {self.dtype}{place}>"
 
 

@@ -5,6 +5,7 @@ from dkernel.storage.connection import filesystem
 from dkernel.storage.files import Files, reporting
 from dkernel.storage.filesystems import files_at
 from dkernel.storage.foreign import is_zarr, location_of
+from dkernel.storage.hdf5 import is_hdf5
 from dkernel.storage.layout import ArraySpec
 from dkernel.storage.location import Location
 from dkernel.storage.provenance import changed_elsewhere
@@ -27,6 +28,7 @@ __all__ = [
     "files_at",
     "filesystem",
     "find",
+    "is_hdf5",
     "is_zarr",
     "location_of",
     "open_array",

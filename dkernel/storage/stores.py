@@ -12,6 +12,7 @@ from dkernel.storage.claim import CLAIM
 from dkernel.storage.files import Document, Files, Source, unreachable
 from dkernel.storage.filesystems import files_at
 from dkernel.storage.foreign import ForeignArray, Node, is_zarr
+from dkernel.storage.hdf5 import Hdf5Array, is_hdf5
 from dkernel.storage.location import Location, Place, StorageOptions
 from dkernel.storage.manifest import ROOT, SOLE, Manifest
 from dkernel.storage.native import NativeArray
@@ -79,7 +80,7 @@ def open_array(
 
     Parameters
     ----------
-    source : str, os.PathLike, Location, StoredArray or zarr.Array
+    source : str, os.PathLike, Location, StoredArray, zarr.Array or h5py.Dataset
         A path, a URL, or an open array.
     storage_options : dict, optional
         Passed to fsspec for a URL.
@@ -111,6 +112,8 @@ def open_array(
         return source
     if is_zarr(source):
         return _from_zarr(source)
+    if is_hdf5(source):
+        return Hdf5Array(source)
     found = locate(files_at(Location.of(source, storage_options)))
     if isinstance(found, StoredArray):
         return _sole(found, member)

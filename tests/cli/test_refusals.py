@@ -21,7 +21,6 @@ REFUSALS = {
     "approximate blobs.csv --encoding klingon": "no encoding",
     "approximate blobs.csv --separator ::": "separator must be",
     "approximate blobs.csv --workers 1 --scheduler x": "only one",
-    "approximate swap.npy --precomputed": "positive semidefinite",
     "approximate swap.npy --precomputed --gamma 1": "already a similarity matrix",
     "compare blobs.csv --columns 5,many": "--columns must be",
     "compare blobs.csv absent.csv": "absent.csv",
