@@ -16,6 +16,7 @@ from dkernel.cli.options import (
     gamma_from,
     option,
 )
+from dkernel.cli.places import Angles, on_the_globe
 from dkernel.cli.report import Report
 from dkernel.learning import defaults
 
@@ -53,6 +54,7 @@ def cluster(
     metric: Annotated[
         str | None, option("NAME", "Their distance: euclidean, or for text cosine, and others.")
     ] = None,
+    angles: Angles = None,
     components: Annotated[
         int | None, option("N", "The eigenvectors to use (about one for each cluster).", min=1)
     ] = None,
@@ -87,7 +89,7 @@ def cluster(
     import numpy as np
 
     from dkernel.cli.crosstab import Crosstab
-    from dkernel.cli.inputs import metric_keywords, open_data, require_latitude_first
+    from dkernel.cli.inputs import metric_keywords, open_data
     from dkernel.cli.results import Output, identity
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import plot_target, table_target
@@ -101,7 +103,7 @@ def cluster(
     metric_keywords(metric or "", 2, scale)
     with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
-        require_latitude_first(table, metric or "")
+        table = on_the_globe(report, metric or "", table, None, angles)[0]
         model, labels = fit_spectral(
             table.X,
             clusters,

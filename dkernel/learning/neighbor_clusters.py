@@ -17,14 +17,14 @@ from dkernel.engine import limits
 from dkernel.engine.cache import Cache
 from dkernel.engine.passes import take
 from dkernel.engine.results import collect
-from dkernel.engine.rows import ArrayRows, Rows, like
+from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
 from dkernel.learning.assignment import Request, by_first_appearance
 from dkernel.learning.distinct import ZERO_ROW, Distinct, distinct_rows, row_keys
 from dkernel.learning.dominance import scaled, taming_scales
 from dkernel.learning.graph_partition import STRAY, Groups, partition
+from dkernel.neighbors.model import NeighborsModel, fit_neighbors
 from dkernel.neighbors.search import Searcher
-from dkernel.neighbors.voting import Vote
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -44,7 +44,7 @@ _APART = 3.0
 _SPARSE, _LEAST_CLOSENESS = 1.5, 1e-3
 _VOTERS = 5
 #: The metrics whose distances are squares of a length.
-_SQUARED = "cosine", "sqeuclidean"
+_SQUARED = "cosine", "correlation", "sqeuclidean"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,15 +64,15 @@ class NeighborClusters:
     gamma = None
     _cache: Cache = field(default_factory=Cache)
 
-    def _searcher(self) -> Searcher:
-        return Searcher(ArrayRows(self.points), self.metric, carried=[ArrayRows(self.labels)])
+    def _voters(self) -> NeighborsModel:
+        count = min(_VOTERS, len(self.labels))
+        labels = ArrayRows(self.labels)
+        return fit_neighbors(
+            ArrayRows(self.points), count, self.metric, labels=labels, weights="distance"
+        )
 
     def rows(self, points: Rows) -> Rows:
-        vote = Vote("distance", np.arange(self.labels.max() + 1, dtype=np.int32))
-        queries = scaled(points, self.scales)
-        voters = min(_VOTERS, len(self.labels))
-        searcher = self._cache.get("searcher", self._searcher)
-        return searcher.nearest(queries, voters, vote.predictions, [like(np.int32)], "labels")[0]
+        return self._cache.get("voters", self._voters).predict(scaled(points, self.scales))
 
 
 def _lengths(distances: np.ndarray, metric: str) -> np.ndarray:

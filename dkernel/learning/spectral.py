@@ -11,7 +11,6 @@ from dkernel.learning import defaults
 from dkernel.learning.assignment import ASSIGNMENTS, Request
 from dkernel.learning.landmark_clusters import LandmarkClusters, cluster_by_landmarks
 from dkernel.learning.neighbor_clusters import NeighborClusters, cluster_by_neighbors
-from dkernel.neighbors.metrics import metric_of
 from dkernel.parameters import RandomState, integer, one_of, seed
 
 Clusters: TypeAlias = NeighborClusters | LandmarkClusters
@@ -69,7 +68,6 @@ def fit_spectral(
     request.require_at_most(data.shape[0], "n_samples")
     if n_neighbors is not None:
         n_neighbors = integer("n_neighbors", n_neighbors, alternative="None")
-    metric = None if metric is None else metric_of(metric).name
     by_landmarks = {"gamma": gamma, "n_columns": n_columns, "method": method}
     if kernel is None:
         kernel = defaults.KERNEL if any(v is not None for v in by_landmarks.values()) else NEIGHBORS
