@@ -146,7 +146,7 @@ def approximations(points, labels, target):
         return dk.Nystroem(gamma=gamma, n_components=c, method=method)
 
     ridge = dk.KernelRidge(1e-2, gamma=gamma, n_columns=c)
-    their_ridge = linear_model.Ridge(1e-2, fit_intercept=False)  # Kernel ridge has none.
+    their_ridge = linear_model.Ridge(1e-2)
     return {
         **{
             f"Nystroem, {method}": (

@@ -16,6 +16,7 @@ _MODULES = {
     "LowRank": "lowrank.lowrank",
     "Nystroem": "estimators.nystroem",
     "KernelRidge": "estimators.kernel_ridge",
+    "KernelRidgeClassifier": "estimators.kernel_ridge",
     "KernelPCA": "estimators.kernel_pca",
     "SpectralClustering": "estimators.spectral_clustering",
     "NearestNeighbors": "estimators.nearest_neighbors",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from dkernel.estimators.kernel_density import KernelDensity as KernelDensity
     from dkernel.estimators.kernel_pca import KernelPCA as KernelPCA
     from dkernel.estimators.kernel_ridge import KernelRidge as KernelRidge
+    from dkernel.estimators.kernel_ridge import KernelRidgeClassifier as KernelRidgeClassifier
     from dkernel.estimators.nearest_neighbors import KNeighborsTransformer as KNeighborsTransformer
     from dkernel.estimators.nearest_neighbors import NearestNeighbors as NearestNeighbors
     from dkernel.estimators.neighbor_predictors import KNeighborsClassifier as KNeighborsClassifier

@@ -25,7 +25,7 @@ def nystroem_ridge(x, y, queries, gamma, alpha, columns, seed=0):
     from sklearn.linear_model import Ridge
 
     features = Nystroem(gamma=gamma, n_components=columns, random_state=seed).fit(x)
-    model = Ridge(alpha, fit_intercept=False, copy_X=False).fit(features.transform(x), y)
+    model = Ridge(alpha, copy_X=False).fit(features.transform(x), y)
     return model.predict(features.transform(queries))
 
 
@@ -108,7 +108,7 @@ def ridge_california():
 
 
 def fit_stores(points, targets):
-    return dk.KernelRidge(n_columns=4000).fit(points, targets)
+    return dk.KernelRidge(1.0, n_columns=4000, fit_intercept=False).fit(points, targets)
 
 
 def imbalance(model, x, y):

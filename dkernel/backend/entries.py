@@ -30,6 +30,7 @@ __all__ = [
     "PreparedQueries",
     "Values",
     "as_csr",
+    "distances_within",
     "exp2_neg",
     "on_features",
     "powered_distances",
@@ -118,6 +119,22 @@ def powered_distances(rows: Block, queries: Block, power: float) -> np.ndarray:
     if min(arrays.magnitudes(each)[0] for each in (rows, queries)) < 1e-140:
         distances[(distances == 0) & (powered_distances(rows, queries, 1) > 0)] = UNDERFLOW
     return distances
+
+
+def distances_within(groups: np.ndarray, power: float) -> np.ndarray:
+    """Σ|x − y|ᵖ among the points of each group, from groups × points × features, in float64.
+
+    Squares are expanded about each group's first point, so they round relative to its extent.
+    """
+    if power != 2:
+        return np.stack([powered_distances(group, group, power) for group in groups])
+    centred = np.subtract(groups, groups[:, :1], dtype=np.float64)
+    products = centred @ centred.swapaxes(1, 2)
+    lengths = np.einsum("gii->gi", products).copy()
+    products *= -2
+    products += lengths[:, :, None]
+    products += lengths[:, None, :]
+    return np.maximum(products, 0, out=products)
 
 
 def squared_lengths(rows: Block) -> np.ndarray:

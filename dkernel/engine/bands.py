@@ -7,11 +7,14 @@ follows the threads.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from dkernel.engine import limits
 from dkernel.engine.executor import run, run_locally, shares_memory
 from dkernel.engine.nodes import Call
 from dkernel.engine.threads import thread_count
+
+T = TypeVar("T")
 
 #: Sides are multiples of this many rows, which BLAS's micro-kernels divide.
 _GRAIN = 16
@@ -44,6 +47,17 @@ def in_threads(name: str, pieces: Sequence[Callable[[], None]], work: float) -> 
         tasks = min(len(pieces), max(_FEWEST_TASKS, thread_count())) if shares_memory() else 1
         groups = (tuple(pieces[first::tasks]) for first in range(tasks))
         run([Call(name, _call_each, group, work=work / tasks) for group in groups])
+
+
+def on_threads(name: str, calls: Sequence[Callable[[], T]], work: float) -> list[T]:
+    """The values of some calls, which cost `work` multiply-adds in all."""
+    values: dict[int, T] = {}
+
+    def make(at: int) -> None:
+        values[at] = calls[at]()
+
+    in_threads(name, [partial(make, at) for at in range(len(calls))], work)
+    return [values[at] for at in range(len(calls))]
 
 
 def in_bands(name: str, fill: Callable[[slice], None], count: int, work: float) -> None:

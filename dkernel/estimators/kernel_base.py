@@ -26,7 +26,7 @@ class KernelEstimator(Estimator):
     gamma: float | str | None
     coef0: float | None
     degree: int | None
-    nu: float
+    nu: Any
     kernel_params: dict[str, Any] | None
     landmark_indices_: np.ndarray
 
@@ -40,20 +40,24 @@ class KernelEstimator(Estimator):
         tags.input_tags.sparse &= not self._precomputed
         return tags
 
+    def _bound_kernel(self) -> str | KernelFunction:
+        """The kernel's name, or its function with `kernel_params`."""
+        if not self.kernel_params:
+            return self.kernel
+        if not callable(self.kernel):
+            raise InputError(
+                "kernel_params is for a kernel function. Give a named kernel's parameters as "
+                "gamma, coef0, degree and nu."
+            )
+        return partial(self.kernel, **self.kernel_params)
+
     def _fit_matrix(self, X: Any, points: Rows | None = None) -> Matrix:
         """The matrix of the training points, which may have been read already."""
         points = self._training(X)[0] if points is None else points
-        kernel = self.kernel
         self._takes_matrix = self._precomputed
         if self._precomputed:
             return StoredMatrix(X if points.lazy else points, self.storage_options)
-        if self.kernel_params:
-            if not callable(kernel):
-                raise InputError(
-                    "kernel_params is for a kernel function. Give a named kernel's parameters as "
-                    "gamma, coef0, degree and nu."
-                )
-            kernel = partial(kernel, **self.kernel_params)
+        kernel = self._bound_kernel()
         given = {"coef0": self.coef0, "degree": self.degree}
         options: dict[str, Any] = {
             name: value for name, value in given.items() if value is not None

@@ -11,7 +11,8 @@ CLUSTERING_GAMMA = "neighbors"
 DEGREE = 3
 COEF0 = 1.0
 NU = 1.5
-#: The ridge penalty.
-ALPHA = 1.0
+#: The ridge penalty, and what stands for a parameter of ridge regression that was not given.
+ALPHA = "cv"
+AUTO = "auto"
 #: The starts of k-means.
 N_INIT = 10

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from dkernel.backend.entries import squared_lengths
 from dkernel.linalg import symmetric
+from dkernel.lowrank.products import product, solve_upper
 
 #: Candidates for α: this many to a factor of ten, down to this share of the largest eigenvalue.
 _STEPS, _LEAST = 4, 1e-12
@@ -19,11 +21,18 @@ class Spectrum:
     def inverses(self, alphas: np.ndarray) -> np.ndarray:
         """1 / (λ + α), with a column for each α, and zero where the sum is lost in rounding."""
         sums = self.values[:, None] + alphas
-        noise = np.sqrt(len(sums)) * np.finfo(float).eps * np.abs(self.values).max()
+        largest = np.abs(self.values).max()
+        # Rounding that has pushed one eigenvalue below zero has pushed others as far above it.
+        shown = min(-4 * self.values[0], _LEAST * largest)
+        noise = max(np.sqrt(len(sums)) * np.finfo(float).eps * largest, shown)
         return np.divide(1, sums, out=np.zeros_like(sums), where=np.abs(sums) > noise)
 
     def solve(self, sides: np.ndarray, alphas: np.ndarray) -> np.ndarray:
         return self.vectors @ (self.inverses(alphas) * (self.vectors.T @ sides))
+
+    def quadratic_forms(self, rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+        """qᵀ (H + αI)⁻¹ q for each row q, with a column for each α."""
+        return product(rows, self.vectors) ** 2 @ self.inverses(alphas)
 
     def candidates(self) -> np.ndarray:
         """Values of α from next to none to nearly flattening the fit, largest first."""
@@ -44,6 +53,9 @@ class Cholesky:
         from scipy.linalg.lapack import dpotrs
 
         return dpotrs(self.factor, sides, lower=True)[0]
+
+    def quadratic_forms(self, rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+        return squared_lengths(solve_upper(rows.copy(), self.factor.T))[:, None]
 
 
 def factorise(matrix: np.ndarray, alphas: np.ndarray) -> Cholesky | Spectrum:

@@ -31,10 +31,10 @@ def _set_threads(library: LibController, count: int) -> None:
 
 
 @cache
-def _routine(name: str, arity: int) -> Any:
+def _routine(name: str, arity: int, library: str = "blas") -> Any:
     from numba.extending import get_cython_function_address
 
-    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)
 
 
@@ -55,6 +55,15 @@ def call_blas(name: str, *arguments: Any) -> None:
         kind = number if isinstance(each, float) else ctypes.c_int
         pointers.append(each if isinstance(each, bytes) else ctypes.byref(kind(each)))
     _routine(prefix + name, len(pointers))(*pointers)
+
+
+def call_lapack(name: str, matrix: np.ndarray) -> bool:
+    """Run "potrf" or "potri" in place, on a float64 lower triangle. True if it succeeds."""
+    assert matrix.dtype == np.float64 and matrix.flags.c_contiguous
+    size = ctypes.byref(ctypes.c_int(len(matrix)))
+    failed = ctypes.c_int()
+    _routine("d" + name, 5, "lapack")(b"U", size, matrix.ctypes.data, size, ctypes.byref(failed))
+    return not failed.value
 
 
 class _Limit:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dkernel.linalg import triangular
-from dkernel.linalg.blas import call_blas
+from dkernel.linalg.blas import call_blas, call_lapack
 
 #: The rows that one triangular product takes.
 _BAND = 256
@@ -48,6 +48,14 @@ def mirror(matrix: np.ndarray) -> None:
         matrix[:start, start:stop] = matrix[start:stop, :start].T
         corner = matrix[start:stop, start:stop]
         np.copyto(corner, corner.T, where=~np.tri(len(corner), dtype=bool))
+
+
+def invert(matrix: np.ndarray) -> bool:
+    """Replace a positive definite matrix with all of its inverse. False if it is not definite."""
+    if not (call_lapack("potrf", matrix) and call_lapack("potri", matrix)):
+        return False
+    mirror(matrix)
+    return True
 
 
 def subtract_outer(matrix: np.ndarray, vector: np.ndarray, factor: float) -> None:

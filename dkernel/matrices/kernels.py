@@ -201,6 +201,14 @@ class DistanceKernel(NamedKernel):
     def diagonal(self, rows: Block) -> np.ndarray:
         return np.ones(rows.shape[0])
 
+    def of_distances(self, powered: np.ndarray) -> np.ndarray:
+        """The entries for some values of Σ|x − y|ᵖ, which it overwrites."""
+        return self._form(powered.dtype).apply(powered)
+
+    def within(self, groups: np.ndarray) -> np.ndarray:
+        """For each of many small groups of near points, the float64 entries among them."""
+        return self.of_distances(entries.distances_within(groups, self.power))
+
 
 @dataclass(frozen=True)
 class ProductKernel(NamedKernel):

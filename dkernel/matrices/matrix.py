@@ -26,6 +26,7 @@ from dkernel.matrices.largest import Largest
 from dkernel.matrices.operator import OPERATOR, Operator
 from dkernel.matrices.public import Data, Path, Result, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, Product, Squares
+from dkernel.matrices.solve import solve
 from dkernel.matrices.subset import Subset
 from dkernel.matrices.tall import as_type, combination, inner, largest_entry, scaled
 from dkernel.parameters import integer, number
@@ -76,7 +77,7 @@ class Matrix(Operator):
     _public = (
         *("shape", "dtype", "gamma", "kernel"),
         *("diagonal", "columns", "column_norms", "column_probabilities", "to_dask", "to_zarr"),
-        *("eigh", "neighbors", *OPERATOR),
+        *("eigh", "solve", "neighbors", *OPERATOR),
     )
 
     shape: tuple[int, int]
@@ -418,6 +419,52 @@ class Matrix(Operator):
         self.require_symmetric_core(take(rows, columns.indices), columns)
         rows = scaled(rows, 1 / (largest_entry(rows) or 1))
         return combination((rows, leading_eigenpairs(inner(rows, rows), start_width(count))[1]))
+
+    def solve(
+        self, b: Data, alpha: float, tol: float = 1e-4, max_products: int = 500
+    ) -> np.ndarray:
+        """The x with (W + αI) x = b, by conjugate gradients. Nothing is approximated.
+
+        Each step is one sweep of the matrix, for all right sides together. A low-rank factor, and
+        each row's most similar others [1]_, keep the steps few.
+
+        Parameters
+        ----------
+        b : array-like, path or URL of shape (n,) or (n, n_sides)
+            The right sides.
+        alpha : float
+            α, zero or more. W + αI must be symmetric and positive definite.
+        tol : float, default=1e-4
+            The most that ‖b − (W + αI) x‖ / ‖b‖ may be for any side. A last product checks it.
+        max_products : int, default=500
+            The most sweeps to spend on products.
+
+        Returns
+        -------
+        ndarray of float64, of the shape of b
+
+        Raises
+        ------
+        InputError
+            If the system is not symmetric or not positive definite, or b does not fit it.
+
+        Warns
+        -----
+        AccuracyWarning
+            If `tol` is not reached. It gives the residual.
+
+        References
+        ----------
+        .. [1] Zhao, Xu, Huang, Chow and Xi, "An adaptive factorized Nyström preconditioner for
+           regularized kernel matrices", SIAM Journal on Scientific Computing 46, 2024.
+
+        Examples
+        --------
+        >>> import dkernel as dk
+        >>> dk.StoredMatrix([[2.0, 1.0], [1.0, 2.0]]).solve([4, 4], alpha=1).round(6).tolist()
+        [1.0, 1.0]
+        """
+        return solve(self, b, alpha, tol, max_products)
 
     def to_dask(self) -> da.Array:
         """The whole matrix, lazily.

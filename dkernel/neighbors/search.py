@@ -110,6 +110,7 @@ class Searcher:
         likes: Sequence[np.ndarray],
         k: float,
         state: int,
+        more_work: float = 0,
     ) -> list[Rows]:
         """A search's results, which `likes` describe, with a row for each query.
 
@@ -124,7 +125,7 @@ class Searcher:
         points = self.points if sides is None else sides[0]
         if not points.lazy:  # before the planning, which would take long for such a result
             require_room(name, len(points), bytes_per_row(*likes))
-        work = self.work(k)
+        work = self.work(k) + more_work
         if not points.lazy and (partition := self._cells()):
             state += bytes_per_row(*likes)
             calls = partition.plan(name, search, partition.sort(sides), work, state)
@@ -169,11 +170,13 @@ class Searcher:
         likes: Sequence[np.ndarray] = (),
         name: str = "neighbors",
         tally: Tally | None = None,
+        summary_work: float = 0,
     ) -> list[Rows]:
         """Each query's k nearest rows; without queries, each row's k nearest others.
 
         The results are distances and indices or, given `likes` that describe them, what `summary`
-        makes of a strip's `Neighbors`. With a `tally`, those include all that tie with the last.
+        makes of a strip's `Neighbors`, at `summary_work` multiply-adds for each query. With a
+        `tally`, those include all that tie with the last.
         """
         k = integer("n_neighbors", k)
         on_itself = queries is None
@@ -190,4 +193,4 @@ class Searcher:
         state = k * (48 + 3 * bytes_per_row(*carried)) + 8 * self.points.width
         state += 16 * search.tally_width
         likes = likes or [like(np.float64, k), like(np.int64, k)]
-        return self.reduce(name, search, sides, likes, k, state)
+        return self.reduce(name, search, sides, likes, k, state, summary_work)

@@ -16,7 +16,9 @@ import dkernel as dk
     "model",
     [
         dk.KernelRidge(),
-        dk.KernelRidge(gamma=0.1),
+        dk.KernelRidge(gamma="median", alpha=1.0),
+        dk.KernelRidge(1.0, gamma=0.1),
+        dk.KernelRidgeClassifier(),
         dk.KernelPCA(),
         dk.KernelPCA(2, n_columns=12),
         dk.SpectralClustering(n_init=2),
@@ -26,9 +28,9 @@ import dkernel as dk
 )
 def test_scikit_learns_checks(model):
     excused = {
-        f"check_sample_weight_equivalence_on_{kind}_data": "the median counts rows, not weights"
+        f"check_sample_weight_equivalence_on_{kind}_data": "choices count rows, not weights"
         for kind in ("dense", "sparse")
-        if model.gamma == "median"
+        if model.gamma in ("median", "auto")
     }
     results = check_estimator(model, expected_failed_checks=excused, on_fail=None)
     assert [

@@ -1,9 +1,12 @@
 """Kernel ridge regression against scikit-learn's, and against least squares on its landmarks."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.kernel_ridge import KernelRidge as Exact
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
 import dkernel as dk
@@ -17,12 +20,16 @@ def problem(rng, n, features=4, dtype=np.float64):
     return x[:n], y, x[n:]
 
 
-def least_squares(x, y, queries, landmarks, gamma, alpha, weights=None):
+def least_squares(x, y, queries, landmarks, gamma, alpha, weights=None, intercept=True):
     """By an orthogonal decomposition of the stacked system, which forms no Gram matrix."""
     columns, asked = (np.exp(-gamma * squared(each, landmarks)) for each in (x, queries))
     values, vectors = np.linalg.eigh(reference.kernel(landmarks, gamma=gamma))
     roots = np.sqrt(np.ones(len(x)) if weights is None else weights)[:, None]
-    system = np.vstack([roots * columns, (vectors * np.sqrt(alpha * values.clip(0))).T])
+    penalty = (vectors * np.sqrt(alpha * values.clip(0))).T
+    if intercept:
+        columns, asked = (np.column_stack([each, np.ones(len(each))]) for each in (columns, asked))
+        penalty = np.pad(penalty, ((0, 0), (0, 1)))
+    system = np.vstack([roots * columns, penalty])
     sides = np.vstack([roots * y, np.zeros((len(landmarks), y.shape[1]))])
     return asked @ np.linalg.lstsq(system, sides, rcond=1e-14)[0]
 
@@ -39,7 +46,7 @@ def test_all_columns_give_scikit_learns(rng, kernel, alpha):
     (x, y, queries), weights = problem(rng, 200), rng.integers(0, 4, 200)
     ours, theirs = (
         kind(alpha=alpha, kernel=kernel, gamma=0.3).fit(x, y, weights)
-        for kind in (dk.KernelRidge, Exact)
+        for kind in (partial(dk.KernelRidge, fit_intercept=False), Exact)
     )
     np.testing.assert_allclose(ours.predict(queries), theirs.predict(queries), atol=1e-8)
     np.testing.assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=1e-7)
@@ -50,10 +57,17 @@ def test_all_columns_give_scikit_learns(rng, kernel, alpha):
     "features, gamma, alpha",
     [(30, 0.02, 0.01), (6, 0.1, 1.0), (6, 0.02, 1e-6), (3, 0.2, 1e-4), (4, 1e-3, 1e-3)],
 )
-def test_the_fit_is_the_best_on_its_landmarks(rng, dtype, tolerance, features, gamma, alpha):
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_fit_is_the_best_on_its_landmarks(
+    rng, dtype, tolerance, features, gamma, alpha, intercept
+):
     (x, y, queries), weights = problem(rng, 2000, features, dtype), rng.random(2000)
-    model = dk.KernelRidge(alpha, gamma=gamma, n_columns=200).fit(x, y, weights)
-    expected = least_squares(x, y, queries, x[model.landmark_indices_], gamma, alpha, weights)
+    model = dk.KernelRidge(alpha, gamma=gamma, n_columns=200, fit_intercept=intercept).fit(
+        x, y, weights
+    )
+    expected = least_squares(
+        x, y, queries, x[model.landmark_indices_], gamma, alpha, weights, intercept
+    )
     predicted = model.predict(queries)
     assert predicted.dtype == dtype
     assert np.linalg.norm(predicted - expected) < tolerance * np.linalg.norm(expected)
@@ -68,23 +82,37 @@ def test_a_pass_that_was_too_rough_is_made_again(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("columns", [15, 40])
-def test_scores_are_those_of_leaving_each_row_out(rng, columns):
+@pytest.mark.parametrize("intercept", [True, False])
+def test_scores_are_those_of_leaving_each_row_out(rng, columns, intercept):
     (x, y, _), weights = problem(rng, 40), rng.random(40) * (rng.random(40) > 0.2)
-    model = dk.KernelRidge("cv", gamma=0.2, n_columns=columns).fit(x, y, weights)
+    model = dk.KernelRidge("cv", gamma=0.2, n_columns=columns, fit_intercept=intercept).fit(
+        x, y, weights
+    )
     values, scores = model.cv_results_["value"], model.cv_results_["score"]
     assert model.alpha_ == values[scores.argmax()]
     landmarks = x[model.landmark_indices_]
     for at in (10, 25):
         left_out = [
             least_squares(
-                x, y, x[[row]], landmarks, 0.2, values[at], weights * (np.arange(40) != row)
+                x,
+                y,
+                x[[row]],
+                landmarks,
+                0.2,
+                values[at],
+                weights * (np.arange(40) != row),
+                intercept,
             )
             for row in range(40)
         ]
         errors = ((np.vstack(left_out) - y) ** 2).mean(axis=1)
         assert -scores[at] == pytest.approx(np.average(errors, weights=weights), rel=1e-6)
-    fixed = dk.KernelRidge(model.alpha_, gamma=0.2, n_columns=columns).fit(x, y, weights)
+    fixed = dk.KernelRidge(model.alpha_, gamma=0.2, n_columns=columns, fit_intercept=intercept).fit(
+        x, y, weights
+    )
     np.testing.assert_allclose(model.predict(x), fixed.predict(x), atol=1e-8)
+    for each in model, fixed:
+        assert each.validation_error_**2 == pytest.approx(-scores.max(), rel=1e-6)
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.1, 2.0])
@@ -101,7 +129,7 @@ def test_the_chosen_penalty_is_nearly_the_best(rng, noise):
 def test_validation_finds_the_few_rows_that_have_weight(rng):
     x = rng.normal(size=(200_000, 1))
     weights = np.isin(np.arange(len(x)), np.arange(5) * 1000 + 1)
-    model = dk.KernelRidge("cv", n_columns=8).fit(x, x[:, 0], weights)
+    model = dk.KernelRidge("cv", n_columns=8, fit_intercept=False).fit(x, x[:, 0], weights)
     assert np.isfinite(model.cv_results_["score"]).all()
     assert model.cv_results_["score"][0] == pytest.approx(-np.mean(x[weights] ** 2), rel=0.1)
 
@@ -146,7 +174,15 @@ def test_bad_targets_are_refused_by_name(rng, put, container, columns):
 
 @pytest.mark.parametrize(
     "options",
-    [{"alpha": -1}, {"alpha": "auto"}, {"alpha": [1, 2, 3]}, {"n_columns": 0}, {"method": "x"}],
+    [
+        {"alpha": -1},
+        {"alpha": "auto"},
+        {"alpha": [1, 2, 3]},
+        {"n_columns": 0},
+        {"method": "x"},
+        {"nu": 1.0},
+        {"fit_intercept": "no"},
+    ],
 )
 def test_bad_parameters_are_refused_by_name(rng, options):
     with pytest.raises(dk.InputError, match=next(iter(options))):
@@ -170,3 +206,39 @@ def test_weights_beyond_float32_give_the_same_fit(rng, scale):
     expected = dk.KernelRidge(1, n_columns=130).fit(x, y).predict(queries)
     model = dk.KernelRidge(scale, n_columns=130).fit(x, y, np.full(800, scale))
     np.testing.assert_allclose(model.predict(queries), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("columns", [50, 300])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_target_far_from_zero(rng, columns, dtype):
+    x, y, queries = problem(rng, 300, dtype=dtype)
+    near, far = (dk.KernelRidge(n_columns=columns).fit(x, y + shift) for shift in (0, 1e9))
+    np.testing.assert_allclose(far.predict(queries) - 1e9, near.predict(queries), atol=1e-3)
+    columns = reference.kernel(queries, x[near.landmark_indices_], gamma=near.gamma_)
+    expected = columns @ near.dual_coef_ + near.intercept_
+    np.testing.assert_allclose(near.predict(queries), expected, atol=1e-3)
+
+
+def test_a_linear_kernel_gives_ridge_regression_with_its_intercept(rng):
+    (x, y, queries), weights = problem(rng, 100), rng.random(100)
+    for alpha in 0, 2:
+        ours = dk.KernelRidge(alpha, kernel="linear").fit(x + 3, y, weights)
+        theirs = Ridge(alpha).fit(x + 3, y, weights)
+        np.testing.assert_allclose(ours.predict(queries), theirs.predict(queries), atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"n_columns": 100}, {"kernel": "laplacian", "alpha": 0.1}])
+def test_deviations_cover_new_observations_and_grow_away_from_the_data(rng, options):
+    x, y, _ = problem(rng, 5000)
+    model = dk.KernelRidge(**options).fit(x[:1000], y[:1000])
+    means, deviations = model.predict(x[1000:], return_std=True)
+    covered = np.mean(np.abs(means - y[1000:]) < 1.645 * deviations, axis=0)
+    np.testing.assert_allclose(covered, 0.9, atol=0.05)
+    assert (model.predict(x[:1] + 50, return_std=True)[1] > 2 * np.median(deviations, 0)).all()
+
+
+def test_a_precomputed_matrix_has_no_deviations(rng):
+    x, y, _ = problem(rng, 30)
+    model = dk.KernelRidge(kernel="precomputed").fit(x @ x.T, y)
+    with pytest.raises(dk.InputError, match="return_std"):
+        model.predict(x @ x.T, return_std=True)

@@ -18,6 +18,8 @@ from tests import reference
 
 ESTIMATORS = {
     "ridge": (lambda: dk.KernelRidge(n_columns=20), "predict"),
+    "learnt": (dk.KernelRidge, "predict"),
+    "learnt classes": (dk.KernelRidgeClassifier, "predict_proba"),
     "components": (lambda: dk.KernelPCA(2, n_columns=20), "transform"),
     "features": (lambda: dk.Nystroem(n_components=20), "transform"),
     "clusters": (lambda: dk.SpectralClustering(2, n_columns=20), "predict"),
