@@ -16,8 +16,8 @@ sample = truth.rvs((2000, 1), random_state=0)
 axis = np.linspace(-8, 8, 801)
 
 histogram = dk.HistogramDensity().fit(sample)
-box = dk.KernelDensity(kernel="box", covariance="identity").fit(sample)
-gaussian = dk.KernelDensity(covariance="identity").fit(sample)
+box = dk.KernelDensity(kernel="box", covariance="identity", adaptive=0).fit(sample)
+gaussian = dk.KernelDensity(covariance="identity", adaptive=0).fit(sample)
 balls = dk.KNeighborsDensity().fit(sample)
 estimates = {
     f"Histogram, {histogram.bins_} bins": histogram,
@@ -43,7 +43,7 @@ search.axvline(gaussian.bandwidth_, color="black", linewidth=1, label="chosen")
 search.set_xscale("log", base=2)
 search.xaxis.set_major_formatter("{x:g}")
 search.set(title="The Gaussian window's trials", xlabel="bandwidth")
-search.set_ylabel("mean log likelihood of left-out rows, without the worst 1%")
+search.set_ylabel("mean log likelihood of left-out rows")
 search.legend()
 
 picture = sys.argv[1] if len(sys.argv) > 1 else "densities.png"

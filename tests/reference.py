@@ -72,7 +72,7 @@ def log_ball(features):
 
 
 def parzen(points, queries, kernel="gaussian", bandwidth=1.0, covariance=None, weights=None):
-    """Log densities. Without queries, each row leaves itself out."""
+    """Log densities. Without queries, each row leaves itself out. Rows may differ in bandwidth."""
     from scipy.integrate import quad
     from scipy.linalg import solve_triangular
     from scipy.special import gammaln
@@ -99,8 +99,17 @@ def parzen(points, queries, kernel="gaussian", bandwidth=1.0, covariance=None, w
             shares = np.ones(count) if weights is None else np.array(weights, float)
             if queries is None:
                 shares[at] = 0
-            logs.append(np.logaddexp.reduce(heights + np.log(shares / shares.sum())))
-    return np.array(logs) - volume
+            logs.append(np.logaddexp.reduce(heights - volume + np.log(shares / shares.sum())))
+    return np.array(logs)
+
+
+def ks_pvalue(drawn, axis, densities):
+    """Of Kolmogorov and Smirnov's test that values were drawn from a tabulated density."""
+    from scipy.integrate import cumulative_trapezoid
+    from scipy.stats import kstest
+
+    cumulative = cumulative_trapezoid(densities, axis, initial=0)
+    return kstest(drawn, lambda at: np.interp(at, axis, cumulative)).pvalue
 
 
 def ball_density(points, queries, k):

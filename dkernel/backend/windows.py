@@ -18,7 +18,6 @@ from dkernel.backend.cpu.whitening import Whitening
 from dkernel.backend.cpu.window_blocks import INDEXED_QUERIES, WindowBlock, WindowPlan
 from dkernel.backend.cpu.window_reductions import (
     NearestDistinct,
-    Omit,
     WindowShape,
     arch,
     cone,
@@ -28,7 +27,6 @@ from dkernel.backend.cpu.window_sums import WindowSum
 
 __all__ = [
     "Distinct",
-    "Omit",
     "Whitening",
     "WindowBlock",
     "WindowPlan",
@@ -47,7 +45,7 @@ def plan_windows(
     radii: Sequence[float],
     log_peaks: Sequence[float],
     *,
-    omit: Omit,
+    leave_out: bool,
     rtol: float,
     single: bool,
     queries: int,
@@ -68,7 +66,7 @@ def plan_windows(
     # Dividing by a power of two near the radius is exact, and keeps coordinates in range.
     unit = 2.0 ** math.floor(math.log2(radii[0]))
     sums = tuple(
-        WindowSum(window, radius / unit, log_peak, omit, rtol, single)
+        WindowSum(window, radius / unit, log_peak, leave_out, rtol, single)
         for radius, log_peak in zip(radii, log_peaks, strict=True)
     )
     many = queries * len(sums) >= INDEXED_QUERIES

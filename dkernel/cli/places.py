@@ -40,17 +40,24 @@ class Unit(NamedTuple):
     suffix: str = ""
 
 
+def _named(table: Table) -> list[list[int]]:
+    """The features that are named like a latitude, and those named like a longitude."""
+    words = [_WORD_START.sub(" ", name).lower() for name in table.columns]
+    return [[at for at, name in enumerate(words) if each.search(name)] for each in _NAMES.values()]
+
+
+def is_latitude_first(table: Table) -> bool:
+    return _named(table) == [[0], [1]]
+
+
 def _columns(table: Table) -> list[int]:
     """Where the latitude and the longitude stand among the features."""
     from dkernel.tables.messages import listed
 
-    words = [_WORD_START.sub(" ", name).lower() for name in table.columns]
-    latitudes, longitudes = (
-        [at for at, name in enumerate(words) if pattern.search(name)] for pattern in _NAMES.values()
-    )
+    latitudes, longitudes = _named(table)
     if len(latitudes) == len(longitudes) == 1 and latitudes != longitudes:
         return latitudes + longitudes
-    if len(words) == 2:
+    if len(table.columns) == 2:
         return [1, 0] if latitudes == [1] or longitudes == [0] else [0, 1]
     raise InputError(
         f"--metric haversine needs one latitude and one longitude, but {table.place} has the "

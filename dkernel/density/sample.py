@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dkernel.engine.moments import Moments, measure_moments
-from dkernel.engine.passes import reduce_rows, sample_positions, take
+from dkernel.engine.passes import check, reduce_rows, take
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows
+from dkernel.engine.sampling import WeightedSampler
 from dkernel.errors import InputError
 
 
@@ -93,13 +94,19 @@ class Sample:
             )
         return covariance
 
-    def some(self, count: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(positions, rows, weights) of up to `count` rows of non-zero weight, in random order."""
-        positions = sample_positions(self.count, count, seed)
-        np.random.default_rng(seed).shuffle(positions)
-        rows, *others = (take(each, positions) for each in self.inputs)
-        weights = others[0] if others else np.ones(len(rows))
-        return positions[weights > 0], rows[weights > 0], weights[weights > 0]
+    def check(self) -> None:
+        """Read stored rows, unless that has been done, so that a bad value is reported now."""
+        if not {"moments", "extent"} & vars(self).keys():
+            check(self.inputs[0])
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and the rows of independent draws, each by its weight."""
+        points, *weights = self.inputs
+        if weights:
+            positions, _ = WeightedSampler(weights[0]).draw(count, rng)
+        else:
+            positions = rng.integers(self.count, size=count)
+        return positions, take(points, positions)
 
     def require_others(self) -> None:
         if not self.mass.rest:

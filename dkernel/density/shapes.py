@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
 from dkernel.backend.windows import WindowShape, arch, cone, parabola
+
+Size = TypeVar("Size", float, np.ndarray)
 
 
 def log_ball(features: int) -> float:
@@ -27,7 +30,7 @@ def _arch_moment(power: float) -> float:
 
 @dataclass(frozen=True)
 class Window(WindowShape):
-    def radius(self, bandwidth: float) -> float:
+    def radius(self, bandwidth: Size) -> Size:
         """A box's bandwidth is its edge."""
         return bandwidth / 2 if self.cube else bandwidth
 
@@ -36,6 +39,29 @@ class Window(WindowShape):
             return np.exp(-(r**self.decay) / self.decay)
         t = np.minimum(r, 1) ** 2
         return self.shape(t, 1 - t) if self.shape else np.where(r <= 1, 1.0, 0.0)
+
+    def log_heights(self, r: np.ndarray) -> np.ndarray:
+        if self.decay:
+            return -(r**self.decay) / self.decay
+        with np.errstate(divide="ignore"):
+            return np.log(self.heights(r))
+
+    def share_within(self, r: np.ndarray) -> np.ndarray:
+        """The share of the window's mass within r of its centre, in the plane."""
+        if self.decay == 2:
+            return -np.expm1(-(r**2) / 2)
+        if self.decay:
+            from scipy.special import gammainc
+
+            return gammainc(2, r)
+        r = np.minimum(r, 1)
+        if self.shape is arch:
+            angle = r * (math.pi / 2)
+            return (angle * np.sin(angle) - 2 * np.sin(angle / 2) ** 2) / (math.pi / 2 - 1)
+        if self.flat:
+            return r**2
+        power = 2 if self.shape is parabola else 1  # the height is 1 − rᵖ
+        return r**2 * (1 + (1 - r**power) * 2 / power)
 
     def _log_moment(self, d: float) -> float:
         """log ∫ height(r) d(rᵈ)."""

@@ -1,74 +1,78 @@
-"""Trial and error: what the searches for a bandwidth and for a number of bins have in common."""
+"""Leave-one-out likelihood: what the searches for a bandwidth and for bins have in common."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from dkernel.engine.results import collect
-from dkernel.engine.rows import ArrayRows
-from dkernel.neighbors.search import Searcher
+from dkernel.density.survey import Survey
 
-#: The rows that show a sample's scale and rounding.
-SURVEYED = 16384
 #: With fewer rows than this, scores are mostly noise and a rule of thumb does better.
 FEWEST = 8
 #: Candidates lie on a grid with this many steps to each doubling. On a grid, the rounding of their
 #: scores hardly ever changes which one wins.
 OCTAVE = 8
+#: The standard-error rule: a rougher estimate must beat a smoother one by this many. From 0.5 to 1,
+#: the errors on Marron and Wand's densities hardly differ.
+ROUGHER = 0.6
 
 
-def likelihood(logs: np.ndarray, weights: np.ndarray, narrowing: float) -> float:
-    """The mean log density without the worst 1% of the weight, or the worst row if that is more.
+class Likelihood:
+    """The weighted mean of the log densities of a survey's first rows, and its standard error."""
 
-    Dropping the tails favours narrow windows, and so does chance where the mean is nearly flat.
-    So a candidate `narrowing` times narrower than a rule of thumb pays about two nats in all for
-    each halving, which is next to nothing beside the gain from any real detail.
+    def __init__(self, survey: Survey, count: int) -> None:
+        weights = survey.weights[:count]
+        self.shares = weights / weights.sum()
+        self._variance_factors = self.shares**2 / survey.counts[:count]
+
+    def mean(self, logs: np.ndarray) -> float:
+        return float(self.shares @ logs)
+
+    def beats(self, logs: np.ndarray, others: np.ndarray, errors: float) -> bool:
+        """Whether the mean is higher by more than so many standard errors of the difference."""
+        gain = self.mean(logs - others)
+        return gain > errors * math.sqrt(self._variance_factors @ (logs - others - gain) ** 2)
+
+
+class HillClimb:
+    """A search for the place on a grid whose value scores best. No value is scored twice.
+
+    `log_densities` gives the scored rows' for each of some values. Later places are smoother.
     """
-    penalty = 1.5 * (math.hypot(1, 2 * math.log(max(narrowing, 1))) - 1) / len(logs)
-    order = np.argsort(logs)[1:]
-    shares = np.cumsum(weights[order[::-1]])
-    kept = order[::-1][: max(1, np.searchsorted(shares, 0.99 * weights.sum(), "right"))]
-    return float(np.average(logs[kept], weights=weights[kept])) - penalty
-
-
-class Climb:
-    """A search for the place on a grid whose value scores best. No value is scored twice."""
 
     def __init__(
-        self, value: Callable[[int], Any], score: Callable[[list], Sequence[float]]
+        self,
+        value: Callable[[int], float],
+        log_densities: Callable[[list], Sequence[np.ndarray]],
+        likelihood: Likelihood,
     ) -> None:
-        self.value, self._score = value, score
-        self.scores: dict[Any, float] = {}
+        self.value = value
+        self._log_densities = log_densities
+        self.likelihood = likelihood
+        self.tried: dict[float, np.ndarray] = {}
+
+    def _try(self, places: Sequence[int]) -> None:
+        if new := sorted({*map(self.value, places)} - {*self.tried}):
+            self.tried.update(zip(new, self._log_densities(new), strict=True))
+
+    def logs(self, place: int) -> np.ndarray:
+        self._try([place])
+        return self.tried[self.value(place)]
 
     def score(self, place: int) -> float:
-        return self.scores[self.value(place)]
+        return self.likelihood.mean(self.logs(place))
 
     def best(self, place: int, *steps: int) -> int:
-        """Go uphill in steps of each size in turn. Longer steps look further ahead."""
+        """In steps of each size: go rougher while that clearly pays, and otherwise smoother."""
         for step in steps:
-            reach, previous = (0, 1, -1, 2, -2)[: 5 if step >= OCTAVE else 3], None
-            while place != previous:
-                around = [place + step * each for each in reach]
-                if new := sorted({*map(self.value, around)} - {*self.scores}):
-                    self.scores.update(zip(new, self._score(new), strict=True))
-                previous, place = place, max(around, key=self.score)
+            self._try([place - step, place, place + step])
+            while self._clearly_beats(place - step, place):
+                place -= step
+            while self.value(place + step) != self.value(place) and not self._clearly_beats(
+                place, place + step
+            ):
+                place += step
         return place
 
-
-def rounding_steps(rows: np.ndarray) -> np.ndarray | None:
-    """Each feature's step (infinite if it is constant), if rounding explains the repeated rows.
-
-    It does if most distinct rows are one step from another. Otherwise repeats are duplicates,
-    which say nothing about how fine the density is.
-    """
-    distinct = np.unique(rows.astype(np.float64), axis=0)
-    if len(distinct) in (1, len(rows)):
-        return None
-    gaps = [np.diff(np.unique(column)) for column in distinct.T]
-    steps = np.array([np.sort(each)[len(each) // 10] if len(each) else np.inf for each in gaps])
-    points = (distinct - distinct[0]) / steps
-    queries = ArrayRows(np.ascontiguousarray(points[:: 1 + len(points) // 256]))
-    distances = Searcher(ArrayRows(points), "chebyshev").nearest(queries, 2)[0]
-    return steps if np.median(collect("survey", distances)[0][:, 1]) < 1.5 else None
+    def _clearly_beats(self, rougher: int, smoother: int) -> bool:
+        return self.likelihood.beats(self.logs(rougher), self.logs(smoother), ROUGHER)

@@ -14,6 +14,11 @@ from dkernel.engine.rows import Rows
 from dkernel.estimators.base import Estimator, all_or_nothing
 
 
+def _as_table(X: Any) -> Any:
+    """A Series of pandas or dask is one feature."""
+    return X.to_frame() if hasattr(X, "to_frame") else X
+
+
 class DensityEstimator(DensityMixin, Estimator):
     def _estimate(self, sample: Sample, pool: Pool | None) -> Fitted:
         """Fit the model, and set the attributes that describe it."""
@@ -34,7 +39,7 @@ class DensityEstimator(DensityMixin, Estimator):
 
     @all_or_nothing
     def _fit_on(self, X: Any, sample_weight: Any = None) -> Self:
-        points, _, weights = self._training(X, None, sample_weight)
+        points, _, weights = self._training(_as_table(X), None, sample_weight)
         self._fit(Sample(points, weights))
         return self
 
@@ -43,7 +48,7 @@ class DensityEstimator(DensityMixin, Estimator):
         self._require_fitted()
         if X is None:
             return self._model.log_densities(None), self._lazy
-        queries = self._query_points(X)
+        queries = self._query_points(_as_table(X))
         return self._model.log_densities(queries), queries.lazy
 
     def score_samples(self, X: Any = None) -> Any:

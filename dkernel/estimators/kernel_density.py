@@ -6,14 +6,32 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dkernel.density.binned_kde import grid
 from dkernel.density.cells import Ranges, checked_range
 from dkernel.density.classes import Pool
+from dkernel.density.cumulative import Cumulative
 from dkernel.density.fit import Fitted, KDEOptions, RandomState, fit_kde
+from dkernel.density.grid import grid
 from dkernel.density.sample import Sample
+from dkernel.engine.inputs import as_numbers, is_dask, is_stored
+from dkernel.engine.results import to_output
+from dkernel.engine.rows import ArrayRows
 from dkernel.errors import InputError
 from dkernel.estimators.density_base import DensityEstimator
 from dkernel.parameters import integer, integers, seed
+
+
+def _numbers(name: str, values: ArrayLike) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked values. Leave them out.")
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, not {values!r}.") from None
+
+
+def _require_column(shape: tuple[int, ...]) -> None:
+    if shape[1:] not in ((), (1,)):
+        raise InputError(f"x has shape {shape}. Give a number, a vector or one column.")
 
 
 class KernelDensity(DensityEstimator):
@@ -31,21 +49,33 @@ class KernelDensity(DensityEstimator):
         Q, which shapes the window; the Gaussian's covariance is ρ²Q. "diagonal" takes the sample's
         variances, "full" its covariance, and a matrix must be positive definite. If None, it is
         "identity" for a numeric bandwidth and "full" for a rule, and "cv" chooses it too.
+    adaptive : float or "auto", default="auto"
+        The exponent a, from 0 to 1, by which windows widen where samples are sparse. A sample's
+        window is ρ rᵃ wide, with r its distance to its k-th nearest distinct sample over the
+        geometric mean of those. "auto" is chosen with a "cv" bandwidth, and is 0 with any other.
+    bounds : sequence of (low, high), default=None
+        A pair for each feature, either end of which may be None. Windows are reflected there, so
+        the density is zero beyond and has no dip at the edge. At most 10 features can have bounds.
+    metric : {"euclidean", "haversine"}, default="euclidean"
+        "haversine" takes (latitude, longitude) in radians, and gives a density per steradian.
     rtol : float, default=0.0
         A bound on each density's relative error, which buys speed. Zero is exact to rounding.
     random_state : int, NumPy generator or None, default=0
-        Picks the rows that "cv" scores.
+        Picks the rows that "cv" scores and that r is measured among, if there are very many.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
     Attributes
     ----------
     bandwidth_ : float
-        ρ.
+        ρ. With adaptive windows, it is the geometric mean of theirs.
+    adaptive_ : float
+        a.
     covariance_ : ndarray of shape (n_features, n_features)
         Q.
     cv_results_ : dict of ndarray
-        With "cv": each trial's bandwidth ("value"), its "score", and a number for its "covariance".
+        With "cv": each trial's bandwidth ("value"), its "score", its exponent ("adaptive"), and a
+        number for its "covariance".
     n_features_in_ : int
         The number of features.
 
@@ -57,6 +87,8 @@ class KernelDensity(DensityEstimator):
     ----------
     .. [1] E. Parzen, "On estimation of a probability density function and mode", 1962.
     .. [2] B. W. Silverman, "Density Estimation for Statistics and Data Analysis", 1986.
+    .. [3] L. Breiman, W. Meisel and E. Purcell, "Variable kernel estimates of multivariate
+       densities", 1977.
 
     Examples
     --------
@@ -73,6 +105,9 @@ class KernelDensity(DensityEstimator):
         kernel: str = KDEOptions.kernel,
         bandwidth: float | str = KDEOptions.bandwidth,
         covariance: str | ArrayLike | None = KDEOptions.covariance,
+        adaptive: float | str = KDEOptions.adaptive,
+        bounds: Ranges | None = KDEOptions.bounds,
+        metric: str = KDEOptions.metric,
         rtol: float = KDEOptions.rtol,
         random_state: RandomState = KDEOptions.random_state,
         storage_options: dict | None = None,
@@ -80,6 +115,9 @@ class KernelDensity(DensityEstimator):
         self.kernel = kernel
         self.bandwidth = bandwidth
         self.covariance = covariance
+        self.adaptive = adaptive
+        self.bounds = bounds
+        self.metric = metric
         self.rtol = rtol
         self.random_state = random_state
         self.storage_options = storage_options
@@ -103,14 +141,15 @@ class KernelDensity(DensityEstimator):
         Raises
         ------
         InputError
-            If a parameter is out of range, or X has a value that is not finite.
+            If a parameter is out of range, or X has a value that is not finite or outside `bounds`.
         """
         return self._fit_on(X, sample_weight)
 
     def _estimate(self, sample: Sample, pool: Pool | None) -> Fitted:
         fitted = fit_kde(sample, KDEOptions(**self._options()), pool)
         self.bandwidth_ = fitted.model.bandwidth
-        self.covariance_ = fitted.model.covariance
+        self.covariance_ = fitted.model.windows.covariance
+        self.adaptive_ = fitted.model.exponent
         return fitted
 
     def sample(self, n_samples: int = 1, random_state: RandomState = 0) -> np.ndarray:
@@ -130,17 +169,98 @@ class KernelDensity(DensityEstimator):
         self._require_fitted()
         return self._model.draw(integer("n_samples", n_samples), seed(random_state))
 
+    def _cumulative(self, name: str) -> Cumulative:
+        self._require_fitted()
+        if self.n_features_in_ != 1:
+            raise InputError(
+                f"{name} takes one feature, not {self.n_features_in_}. Fit on a single column."
+            )
+        return Cumulative(self._model)
+
+    def cdf(self, x: Any) -> Any:
+        """The estimate's mass at or below each value, for one feature.
+
+        Parameters
+        ----------
+        x : float, array-like of shape (n,) or (n, 1), path or dask array
+            The values. Those in memory may be infinite.
+
+        Returns
+        -------
+        float, or ndarray or dask array of shape (n,)
+            It is lazy if the values are stored or come from dask.
+
+        Raises
+        ------
+        InputError
+            If the estimate has more than one feature, or a value is NaN.
+
+        Examples
+        --------
+        >>> from dkernel import KernelDensity
+        >>> model = KernelDensity(kernel="box", bandwidth=2).fit([[0.0], [1.0]])
+        >>> model.cdf([0.0, 0.5, 2.0]).tolist()
+        [0.25, 0.5, 1.0]
+        """
+        cumulative = self._cumulative("cdf")
+        if is_dask(x) or is_stored(x):
+            rows = as_numbers(x, "x", self.storage_options)
+            _require_column(rows.shape)
+            return to_output("cdf", cumulative.cdf(rows))[0]
+        values = _numbers("x", x)
+        _require_column(values.shape)
+        if np.isnan(values).any():
+            raise InputError(f"x is NaN at row {np.argmax(np.isnan(values))}. Leave it out.")
+        shares = np.where(values.ravel() > 0, 1.0, 0.0)
+        if (finite := np.isfinite(values.ravel())).any():
+            points = ArrayRows(values.reshape(-1, 1)[finite])
+            shares[finite] = to_output("cdf", cumulative.cdf(points), lazy=False)[0]
+        return shares if values.ndim else float(shares[0])
+
+    def quantile(self, q: ArrayLike) -> np.ndarray | float:
+        """The inverse of `cdf`, for one feature.
+
+        Parameters
+        ----------
+        q : float or array-like
+            Shares from 0 to 1. Those two give the ends of the support, which may be infinite.
+
+        Returns
+        -------
+        float or ndarray
+            In the shape of q.
+
+        Raises
+        ------
+        InputError
+            If the estimate has more than one feature, or a share is not from 0 to 1.
+
+        Examples
+        --------
+        >>> from dkernel import KernelDensity
+        >>> model = KernelDensity(kernel="box", bandwidth=2).fit([[0.0], [1.0]])
+        >>> model.quantile([0, 0.25, 1]).round(6).tolist()
+        [-1.0, 0.0, 2.0]
+        """
+        cumulative = self._cumulative("quantile")
+        shares = _numbers("q", q)
+        if (outside := ~((shares >= 0) & (shares <= 1))).any():
+            raise InputError(f"A quantile q must be from 0 to 1, not {shares[outside][0]}.")
+        values = cumulative.quantile(shares.ravel()).reshape(shares.shape)
+        return values if shares.ndim else float(values)
+
     def grid(
         self, shape: int | Sequence[int] = 128, range: Ranges | None = None
     ) -> tuple[list[np.ndarray], np.ndarray]:
-        """The density, not its log, on a regular grid over one to three features.
+        """The density, not its log, on a grid over one to three features.
 
         Parameters
         ----------
         shape : int or sequence of int, default=128
             The number of nodes along every feature, or along each.
         range : sequence of (low, high) or None, default=None
-            The ends of each axis. By default the grid covers nearly all the mass.
+            The ends of each axis, which is then even. By default an axis covers nearly all the
+            mass, and is uneven if even steps would miss a peak: integrate with `numpy.trapezoid`.
 
         Returns
         -------

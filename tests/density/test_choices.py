@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.datasets import load_digits
+from sklearn.metrics import roc_auc_score
 
 import dkernel as dk
 from tests import reference
@@ -31,15 +33,14 @@ def test_a_change_of_units_changes_only_the_volume(rng, model):
     np.testing.assert_allclose(logs - model.fit(1024 * x).score_samples(1024 * x), 2 * np.log(1024))
 
 
-def test_the_scores_are_trimmed_leave_one_out_likelihoods(rng):
+def test_the_scores_are_leave_one_out_likelihoods_with_nothing_trimmed(rng):
     x = rng.standard_normal((300, 1))
-    model = dk.KernelDensity().fit(x)
+    model = dk.KernelDensity(adaptive=0).fit(x)
     values, scores = model.cv_results_["value"], model.cv_results_["score"]
     for value, score in zip(values, scores, strict=True):
         logs = reference.parzen(x, None, "gaussian", value, model.covariance_)
-        penalty = np.sort(logs)[3:].mean() - score
-        assert -2e-3 < penalty < 2e-3 + 3 * max(0, np.log(300**-0.2 / value)) / 300
-    assert values.min() < model.bandwidth_ == values[scores.argmax()] < values.max()
+        assert score == pytest.approx(logs.mean(), abs=3e-3)
+    assert values.min() < values[scores.argmax()] <= model.bandwidth_ < values.max()
 
 
 @pytest.mark.parametrize("outlier", [0, 1e3, 1e12])
@@ -55,7 +56,7 @@ def test_chance_does_not_make_the_window_narrow(rng):
 
 @pytest.mark.parametrize("surveyed", [300, 2000])
 def test_an_outlier_does_not_set_the_shape_even_if_the_survey_misses_it(rng, monkeypatch, surveyed):
-    monkeypatch.setattr("dkernel.density.bandwidths.SURVEYED", surveyed)
+    monkeypatch.setattr("dkernel.density.survey.SURVEYED", surveyed)
     x = np.vstack([rng.standard_normal((1000, 2)), [1e6, 0]])
     model = dk.KernelDensity().fit(x)
     assert np.all(abs(model.bandwidth_ * np.sqrt(model.covariance_.diagonal()) - 0.35) < 0.2)
@@ -113,3 +114,81 @@ def test_letter_skin_and_segment(data_folder):
     assert width(dk.KernelDensity().fit(np.load(data_folder / "real" / "skin.npz")["X"])) > 0.25
     segment = pd.read_csv(data_folder / "uci" / "segment.csv").drop(columns="label")
     assert np.isfinite(dk.KernelDensity().fit(segment).score_samples()).all()
+
+
+def peaks(model, low, high):
+    logs = model.score_samples(np.linspace(low, high, 4000)[:, None])
+    return np.count_nonzero((logs[1:-1] > logs[2:]) & (logs[1:-1] > logs[:-2]))
+
+
+def test_heaps_are_smoothed_away(rng):
+    x = np.rint(rng.lognormal(6, 0.5, (8000, 1)))
+    heaped = np.vstack([x[:800].round(-2), x[800:]])
+    model = dk.KernelDensity().fit(heaped)
+    assert width(model) > 10 and peaks(model, 0, 1200) <= 3
+    assert 0.5 < dk.HistogramDensity().fit(heaped).bins_ / dk.HistogramDensity().fit(x).bins_ < 2
+
+
+def test_house_values_get_a_smooth_curve(data_folder):
+    values = np.load(data_folder / "real" / "california_housing.npz")["y"][:, None]
+    model = dk.KernelDensity().fit(values)
+    assert width(model) > 3000 and peaks(model, 0, 520_000) < 15
+    assert dk.HistogramDensity().fit(values).bins_ < 100
+
+
+def test_a_constant_column_changes_nothing_for_the_others(rng):
+    x = rng.standard_normal((5000, 1))
+    alone = width(dk.KernelDensity().fit(x))
+    assert 0.1 < alone < 0.3
+    assert width(dk.KernelDensity().fit(np.c_[x, np.full(5000, 7)])) == pytest.approx(alone)
+
+
+def test_a_heavy_tail_is_nearly_as_likely_as_under_the_truth(rng):
+    x, held = rng.lognormal(0, 1.5, (2, 4000, 1))
+    logs = dk.KernelDensity().fit(x).score_samples(held)
+    assert logs.mean() > stats.lognorm(1.5).logpdf(held).mean() - 0.05
+
+
+@pytest.mark.parametrize(("share", "surveyed"), [(0.5, 8192), (0.97, 8192), (0.5, 512)])
+def test_zeros_leave_the_other_values_as_they_are(rng, monkeypatch, share, surveyed):
+    monkeypatch.setattr("dkernel.density.survey.SURVEYED", surveyed)
+    x = rng.gamma(2, 50, (5000, 1)) * (rng.random((5000, 1)) > share)
+    others, axis = x[x[:, 0] > 0], np.linspace(5, 400, 50)[:, None]
+    logs = dk.KernelDensity().fit(x).score_samples(axis) - np.log(len(others) / len(x))
+    np.testing.assert_allclose(logs, dk.KernelDensity().fit(others).score_samples(axis), atol=0.02)
+    assert 0.5 < dk.HistogramDensity().fit(x).bins_ / dk.HistogramDensity().fit(others).bins_ < 2
+
+
+@pytest.mark.parametrize("model", [dk.KernelDensity, dk.HistogramDensity])
+@pytest.mark.parametrize("features", [1, 2])
+def test_counts_as_weights_give_what_the_repeated_rows_give(rng, model, features):
+    x = rng.normal(50, 6, (3000, features)).round()
+    rows, counts = np.unique(x, axis=0, return_counts=True)
+    weighted = model().fit(rows, sample_weight=counts).score_samples(rows)
+    np.testing.assert_allclose(weighted, model().fit(x).score_samples(rows), 1e-9)
+
+
+def test_the_order_of_the_rows_changes_nothing_and_the_seed_little(rng, monkeypatch):
+    monkeypatch.setattr("dkernel.density.survey.SURVEYED", 1024)
+    x = rng.standard_t(3, (6000, 2))
+    widths = [width(dk.KernelDensity(random_state=seed).fit(x)) for seed in range(3)]
+    assert 1 < max(widths) / min(widths) < 1.5
+    assert width(dk.KernelDensity().fit(x[np.argsort(x[:, 0])])) == pytest.approx(widths[0])
+
+
+def test_detail_too_fine_for_the_survey_is_found_in_the_whole_sample(rng, monkeypatch):
+    monkeypatch.setattr("dkernel.density.survey.SURVEYED", 256)
+    x = rng.standard_normal((600, 3)).repeat(20, axis=0) + rng.normal(0, 0.01, (12_000, 3))
+    assert width(dk.KernelDensity().fit(x)) < 0.03
+
+
+def test_the_window_takes_the_shape_of_the_clusters_not_of_the_whole(rng):
+    x = rng.standard_normal((2000, 2)) * [0.02, 1] + rng.integers(0, 8, (2000, 1)) * [1, 0]
+    across, up = np.sqrt(dk.KernelDensity().fit(x).covariance_.diagonal())
+    assert up / across > 15
+
+
+def test_the_shuttles_outliers_have_low_densities(data_folder):
+    arrays = np.load(data_folder / "real" / "shuttle.npz")
+    x, y = arrays["X"][arrays["y"] != 4], arrays["y"][arrays["y"] != 4]
+    assert roc_auc_score(y != 1, -dk.KernelDensity(rtol=1e-3).fit(x).score_samples()) > 0.85

@@ -52,3 +52,24 @@ def test_densities_beyond_the_range_are_refused(rng, scale):
     model = dk.KernelDensity(bandwidth=scale).fit(rng.standard_normal((50, 2)) * scale)
     with pytest.raises(dk.InputError, match="float64's range"):
         model.grid()
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e12])
+@pytest.mark.parametrize("options", [{}, {"bandwidth": 0.2}])
+def test_an_outlier_costs_neither_the_mass_nor_the_peak(rng, outlier, options):
+    x = np.append(rng.standard_normal(2000), outlier)[:, None]
+    (axis,), densities = dk.KernelDensity(**options).fit(x).grid()
+    assert len(axis) == 128 and (np.diff(axis) > 0).all()
+    assert np.trapezoid(densities, axis) == pytest.approx(1, abs=0.01)
+    assert densities.max() == pytest.approx(0.39, abs=0.04)
+
+
+def test_axes_are_uneven_only_where_they_must_be(rng):
+    x = np.column_stack([rng.standard_normal(2000), rng.lognormal(0, 1.5, 2000)])
+    assert np.allclose(np.diff(dk.KernelDensity(adaptive=0.5).fit(x[:, :1]).grid()[0][0], 2), 0)
+    model = dk.KernelDensity().fit(x)
+    (across, up), densities = model.grid()
+    assert not np.allclose(np.diff(up, 2), 0)
+    assert np.trapezoid(np.trapezoid(densities, up), across) == pytest.approx(1, abs=0.02)
+    np.testing.assert_allclose(densities, exact_on(model, [across, up]), 2e-3, 1e-300)
+    assert np.allclose(model.grid(9, [None, (0, 8)])[0][1], range(9))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dkernel.backend.compiling import frozen, in_place
 from dkernel.backend.cpu.geometry import Expansion
-from dkernel.backend.cpu.kdtree import KDTree, build_tree
+from dkernel.backend.cpu.kdtree import CHILD, START, STOP, KDTree, build_tree
 from dkernel.backend.cpu.panels import by_lane, pack
 from dkernel.backend.cpu.program import bind
 from dkernel.backend.cpu.rounding import squared_distance_error, unit_roundoff
@@ -19,6 +20,8 @@ from dkernel.backend.cpu.whitening import Whitening
 _MOST_BOXED = 16
 #: Squares of coordinates up to this size are finite in float32, as a tree needs them to be.
 FARTHEST_INDEXED = 1e15
+#: Up to this size, they stay finite once they are scaled to a window.
+FARTHEST_SINGLE = 1e12
 
 Arguments = dict[str, np.ndarray | float | None]
 
@@ -32,6 +35,39 @@ def sweep_rows(
     else:
         route = pruned_route(formula, tree, queries, arguments, group=4 * formula.boxed)
     sweep(route, bind(formula, arguments), np.ones(route.panels, bool), WHOLE)
+
+
+@in_place
+def _node_minima(nodes: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    for node in range(len(nodes) - 1, -1, -1):
+        child = nodes[node, CHILD]
+        if child == node:
+            out[node] = np.inf
+            for row in range(nodes[node, START], nodes[node, STOP]):
+                out[node] = min(out[node], values[row])
+        else:
+            out[node] = min(out[child], out[child + 1])
+
+
+def node_minima(tree: KDTree, values: np.ndarray) -> np.ndarray:
+    """The least of the values of each node's rows."""
+    out = np.empty(len(tree.nodes), values.dtype)
+    _node_minima(frozen(tree.nodes), frozen(values), out)
+    return out
+
+
+class Widths(NamedTuple):
+    """Windows that differ from row to row."""
+
+    #: The narrowest window's width over each row's own.
+    ratios: np.ndarray
+    #: log₂ of the highest window's peak over each row's own.
+    drops: np.ndarray
+    #: The power of the distance that tiles work with.
+    power: int
+
+    def pick(self, positions: np.ndarray | slice) -> "Widths":
+        return Widths(self.ratios[positions], self.drops[positions], self.power)
 
 
 class Placed(NamedTuple):
@@ -59,6 +95,7 @@ class Frame:
         centre: np.ndarray | None,
         dtype: DTypeLike,
         indexed: bool = False,
+        widths: Widths | None = None,
     ) -> None:
         self.whitening = whitening
         self.dtype: np.dtype = np.dtype(dtype)
@@ -68,6 +105,8 @@ class Frame:
         self.centre = np.zeros(self.features) if centre is None else centre
         self.rows, norms = whitening.apply(rows, self.centre, dtype)
         self.farthest = norms.max()
+        #: The farthest that a row lies from the centre, if its window is shrunk to the narrowest.
+        self.spread = np.inf if widths is None else (norms * widths.ratios).max()
         self.mass = len(rows) if weights is None else weights.sum()
         self.tree: KDTree | None = None
         self.order: np.ndarray | slice = slice(len(rows))
@@ -75,6 +114,7 @@ class Frame:
             leaf = 48 + 24 * self.features
             self.tree, self.rows, self.order = build_tree(self.rows, leaf, self.features)
         self.weights = None if weights is None else weights[self.order]
+        self.widths = None if widths is None else widths.pick(self.order)
 
     @property
     def boxed(self) -> int:
@@ -84,9 +124,33 @@ class Frame:
         return Placed(*self.whitening.apply(points, self.centre, self.dtype), own)
 
     @cached_property
-    def log_weights(self) -> np.ndarray | None:
-        """−log₂ of each weight."""
-        return None if self.weights is None else -np.log2(self.weights).astype(self.dtype)
+    def peaks(self) -> np.ndarray | None:
+        """Each row's weight × its window's peak; None if all are 1."""
+        if self.widths is None:
+            return self.weights
+        peaks = np.exp2(-self.widths.drops)
+        return peaks if self.weights is None else peaks * self.weights
+
+    @cached_property
+    def log_peaks(self) -> np.ndarray | None:
+        """−log₂ of `peaks`, which may have underflowed."""
+        logs = None if self.weights is None else -np.log2(self.weights)
+        if self.widths is not None:
+            logs = self.widths.drops if logs is None else logs + self.widths.drops
+        return None if logs is None else logs.astype(self.dtype)
+
+    @cached_property
+    def _width_arguments(self) -> Arguments:
+        if self.widths is None:
+            return {}
+        rates = (self.widths.ratios**self.widths.power).astype(self.dtype)
+        if self.tree is None:
+            return {"rates": rates}
+        return {
+            "rates": rates,
+            "node_rates": node_minima(self.tree, rates),
+            "node_drops": node_minima(self.tree, self.widths.drops.astype(self.dtype)),
+        }
 
     @cached_property
     def _squares(self) -> np.ndarray:
@@ -102,7 +166,14 @@ class Frame:
     def distance_error(
         self, norms: np.ndarray, distance: np.ndarray | float, expanded: bool, worst: bool
     ) -> np.ndarray:
-        """How far off a distance d may be, from queries y that lie `norms` from the centre."""
+        """How far off a distance d may be, from queries y that lie `norms` from the centre.
+
+        Distances to rows with wider windows are shrunk in proportion, and so are their errors.
+        """
+        if self.widths is not None:
+            # The bounds hold with the row's norm in place of the query's, if nothing overflows.
+            finite = norms < (FARTHEST_SINGLE if self.dtype == np.float32 else np.inf)
+            norms = np.where(finite, np.minimum(norms, self.spread), norms)
         relative, per_norm = squared_distance_error(
             self.features, self.dtype, expanded=expanded, worst=worst
         )
@@ -122,7 +193,7 @@ class Frame:
         """Run a formula on the queries' distances, times `scale`, from all the rows."""
         points = queries.points
         width = formula.width
-        arguments["scale"] = scale
+        arguments.update(self._width_arguments, scale=scale)
         if isinstance(formula.geometry, Expansion):
             squares = np.einsum("ij,ij->i", points, points, dtype=np.float64)
             arguments.update(

@@ -1,8 +1,13 @@
 """The improved fast Gauss transform: a Taylor series for each small cell of rows, with a bound.
 
-In bandwidths, let u lead from a cell's centre to the query and δ from there to a row. The row's
-term is exp(−u²/2) exp(−δ²/2) exp(u·δ). The last factor's series, cut before the power p, is off
-by at most (|u||δ|)ᵖ exp(|u||δ|) / p!. Each query adds up those bounds beside its sum.
+In the cell's own bandwidth, let u lead from its centre to the query and δ from there to a row. Let
+t be the square of that bandwidth over the row's, and ε = 1 − t. The row's term is
+
+    exp(−t|u − δ|²/2) = exp(−u²/2) exp(−tδ²/2) exp(t u·δ + εu²/2).
+
+Along one feature, the last factor is Σ Hₖ uᵏ/k!, with Hₖ₊₁ = tδ Hₖ + kε Hₖ₋₁. Cut before the even
+power p, it is off by at most Hₚ |u|ᵖ/p! × exp(t|u||δ| + |ε|u²/2), with Hₚ taken at |δ| and |ε|.
+Each query adds up those bounds beside its sum. For windows of one width, ε = 0.
 """
 
 import itertools
@@ -12,10 +17,9 @@ from functools import cache, reduce
 
 import numpy as np
 
-from dkernel.backend.arrays import robust_centre
 from dkernel.backend.compiling import compiled, frozen
 from dkernel.backend.cpu.code import Variable
-from dkernel.backend.cpu.frames import Arguments, Frame, Placed, sweep_rows
+from dkernel.backend.cpu.frames import Arguments, Frame, Placed, node_minima, sweep_rows
 from dkernel.backend.cpu.geometry import Differences
 from dkernel.backend.cpu.kdtree import KDTree, build_tree
 from dkernel.backend.cpu.panels import pack
@@ -29,9 +33,10 @@ from dkernel.backend.cpu.window_sums import CheckedSums, WindowSum
 _ORDERS = {1: 12, 2: 8, 3: 6}
 #: Cells whose exp(−u²/2) is below 2 to minus this are left out: their polynomials could overflow.
 _FARTHEST = 120
-#: Cells are numbered through a table with 2 to this power of entries.
-_TABLE_BITS = 21
 _CELLS_IN_A_LEAF = 12
+#: With unequal widths, the terms in both δ and ε must fit too. These shares of the step and the
+#: side that each allows alone were fastest on Student's t. With a fifth more, most queries fail.
+_STEP_SHARE, _SIDE_SHARE = 0.28, 0.72
 
 
 @cache
@@ -41,64 +46,97 @@ def _exponents(features: int) -> tuple[tuple[int, ...], ...]:
     return tuple(powers for powers in every if sum(powers) < _ORDERS[features])
 
 
-def _cell_side(features: int, tolerance: float) -> float:
-    """In bandwidths: the side at which the bound, amid evenly spread rows, is within tolerance.
+def _log_moment(features: int) -> float:
+    """log E|u|ᵖ, for u normal."""
+    order = _ORDERS[features]
+    return order / 2 * math.log(2) + math.lgamma((order + features) / 2) - math.lgamma(features / 2)
 
-    That bound is E|u|ᵖ |δ|ᵖ / p!, with u normal. This decides only the speed.
+
+def _cell_side(features: int, tolerance: float) -> float:
+    """In bandwidths: the side at which E|u|ᵖ |δ|ᵖ / p!, the usual bound, is within tolerance.
+
+    This and `_width_step` decide only the speed.
     """
     order = _ORDERS[features]
-    log_moment = math.lgamma((order + features) / 2) - math.lgamma(features / 2)
-    usual = 2 ** (order / 2) * math.exp(log_moment) / math.factorial(order)
+    usual = math.exp(_log_moment(features)) / math.factorial(order)
     return min(1, 2 * (tolerance / usual) ** (1 / order) / math.sqrt(features))
 
 
+def _width_step(features: int, tolerance: float) -> float:
+    """The range of log widths in one cell, which is also the largest |ε|.
+
+    The bound is E|u|ᵖ (|ε|/2)ᵐ / m! with m = p/2.
+    """
+    half = _ORDERS[features] // 2
+    usual = math.exp(_log_moment(features)) / (2**half * math.factorial(half))
+    return min(0.1, _STEP_SHARE * (tolerance / usual) ** (1 / half))
+
+
 @compiled
-def _label(rows: np.ndarray, middle: np.ndarray, side: float, across: int) -> np.ndarray:
-    """The number of each row's cube. Rows far from the middle each get a cube of their own."""
-    table = np.zeros(across ** rows.shape[1], np.uint32)
+def _label(rows: np.ndarray, ratios: np.ndarray | None, side: float) -> np.ndarray:
+    """Number the rows by their ratio and by their cube, whose side is `side` over that ratio."""
+    size = 2
+    while size < 2 * len(rows):
+        size *= 2
+    table = np.zeros(size, np.uint32)  # a label plus 1, by open addressing
+    keys = np.empty(len(rows), np.uint64)
     labels = np.empty(len(rows), np.uint32)
     count = 0
     for row in range(len(rows)):
-        cell = 0
-        inside = True
+        ratio = 1.0 if ratios is None else ratios[row]
+        key = np.float64(ratio).view(np.uint64)
         for feature in range(rows.shape[1]):
-            place = (rows[row, feature] - middle[feature]) / side + across / 2
-            inside &= 0 <= place < across
-            cell = cell * across + (int(place) if inside else 0)
-        if inside and table[cell]:
-            labels[row] = table[cell] - 1
-        else:
-            labels[row] = count
+            place = np.float64(np.floor(rows[row, feature] * (ratio / side)))
+            key = (key ^ (key >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+            key ^= place.view(np.uint64)
+        key = (key ^ (key >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(key >> np.uint64(32)) & (size - 1)
+        while table[slot] and keys[table[slot] - 1] != key:
+            slot = (slot + 1) & (size - 1)
+        if not table[slot]:
+            keys[count] = key
             count += 1
-            if inside:
-                table[cell] = count
+            table[slot] = count
+        labels[row] = table[slot] - 1
     return labels
 
 
 @compiled
 def _add_moments(
     rows: np.ndarray,
-    weights: np.ndarray,
+    peaks: np.ndarray,
+    squared_ratios: np.ndarray | None,
     labels: np.ndarray,
     centres: np.ndarray,
-    radius: float,
-    order: int,
+    rates: np.ndarray,
+    hermite: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    """For each cell: Σ w exp(−δ²/2) δᵅ for each monomial, the same of |δ|ᵖ, and the largest δ²."""
+    """For each cell: Σ peak × exp(−tδ²/2) × each monomial's product of H, and × Hₚ; the most t²δ².
+
+    `squared_ratios` are the rows' t, and `rates` the cells' inverse bandwidths. `hermite` has the
+    coefficients of Hₚ, from the highest power of δ² down.
+    """
     features = rows.shape[1]
-    terms = moments.shape[1] - 2
+    terms = moments.shape[1] - 3
+    order = 2 * (len(hermite) - 1)
     powers = np.ones((3, order))  # the leading ones stand in for features that are not there
     for row in range(len(rows)):
         cell = labels[row]
+        t = 1.0 if squared_ratios is None else squared_ratios[row]
         square = 0.0
         for feature in range(features):
-            offset = (np.float64(rows[row, feature]) - centres[cell, feature]) / radius
+            offset = t * (np.float64(rows[row, feature]) - centres[cell, feature]) * rates[cell]
             square += offset * offset
+            before = 0.0
             power = 1.0
             for exponent in range(1, order):
-                powers[3 - features + feature, exponent] = power = power * offset
-        weight = weights[row] * np.exp(-square / 2)
+                following = power * offset
+                if squared_ratios is not None:
+                    following += (exponent - 1) * (1 - t) * before
+                before = power
+                powers[3 - features + feature, exponent] = power = following
+        weight = peaks[row] * np.exp(-square / (2 * t))
         at = 0
         for first in range(order if features > 2 else 1):
             for second in range(order - first if features > 1 else 1):
@@ -106,29 +144,43 @@ def _add_moments(
                 for third in range(order - first - second):
                     moments[cell, np.uint32(at + third)] += factor * powers[2, np.uint32(third)]
                 at += order - first - second
-        moments[cell, terms] += weight * square ** (order // 2)
+        remainder = 0.0
+        power = 1.0
+        for coefficient in hermite:
+            remainder = remainder * square + coefficient * power
+            power *= abs(1 - t)
+        moments[cell, terms] += weight * remainder
         moments[cell, terms + 1] = max(moments[cell, terms + 1], square)
 
 
 def _cell_series(
-    frame: Frame, labels: np.ndarray, centres: np.ndarray, radius: float
+    frame: Frame,
+    squared_ratios: np.ndarray | None,
+    labels: np.ndarray,
+    centres: np.ndarray,
+    rates: np.ndarray,
 ) -> np.ndarray:
-    """For each cell: its polynomial's coefficients, its remainder's factor, and its reach.
+    """For each cell: its polynomial's coefficients, its remainder's factor, its reach, its scale.
 
-    They apply to a difference in the rows' units, and to u²/2 as an exponent of 2.
+    The scale takes a difference to v = u √(log₂e / 2), so that exp(−u²/2) is 2^−v². The rest apply
+    to v.
     """
     order = _ORDERS[frame.features]
     powers = _exponents(frame.features)
-    weights = np.ones(len(labels)) if frame.weights is None else frame.weights
-    moments = np.zeros((len(centres), len(powers) + 2))
-    _add_moments(
-        frozen(frame.rows), frozen(weights), labels, frozen(centres), radius, order, moments
+    hermite = np.array(
+        [math.comb(order, 2 * m) * math.prod(range(1, 2 * m, 2)) for m in range(order // 2 + 1)],
+        np.float64,
     )
-    moments[:, :-2] /= [
-        math.prod(map(math.factorial, each)) * radius ** sum(each) for each in powers
-    ]
-    moments[:, -2] *= (2 / LOG2_E) ** (order / 2) / math.factorial(order)
-    moments[:, -1] = np.sqrt(moments[:, -1] * 2 * LOG2_E)
+    peaks = frozen(np.ones(len(labels)) if frame.peaks is None else frame.peaks)
+    moments = np.zeros((len(centres), len(powers) + 3))
+    _add_moments(
+        frozen(frame.rows), peaks, squared_ratios, labels, centres, rates, hermite, moments
+    )
+    unit = math.sqrt(LOG2_E / 2)
+    moments[:, :-3] /= [math.prod(map(math.factorial, each)) * unit ** sum(each) for each in powers]
+    moments[:, -3] /= math.factorial(order) * unit**order
+    moments[:, -2] = 2 * unit * np.sqrt(moments[:, -2])
+    moments[:, -1] = unit * rates
     return moments
 
 
@@ -156,20 +208,21 @@ class _SeriesSum(Reduction):
             return reduce(lambda total, part: total * u[len(fixed)] + part, parts)
 
         for row in tile.loop(tile.start, tile.stop):
-            origin = row * (len(terms) + 2)
-            factor = series.broadcast(origin + len(terms))
-            reach = series.broadcast(origin + len(terms) + 1)
+            origin = row * (len(terms) + 3)
+            factor, reach, scale = (series.broadcast(origin + len(terms) + at) for at in range(3))
             for total, error, offset in zip(sums, errors, tile.offsets, strict=True):
                 u = [
                     panels.load((tile.panel * features + at) * tile.formula.width + offset)
                     - rows.broadcast(row * features + at)
                     for at in range(features)
                 ]
-                value = reduce(Value.__add__, [each * each for each in u]) * tile.number("scale")
+                u = [each * scale for each in u]
+                value = reduce(Value.__add__, [each * each for each in u])
                 near = value < _FARTHEST
                 total.value += near.choose(exp2_neg(value) * polynomial(origin, u), 0)
                 growth = np.sqrt(value) * reach
-                remainder = exp2_neg(value - growth) * value ** (order // 2) * factor
+                exponent = value * tile.number("least_t") - growth
+                remainder = exp2_neg(exponent) * value ** (order // 2) * factor
                 error.value += near.choose(remainder, 0)
         add_to_totals(tile, sums)
         add_to_totals(tile, errors, "errors")
@@ -177,11 +230,13 @@ class _SeriesSum(Reduction):
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
         """As for `LogSumExp`, but a row may be nearer than its cell's centre, by `margin`."""
+        ratio = tile.array("node_ratios").broadcast(tile.start)
+        drop = tile.array("node_drops").broadcast(tile.start)
         masks = []
         for query, value in zip(tile.queries, values, strict=True):
-            gap = np.maximum(np.sqrt(value) - tile.number("margin"), 0)
+            gap = np.maximum(np.sqrt(value) * ratio - tile.number("margin"), 0)
             total = tile.array("totals", np.float64).load(query).astype(tile.dtype)
-            masks.append(exp2_neg(gap * gap) > total * tile.number("share"))
+            masks.append(exp2_neg(gap * gap + drop) > total * tile.number("share"))
         return masks
 
 
@@ -192,6 +247,11 @@ class GaussTransform:
     tree: KDTree
     centres: np.ndarray
     series: np.ndarray
+    #: For each node of the tree, the least of its rows' `Widths`.
+    node_ratios: np.ndarray
+    node_drops: np.ndarray
+    #: A lower bound on 1 − |ε|.
+    least_t: float
 
     def sums(self, window_sum: WindowSum, frame: Frame, queries: Placed) -> CheckedSums:
         count, features = queries.points.shape
@@ -206,18 +266,21 @@ class GaussTransform:
             "totals": totals,
             "errors": errors,
             "scale": LOG2_E / 2 / window_sum.radius**2,
-            "margin": float(self.series[:, -1].max()) / 2,
+            "node_ratios": self.node_ratios,
+            "node_drops": self.node_drops,
+            "least_t": self.least_t,
+            "margin": float(self.series[:, -2].max()) / 2 / math.sqrt(self.least_t),
             "share": tolerance / 4 / frame.mass,
         }
         sweep_rows(formula, self.tree, len(self.centres), queries.points, arguments)
         others = totals = totals[:count]
-        if queries.own is not None:  # a query's own term is its row's weight
-            weights = 1 if frame.weights is None else frame.weights[frame.positions[queries.own]]
-            others = totals - np.where(queries.own >= 0, weights, 0)
+        if queries.own is not None:  # a query's own term is its row's peak
+            peaks = 1 if frame.peaks is None else frame.peaks[frame.positions[queries.own]]
+            others = totals - np.where(queries.own >= 0, peaks, 0)
         logs = np.log(others)
         log_mean = logs - math.log(frame.mass)
         # The last term covers the cells that were too far to be evaluated.
-        bound = errors[:count] + tolerance / 4 * totals + 2.0**-90 * frame.mass
+        bound = errors[:count] + tolerance / 4 * totals + 2.0**-78 * frame.mass
         rounding = (
             window_sum.rounding_error(frame, queries.norms, log_mean, False) * totals / others
         )
@@ -230,9 +293,17 @@ def transform_if_crowded(window_sum: WindowSum, frame: Frame) -> GaussTransform 
     features = frame.features
     if window_sum.window.decay != 2 or features not in _ORDERS or frame.tree is None:
         return None
-    side = _cell_side(features, window_sum.truncation_tol) * window_sum.radius
-    across = int(2 ** (_TABLE_BITS / features))
-    labels = _label(frozen(frame.rows), frozen(robust_centre(frame.rows)), side, across)
+    tolerance = window_sum.truncation_tol
+    step = 0.0
+    ratios = None  # each row's, rounded to that of its cell
+    if frame.widths is not None:
+        step = _width_step(features, tolerance)
+        ratios = np.exp(np.rint(np.log(frame.widths.ratios) / step) * step)
+    labels = _label(
+        frozen(frame.rows),
+        ratios,
+        _cell_side(features, tolerance) * (_SIDE_SHARE if step else 1) * window_sum.radius,
+    )
     sizes = np.bincount(labels)
     # Queries tend to lie where the rows do, so what counts is the crowd around the usual row. A
     # cell costs an operation for each term and 45 more, and a row costs 9.
@@ -240,6 +311,22 @@ def transform_if_crowded(window_sum: WindowSum, frame: Frame) -> GaussTransform 
         return None
     sums = np.stack([np.bincount(labels, column) for column in frame.rows.T], axis=1)
     centres = (sums / sizes[:, None]).astype(frame.dtype)
-    series = _cell_series(frame, labels, centres, window_sum.radius)
+    cell_ratios = np.ones(len(sizes))
+    drops = np.zeros(len(sizes))
+    squared_ratios = None
+    if frame.widths is not None:
+        cell_ratios[labels] = ratios
+        squared_ratios = (frame.widths.ratios / ratios) ** 2
+        drops[:] = np.inf
+        np.minimum.at(drops, labels, frame.widths.drops)
+    series = _cell_series(frame, squared_ratios, labels, centres, cell_ratios / window_sum.radius)
     tree, centres, order = build_tree(centres, _CELLS_IN_A_LEAF, features)
-    return GaussTransform(tree, centres, series[order].astype(frame.dtype))
+    least_ratios = cell_ratios * math.exp(-step / 2)
+    return GaussTransform(
+        tree,
+        centres,
+        series[order].astype(frame.dtype),
+        node_minima(tree, least_ratios[order].astype(frame.dtype)),
+        node_minima(tree, drops[order].astype(frame.dtype)),
+        least_t=2 - math.exp(step),
+    )

@@ -6,22 +6,22 @@ query itself. Nothing passes between blocks, so no result depends on how tasks s
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dkernel.backend.arrays import robust_centre, spatial_order
-from dkernel.backend.cpu.frames import FARTHEST_INDEXED, Frame, Placed
+from dkernel.backend.cpu.frames import FARTHEST_INDEXED, FARTHEST_SINGLE, Frame, Placed, Widths
 from dkernel.backend.cpu.gauss_transform import GaussTransform, transform_if_crowded
+from dkernel.backend.cpu.profiles import LOG2_E
 from dkernel.backend.cpu.whitening import Whitening
-from dkernel.backend.cpu.window_reductions import Omit
 from dkernel.backend.cpu.window_sums import CheckedSums, WindowSum
 
 #: A k-d tree pays for itself from about this many queries, and this many rows.
 INDEXED_QUERIES, INDEXED_ROWS = 192, 1500
-#: In a frame's units. Squares of larger coordinates could overflow float32.
-_FARTHEST_SINGLE = 1e12
+#: With a window narrower than this, against its unit, float32's range is too small.
+_NARROWEST_SINGLE = 1e-5
 #: The widest panel of queries that goes down a tree.
 _PANEL = 16
 #: A frame centred on one query is tried for those that it brings this many times nearer its centre.
@@ -46,52 +46,80 @@ class WindowPlan:
 
 
 class WindowBlock:
-    """The rows of the whole sample from `first` on, ready to have their windows summed."""
+    """The rows of the whole sample from `first` on, ready to have their windows summed.
+
+    `widths` multiply each row's radius, and `log_peaks` are then the logs of its window's height.
+    """
 
     def __init__(
-        self, plan: WindowPlan, first: int, rows: np.ndarray, weights: np.ndarray | None = None
+        self,
+        plan: WindowPlan,
+        first: int,
+        rows: np.ndarray,
+        weights: np.ndarray | None = None,
+        widths: np.ndarray | None = None,
+        log_peaks: np.ndarray | None = None,
     ) -> None:
         self.plan = plan
+        self.sums = plan.sums
         self.first = first
         self.count = len(rows)
         #: Each row's position among those that have any weight, or -1; None if all do.
         self.kept: np.ndarray | None = None
-        self.log_heaviest = 0.0
+        #: Weights and peaks are scaled to at most 1, and this is the log of what they lost.
+        self.log_factor = 0.0
+        used: np.ndarray | slice = slice(None)
         if weights is not None and (heaviest := weights.max()):
-            self.log_heaviest = math.log(heaviest)
+            self.log_factor = math.log(heaviest)
             weights = weights / heaviest
         if weights is not None and not weights.all():
-            self.kept = np.where(weights > 0, np.cumsum(weights > 0) - 1, -1)
-            rows = rows[weights > 0]
-            weights = weights[weights > 0]
-        self.rows = rows
-        self.weights = weights
-        if not len(rows):
+            used = weights > 0
+            self.kept = np.where(used, np.cumsum(used) - 1, -1)
+        self.rows = rows[used]
+        self.weights = None if weights is None else weights[used]
+        self.widths: Widths | None = None
+        if not len(self.rows):
             return
+        if widths is not None and log_peaks is not None:
+            self._adapt(widths[used], log_peaks[used])
         self.frame = self._frame(self._precision(), plan.indexed)
-        if self.frame.dtype == np.float32 and not self.frame.farthest < _FARTHEST_SINGLE:
+        if self.frame.dtype == np.float32 and not self.frame.farthest < FARTHEST_SINGLE:
             self.frame = self._frame(np.float64, plan.indexed)
         self.transforms = [
             transform_if_crowded(each, self.frame) if plan.transformed else None
-            for each in plan.sums
+            for each in self.sums
         ]
+
+    def _adapt(self, widths: np.ndarray, log_peaks: np.ndarray) -> None:
+        """Describe all windows by the narrowest and the highest."""
+        narrowest = float(widths.min())
+        highest = float(log_peaks.max())
+        drops = (highest - log_peaks) * LOG2_E
+        self.widths = Widths(narrowest / widths, drops, self.sums[0].window.power)
+        self.log_factor += highest
+        self.sums = tuple(
+            replace(each, radius=each.radius * narrowest, log_peak=each.log_peak + highest)
+            for each in self.sums
+        )
 
     def __sizeof__(self) -> int:
         """About; a cluster's workers decide by it when to spill."""
-        return 2 * self.rows.nbytes + 12 * self.count
+        return 2 * self.rows.nbytes + (12 if self.widths is None else 60) * self.count
 
     def _precision(self) -> DTypeLike:
-        first = self.plan.sums[0]
+        first = self.sums[0]
         single = first.rtol >= 1e-4 if first.rtol else first.single
         if not first.window.decay:
             # Near a sloped edge float32 fails too often, and with few features it gains nothing.
-            single = first.window.flat and self.weights is None and self.rows.shape[1] > 3
+            counting = first.window.flat and self.weights is None and self.widths is None
+            single = counting and self.rows.shape[1] > 3
+        single = single and first.radius > _NARROWEST_SINGLE
         return np.float32 if single and len(self.rows) >= INDEXED_ROWS else np.float64
 
     def _frame(self, dtype: DTypeLike, indexed: bool, uncentred: bool = False) -> Frame:
         count, features = self.rows.shape
         large = count >= INDEXED_ROWS
-        expands = large and self.plan.sums[0].may_expand(features)
+        expands = large and self.sums[0].may_expand(features)
         if uncentred or (dtype == np.float64 and self.plan.whitening.exact and not expands):
             centre = None
         elif large:
@@ -101,7 +129,9 @@ class WindowBlock:
         return self.frame_around(centre, dtype, indexed and large)
 
     def frame_around(self, centre: np.ndarray | None, dtype: DTypeLike, indexed: bool) -> Frame:
-        return Frame(self.plan.whitening, self.rows, self.weights, centre, dtype, indexed)
+        return Frame(
+            self.plan.whitening, self.rows, self.weights, centre, dtype, indexed, self.widths
+        )
 
     def finer_frames(self, queries: int) -> Iterator[Frame]:
         """For so many queries whose sums failed in the first frame."""
@@ -119,11 +149,11 @@ class WindowBlock:
         return own if self.kept is None else np.where(own < 0, -1, self.kept[own])
 
     def log_sums(self, points: np.ndarray, positions: np.ndarray | None = None) -> np.ndarray:
-        """Windows × queries: log Σ weight × height, for windows whose peak is 1.
+        """Windows × queries: log Σ weight × height. Without `log_peaks`, each window's peak is 1.
 
         `positions` are the rows of the whole sample that the queries leave out.
         """
-        logs = np.full((len(self.plan.sums), len(points)), -np.inf)
+        logs = np.full((len(self.sums), len(points)), -np.inf)
         if not len(self.rows):
             return logs
         own = None if positions is None else self._own(positions)
@@ -134,11 +164,9 @@ class WindowBlock:
             order = spatial_order(queries.points, _PANEL).astype(np.intp)
             queries = queries.pick(order)
         with np.errstate(all="ignore"):  # what overflows fails its check
-            for window_sum, transform, out in zip(
-                self.plan.sums, self.transforms, logs, strict=True
-            ):
+            for window_sum, transform, out in zip(self.sums, self.transforms, logs, strict=True):
                 _Refinement(self, window_sum, points, own, out, order).run(queries, transform)
-        return logs + self.log_heaviest
+        return logs + self.log_factor
 
 
 @dataclass
@@ -154,7 +182,7 @@ class _Refinement:
 
     def run(self, queries: Placed, transform: GaussTransform | None) -> None:
         frame = self.block.frame
-        if transform and self.window_sum.omit is not Omit.COPIES:
+        if transform:
             sums = transform.sums(self.window_sum, frame, queries)
             queries = queries.pick(self._accept(np.arange(len(self.waiting)), sums))
         self._try(frame, queries)

@@ -1,6 +1,5 @@
 """Reductions that add up windows: smooth ones far into their tails, bounded ones up to an edge."""
 
-import enum
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -63,19 +62,14 @@ class WindowShape:
         return not self.decay and not self.shape
 
     @property
+    def power(self) -> int:
+        """The power of the distance that its tiles work with."""
+        return 1 if self.cube or self.decay == 1 else 2
+
+    @property
     def smooth_peak(self) -> bool:
         """Whether it is a smooth function of r² near zero."""
         return self.decay != 1 and self.shape is not cone and not self.cube
-
-
-class Omit(enum.Enum):
-    """The rows that a query leaves out."""
-
-    NONE = enum.auto()
-    #: The one at the position that `own` gives for it.
-    ITSELF = enum.auto()
-    #: Those at a distance of zero.
-    COPIES = enum.auto()
 
 
 def _loaded(tile: Tile, name: str, dtype: DTypeLike | None = None) -> list[Value]:
@@ -85,7 +79,11 @@ def _loaded(tile: Tile, name: str, dtype: DTypeLike | None = None) -> list[Value
 @dataclass(frozen=True)
 class WindowReduction(Reduction):
     weighted: bool = False
-    omit: Omit = Omit.NONE
+    #: Whether each query leaves out the row at the position that `own` gives for it.
+    leave_out: bool = False
+    #: Whether each row's values are multiplied by its entry in `rates`, to widen its window.
+    #: `node_rates` then has the least of each node of the tree.
+    adaptive: bool = False
 
     def terms(self, tile: Tile) -> Iterator[tuple[int, Value, Value | None]]:
         """(which vector of queries, its values, the row's weight). What is left out is infinite."""
@@ -93,21 +91,27 @@ class WindowReduction(Reduction):
             for row, values in step:
                 weight = tile.array("weights").broadcast(row) if self.weighted else None
                 for at, value in enumerate(values):
-                    if self.omit is Omit.ITSELF:  # a block's positions are exact in float32
+                    if self.leave_out:  # a block's positions are exact in float32
                         own = tile.array("own").load(tile.queries[at])
                         omitted = own.equals(row.astype(tile.dtype).splat(tile.lanes))
                         value = omitted.choose(value.like(np.inf), value)
-                    elif self.omit is Omit.COPIES:
-                        value = (value > 0).choose(value, np.inf)
+                    if self.adaptive:
+                        value = value * tile.array("rates").broadcast(row)
                     yield at, value, weight
+
+    def widened(self, tile: Tile, values: list[Value]) -> list[Value]:
+        """A node's values, for the widest window in it."""
+        if not self.adaptive:
+            return values
+        return [value * tile.array("node_rates").broadcast(tile.start) for value in values]
 
 
 @dataclass(frozen=True)
 class LogSumExp(WindowReduction):
     """Each query's sum of 2^−(value + weight), held as `totals` × 2^−`shifts`, so none underflows.
 
-    `weights` are −log₂ of weights of at most 1. Shifts start out huge. A run of rows that is far
-    nearer than its query's shift lowers the shift, and is added up again.
+    `weights` are −log₂ of weight × peak, both at most 1. Shifts start out huge. A run of rows that
+    is far nearer than its query's shift lowers the shift, and is added up again.
     """
 
     def update(self, tile: Tile) -> int:
@@ -138,6 +142,9 @@ class LogSumExp(WindowReduction):
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
         """All that is skipped comes to less than `share` × the rows' weight × the total."""
+        values = self.widened(tile, values)
+        if self.adaptive:
+            values = [value + tile.array("node_drops").broadcast(tile.start) for value in values]
         shifts = _loaded(tile, "shifts")
         totals = _loaded(tile, "totals", np.float64)
         share = tile.array("share", np.float64).broadcast(0)
@@ -176,6 +183,7 @@ class BoundedSum(WindowReduction):
         return 0
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
+        values = self.widened(tile, values)
         limits = _loaded(tile, "outer")
         return [value <= outer * _BOX_SLACK for value, outer in zip(values, limits, strict=True)]
 

@@ -15,7 +15,6 @@ from dkernel.backend.cpu.tile import Formula, identity
 from dkernel.backend.cpu.window_reductions import (
     BoundedSum,
     LogSumExp,
-    Omit,
     WindowReduction,
     WindowShape,
     root,
@@ -38,11 +37,11 @@ class WindowSum:
     """A window of one radius, and the accuracy that its sums must have."""
 
     window: WindowShape
-    #: In a frame's units.
+    #: Of the narrowest window, in a frame's units.
     radius: float
-    #: The log density at the window's peak.
+    #: The log density at the highest window's peak.
     log_peak: float
-    omit: Omit
+    leave_out: bool
     rtol: float
     #: Whether the input is float32, so that less is promised.
     single: bool
@@ -64,9 +63,8 @@ class WindowSum:
         return (_SINGLE_TOLERANCE if self.single else _DOUBLE_TOLERANCE) * size
 
     def may_expand(self, features: int) -> bool:
-        # A peak with a corner, or a test for a distance of zero, would magnify the error.
-        tolerant = self.window.smooth_peak and self.omit is not Omit.COPIES
-        return tolerant and features >= EXPANDS_FROM_FEATURES
+        # A peak with a corner would magnify the error.
+        return self.window.smooth_peak and features >= EXPANDS_FROM_FEATURES
 
     def rounding_error(
         self, frame: Frame, norms: np.ndarray, log_mean: np.ndarray | float, expanded: bool
@@ -101,7 +99,8 @@ class WindowSum:
 
     def _decaying(self, frame: Frame, queries: Placed, expanded: bool) -> CheckedSums:
         count = len(queries.points)
-        formula = self._formula(frame, LogSumExp(frame.weights is not None, self.omit), expanded)
+        reduction = LogSumExp(frame.log_peaks is not None, self.leave_out, frame.widths is not None)
+        formula = self._formula(frame, reduction, expanded)
         totals = np.zeros(math.ceil(count / formula.width) * formula.width)
         shifts = np.full(len(totals), np.finfo(frame.dtype).max / 2, frame.dtype)
         frame.sweep(
@@ -111,7 +110,7 @@ class WindowSum:
             totals=totals,
             shifts=shifts,
             share=np.array([self.truncation_tol / frame.mass]),
-            weights=frame.log_weights,
+            weights=frame.log_peaks,
         )
         logs = np.log(totals[:count]) - shifts[:count].astype(np.float64) / LOG2_E
         log_mean = logs - math.log(frame.mass)
@@ -122,12 +121,14 @@ class WindowSum:
 
     def _bounded(self, frame: Frame, queries: Placed, expanded: bool) -> CheckedSums:
         count = len(queries.points)
-        reduction = BoundedSum(frame.weights is not None, self.omit, self.window.shape)
+        reduction = BoundedSum(
+            frame.peaks is not None, self.leave_out, frame.widths is not None, self.window.shape
+        )
         formula = self._formula(frame, reduction, expanded)
         slack = frame.distance_error(queries.norms, self.radius, expanded, worst=True)
         if frame.dtype == np.float64 and not expanded:  # direct differences are the definition
             slack = np.where(frame.exact | (queries.norms == 0), 0, slack)
-        power = 1 if self.window.cube else 2
+        power = self.window.power
         inner = by_lane((self.radius - slack) ** power, formula.width, frame.dtype)
         outer = by_lane((self.radius + slack) ** power, formula.width, frame.dtype)
         totals, counts = np.zeros((2, len(inner)))
@@ -141,7 +142,7 @@ class WindowSum:
             outer=outer,
             edge=self.radius**power,
             inverse_edge=1 / self.radius**power,
-            weights=frame.weights,
+            weights=frame.peaks,
         )
         totals = totals[:count]
         if self.window.flat:
