@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -46,11 +47,15 @@ def _in_memory(calls: Calls) -> Nodes:
     return dict(zip(calls, map(Constant, run(list(calls.values()))), strict=True))
 
 
-def _mapped(file: StoredArray, start: int, shape: tuple[int, int]) -> np.ndarray:
-    """A map of its own for each cell, so that the pages stop counting when the task lets go."""
+def _mapped(file: StoredArray, back: int, shape: tuple[int, int]) -> np.ndarray:
+    """The cell that starts so many values before the file's end.
+
+    Each has a map of its own, so that its pages stop counting when the task lets go.
+    """
     assert file.location is not None
-    values = np.asarray(np.load(file.location.address, mmap_mode="r"))
-    return values[start : start + math.prod(shape)].reshape(shape)
+    offset = os.path.getsize(file.location.address) - back * file.dtype.itemsize
+    with open(file.location.address, "rb") as opened:
+        return np.asarray(np.memmap(opened, file.dtype, "r", offset, shape))
 
 
 def _on_disk(calls: Calls, dtype: np.dtype) -> Nodes:
@@ -65,7 +70,8 @@ def _on_disk(calls: Calls, dtype: np.dtype) -> Nodes:
 
     run(list(calls.values()), place)
     reader: Callable[..., Node] = partial(Inline, _mapped, spool.finish())
-    return dict(zip(calls, map(reader, starts, shapes), strict=True))
+    backs = (starts[-1] - start for start in starts)
+    return dict(zip(calls, map(reader, backs, shapes), strict=True))
 
 
 def _locally(calls: Calls, dtype: np.dtype, size: int) -> Nodes | None:

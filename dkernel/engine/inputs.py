@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from dkernel import storage
 from dkernel.engine import limits
+from dkernel.engine.bands import in_bands
 from dkernel.engine.containers import as_array, as_csr, unwrapped
 from dkernel.engine.origins import stores_in
 from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, provenance, view_rows
@@ -168,11 +169,23 @@ def _checked_in_memory(rows: Rows, name: str, result: np.ndarray) -> Rows:
         array = _cast(name, result.dtype, array)
         ready = True
     if rows.dtype.kind in "fO":
-        for start, stop in limits.spans(0, len(rows), limits.block_rows(8 * rows.width)):
-            checked_block(name, array.dtype, array[start:stop], range(start, stop))
+        _require_finite(name, array, limits.block_rows(8 * rows.width))
     if ready:
         return ArrayRows(array)
     return view_rows(partial(_cast, name, result.dtype), rows, like=result)
+
+
+def _require_finite(name: str, array: np.ndarray, block_rows: int) -> None:
+    """All threads look, and the first bad value is named whichever of them finds one."""
+    bad: list[limits.Span] = []
+
+    def look(band: slice) -> None:
+        spans = limits.spans(band.start, band.stop, block_rows)
+        bad.extend(span for span in spans if not np.isfinite(array[slice(*span)]).all())
+
+    in_bands("check", look, len(array), limits.READ_WORK * array.size / 2)
+    if bad:
+        checked_block(name, array.dtype, array[slice(*min(bad))], range(*min(bad)))
 
 
 def _cast(name: str, dtype: np.dtype, block: np.ndarray) -> np.ndarray:

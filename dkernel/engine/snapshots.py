@@ -6,6 +6,7 @@ import numpy as np
 
 from dkernel.backend.compiling import frozen, in_place
 from dkernel.engine import limits
+from dkernel.engine.bands import in_bands
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows, provenance, view_rows
 from dkernel.errors import InputError
@@ -46,6 +47,16 @@ def _unchanged(
     return block
 
 
+def _copy(array: np.ndarray) -> np.ndarray:
+    out = np.empty(array.shape, array.dtype)
+
+    def fill(band: slice) -> None:
+        out[band] = array[band]
+
+    in_bands("copy", fill, len(array), limits.READ_WORK * array.size)
+    return out
+
+
 def snapshot(rows: Rows, name: str, copy_large: bool = True, kept: bool = True) -> Rows:
     """Checked rows of the user's array: a copy if there is room, else checked as they are read.
 
@@ -59,7 +70,7 @@ def snapshot(rows: Rows, name: str, copy_large: bool = True, kept: bool = True) 
         copy_large and not mapped and rows.nbytes < _COPIED_SHARE * limits.free_memory()
     )
     if rows.array is not None and (roomy or rows.sparse):
-        own: Rows = ArrayRows(rows.array.copy())
+        own: Rows = ArrayRows(rows.array.copy() if rows.sparse else _copy(rows.array))
     elif roomy:
         own = persist(map_rows(np.asarray, rows, like=like(rows.dtype, *rows.shape[1:])))
     else:

@@ -35,8 +35,6 @@ class Source(ABC):
 
     #: Whether a row costs no more to read than a column.
     cheap_rows = True
-    #: So many consecutive lines, of the cheaper kind, are read together. Zero stands for all.
-    band = 0
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
@@ -53,6 +51,10 @@ class Source(ABC):
     @abstractmethod
     def lines(self, indices: np.ndarray, by_rows: bool) -> Rows:
         """Unchecked, and of any type."""
+
+    def bands(self, indices: np.ndarray) -> np.ndarray:
+        """A label for each line of the cheaper kind. Those of one label are best read together."""
+        return np.zeros_like(indices)
 
     def diagonal(self) -> Rows:
         return self.cells().diagonal()
@@ -208,25 +210,28 @@ class InStore(_Copyable):
     def __init__(self, rows: StoredRows) -> None:
         super().__init__(rows)
         self.cheap_rows = rows.stored.cheap_rows
-        self.band = rows.stored.inner_chunks[0 if self.cheap_rows else 1]
+        self._band = rows.stored.inner_chunks[0 if self.cheap_rows else 1]
 
     def _original(self) -> Grid:
         return grid_of(self.rows, None)
 
     def expect(self, indices: np.ndarray | None = None) -> None:
-        if self.band <= _THIN:
+        if self._band <= _THIN:
             return
-        bands = -(-len(self.rows) // self.band)
+        bands = -(-len(self.rows) // self._band)
         if indices is None:
             self._copy(make=bands <= _FEW_BANDS)
             return
         touched: set[int] = self._cache.get("touched", set)
-        touched.update((indices // self.band).tolist())
+        touched.update((indices // self._band).tolist())
         self._copy(make=2 * len(touched) >= bands)
 
     def cells(self) -> Grid:
         copy = self._copy(make=False)
         return self._cells_of(copy) if copy else super().cells()
+
+    def bands(self, indices: np.ndarray) -> np.ndarray:
+        return super().bands(indices) if self._copy(make=False) else indices // self._band
 
     def lines(self, indices: np.ndarray, by_rows: bool) -> Rows:
         if copy := self._copy(make=False):

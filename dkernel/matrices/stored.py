@@ -166,7 +166,7 @@ class StoredMatrix(Matrix):
         return self._cheapest_lines(landmarks.indices, self.dtype)
 
     def core_rows(self, rows: Subset, wanted: int) -> tuple[np.ndarray, np.ndarray]:
-        bands = rows.indices // (self._source.band or self.shape[0])
+        bands = self._source.bands(rows.indices)
         together = np.flatnonzero(bands == bands[wanted])
         return together, self.block(rows, rows[together]).T
 
