@@ -111,6 +111,17 @@ def popcount(_: object, bits: numba.types.Integer) -> tuple:
     return bits(bits), emit
 
 
+@intrinsic
+def exchange(_: object, flags: numba.types.Array, at: object, value: object) -> tuple:
+    """Atomically, set an item of an int32 array, and give what it was."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: object, args: list) -> ir.Value:
+        data = context.make_array(flags)(context, builder, args[0]).data
+        return builder.atomic_rmw("xchg", builder.gep(data, [args[1]]), args[2], "acq_rel")
+
+    return numba.int32(flags, numba.int64, numba.int32), emit
+
+
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only C-order view, so that numba compiles one version whatever the user passed."""
     view = np.ascontiguousarray(array, dtype).view()

@@ -10,6 +10,7 @@ import numpy as np
 
 from dkernel.backend.cpu.bit_index import BitIndex
 from dkernel.backend.cpu.boxes import bounding_boxes, reach
+from dkernel.backend.cpu.cell_index import CellIndex, cell_count
 from dkernel.backend.cpu.dense_index import DenseIndex
 from dkernel.backend.cpu.kdtree import Splits
 from dkernel.backend.cpu.largest import offer_entries
@@ -23,6 +24,7 @@ from dkernel.backend.entries import Block
 __all__ = [
     "NO_INDEX",
     "BitIndex",
+    "CellIndex",
     "DenseIndex",
     "Index",
     "OverlapIndex",
@@ -33,6 +35,7 @@ __all__ = [
     "TableIndex",
     "TopK",
     "bounding_boxes",
+    "cell_count",
     "drop_self",
     "find_repeats",
     "gather_lists",

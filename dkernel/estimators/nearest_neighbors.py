@@ -14,6 +14,7 @@ from dkernel.neighbors import graphs
 from dkernel.neighbors.metric_names import MetricChoice, takes_bits
 from dkernel.neighbors.model import fit_neighbors
 from dkernel.neighbors.radius import Lists, within
+from dkernel.neighbors.recall import Recall
 from dkernel.parameters import one_of
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class NeighborsEstimator(Estimator):
     n_neighbors: Any
     metric: MetricChoice
     p: float
+    recall: float
     metric_params: dict[str, Any] | None
 
     def _points(self, X: Any) -> Rows:
@@ -41,7 +43,13 @@ class NeighborsEstimator(Estimator):
 
     def _fit(self, points: Rows, n_neighbors: int | str, **options: Any) -> None:
         self._model = fit_neighbors(
-            points, n_neighbors, self.metric, self.p, metric_params=self.metric_params, **options
+            points,
+            n_neighbors,
+            self.metric,
+            self.p,
+            metric_params=self.metric_params,
+            recall=self.recall,
+            **options,
         )
         self.n_samples_fit_ = len(points)
 
@@ -111,13 +119,37 @@ class NeighborsEstimator(Estimator):
         one_of("mode", mode, graphs.MODES)
         return self._graph(self._nearest(self._queries(X), n_neighbors), mode)
 
+    def estimate_recall(self, queries: Any = None) -> Recall:
+        """Measure the share of the true neighbours that `kneighbors` finds.
+
+        It makes that search, and an exact one of 2,000 of the queries.
+
+        Parameters
+        ----------
+        queries : array-like, sparse matrix, dask or zarr array, or path, default=None
+            By default they are the training rows, and each leaves itself out.
+
+        Returns
+        -------
+        Recall
+            Its `value`, and a 95% interval from `low` to `high`.
+
+        Examples
+        --------
+        >>> from dkernel import NearestNeighbors
+        >>> NearestNeighbors(1, recall=0.9).fit([[0.0], [1.0], [3.0]]).estimate_recall()
+        Recall(value=1.0, low=1.0, high=1.0)
+        """
+        asked = self._queries(queries)
+        return self._model.searcher.estimate_recall(asked, self._k)
+
     def _graph(self, found: list[Rows], mode: str) -> csr_matrix:
         lists = graphs.even_lists(*collect("neighbors", *found))
         return graphs.graph(lists, self.n_samples_fit_, mode)
 
 
 class NearestNeighbors(NeighborsEstimator):
-    """Exact nearest neighbours: those of a float64 search of every row, at any size.
+    """Nearest neighbours at any size: by default, those of a float64 search of every row.
 
     Parameters
     ----------
@@ -135,6 +167,9 @@ class NearestNeighbors(NeighborsEstimator):
     metric_params : dict, default=None
         "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
         arguments. Without them, variances are measured on the training rows.
+    recall : float, default=1
+        The share of the true neighbours to find. Below 1, a search of many queries with many
+        features tunes itself on a sample to reach it. Distances are always exact.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -176,6 +211,7 @@ class NearestNeighbors(NeighborsEstimator):
         metric: MetricChoice = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
+        recall: float = 1,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -183,6 +219,7 @@ class NearestNeighbors(NeighborsEstimator):
         self.metric = metric
         self.p = p
         self.metric_params = metric_params
+        self.recall = recall
         self.storage_options = storage_options
 
     @all_or_nothing
@@ -299,6 +336,9 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     metric_params : dict, default=None
         "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
         arguments. Without them, variances are measured on the training rows.
+    recall : float, default=1
+        The share of the true neighbours to find. Below 1, a search of many queries with many
+        features tunes itself on a sample to reach it. Distances are always exact.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -330,6 +370,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         metric: MetricChoice = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
+        recall: float = 1,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -337,6 +378,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.metric = metric
         self.p = p
         self.metric_params = metric_params
+        self.recall = recall
         self.storage_options = storage_options
 
     @all_or_nothing

@@ -23,6 +23,7 @@ class _Predictor(NeighborsEstimator):
         metric: MetricChoice = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
+        recall: float = 1,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -30,6 +31,7 @@ class _Predictor(NeighborsEstimator):
         self.metric = metric
         self.p = p
         self.metric_params = metric_params
+        self.recall = recall
         self.storage_options = storage_options
 
     @property
@@ -71,6 +73,9 @@ class KNeighborsClassifier(Classifier, _Predictor):
     metric_params : dict, default=None
         "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
         arguments. Without them, variances are measured on the training rows.
+    recall : float, default=1
+        The share of the true neighbours to find. Below 1, a search of many queries with many
+        features tunes itself on a sample to reach it. Distances are always exact.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -189,6 +194,9 @@ class KNeighborsRegressor(Regressor, _Predictor):
     metric_params : dict, default=None
         "V" for "seuclidean", "V" or "VI" for "mahalanobis", weights "w", or a function's keyword
         arguments. Without them, variances are measured on the training rows.
+    recall : float, default=1
+        The share of the true neighbours to find. Below 1, a search of many queries with many
+        features tunes itself on a sample to reach it. Distances are always exact.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 

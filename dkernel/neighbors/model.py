@@ -11,6 +11,7 @@ from dkernel.engine.passes import check
 from dkernel.engine.rows import Rows, like
 from dkernel.neighbors.metric_names import MetricChoice, resolve_metric
 from dkernel.neighbors.nearest import Summary
+from dkernel.neighbors.recall import checked_recall
 from dkernel.neighbors.search import Searcher
 from dkernel.neighbors.voting import Average, Ballot, Vote, Weighting, checked_weighting, precedence
 from dkernel.parameters import integer
@@ -65,6 +66,7 @@ def fit_neighbors(
     metric: MetricChoice = "minkowski",
     p: float = 2,
     *,
+    recall: float = 1,
     metric_params: Mapping[str, Any] | None = None,
     labels: Rows | None = None,
     targets: Rows | None = None,
@@ -75,14 +77,15 @@ def fit_neighbors(
     predicts = labels is not None or targets is not None
     choosing = predicts and n_neighbors == "cv"
     k = 0 if choosing else integer("n_neighbors", n_neighbors, 1, '"cv"' if predicts else None)
+    recall = checked_recall(recall)
     weighting = checked_weighting(weights, metric)
     ballot: Ballot | None = None if targets is None else Average(weighting)
     if labels is not None:
         classes, targets = encode(labels)
         ballot = Vote(weighting, classes, precedence(targets, len(classes)))
     carried = [rows for rows in (targets, sample_weight) if rows is not None]
-    searcher = Searcher(points, resolve_metric(points, metric, p, metric_params), carried)
-    if not searcher.references.kept:
+    searcher = Searcher(points, resolve_metric(points, metric, p, metric_params), carried, recall)
+    if recall < 1 or not searcher.references.kept:
         check(points)
     if ballot and choosing:
         k, losses = ballot.choose_k(searcher)

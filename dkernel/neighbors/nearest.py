@@ -131,7 +131,7 @@ class Nearest(Search):
         listed = block.positions
         if self.carried:
             listed = listed << _ROW_BITS | np.arange(len(listed))
-        block.index.top_k(points, best, listed)
+        self._offer(block, points, best, listed)
         if self.tally and len(ties := _ends_in_a_tie(best.keys)):
             queries = ties if chosen is None else chosen[ties]
             keys = best.keys[ties, -1]
@@ -141,15 +141,34 @@ class Nearest(Search):
             rows = (best.indices & (1 << _ROW_BITS) - 1).clip(max=len(listed) - 1)
             new = listed[rows] == best.indices
             before = np.cumsum(~new, axis=1) - 1  # the older entries have kept their order
-            for held, values in zip(state.carried, block.carried, strict=True):
-                merged = _pick(held[some], before.clip(min=0))
-                merged[new] = values[rows[new]]
-                held[some] = merged
+            for held, values in zip(state.carried, self._carried(block, points, rows), strict=True):
+                older = _pick(held[some], before.clip(min=0))
+                older[new] = values[new]
+                held[some] = older
         if chosen is None:
             return state._replace(best=best)
-        for whole, part in zip(state.best, best, strict=True):
-            whole[chosen] = part
+        state.best.put(chosen, best)
         return state
+
+    def _offer(self, block: IndexedBlock, points: Array, best: TopK, listed: np.ndarray) -> None:
+        block.index.top_k(points, best, listed)
+
+    def _carried(self, block: IndexedBlock, points: Array, rows: np.ndarray) -> list[np.ndarray]:
+        """What some of a block's rows carry, for each of the points."""
+        return [values[rows] for values in block.carried]
+
+    def finish_listed(
+        self, block: IndexedBlock, best: TopK, strip: Block
+    ) -> tuple[np.ndarray, ...]:
+        """The results of some of the only block's own rows, from their finished lists."""
+        points, *own = strip.arrays
+        state = self.start(_Strip(points, None, own))
+        if self.tally and len(ties := _ends_in_a_tie(best.keys)):
+            state.tied[ties] = self.tally_block(block, points[ties], best.keys[ties, -1])
+        if self.carried:
+            state = state._replace(carried=self._carried(block, points, best.indices))
+            best = best._replace(indices=best.indices << _ROW_BITS)
+        return self.finish(state._replace(best=best))
 
     def _tally_met(self, state: _State, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Of the rows that some queries have met at keys that are now their last two.

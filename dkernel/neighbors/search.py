@@ -1,34 +1,60 @@
 """Searches of any number of queries through any number of reference rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from dkernel.backend.search import DenseIndex, Splits
+from dkernel.backend.search import CellIndex, DenseIndex, Splits, TopK, cell_count
 from dkernel.engine import limits, rehearsal
-from dkernel.engine.blocks import References
+from dkernel.engine.bands import in_bands
+from dkernel.engine.blocks import Block, References
 from dkernel.engine.cache import Cache
 from dkernel.engine.executor import Consumer, active_client, run, run_locally
 from dkernel.engine.inputs import require_features
 from dkernel.engine.pairs import all_pairs, run_pairs
-from dkernel.engine.passes import sample
+from dkernel.engine.passes import sample, sample_positions, take
 from dkernel.engine.persist import persist
 from dkernel.engine.readers import Array
 from dkernel.engine.results import collect, require_room
-from dkernel.engine.rows import ArrayRows, Positions, Rows, bytes_per_row, like, map_rows
+from dkernel.engine.rows import (
+    ArrayRows,
+    Positions,
+    Rows,
+    bytes_per_row,
+    like,
+    map_rows,
+    provenance,
+)
 from dkernel.engine.shuffle import permute, sort_rows
 from dkernel.errors import InputError
 from dkernel.neighbors import cells
-from dkernel.neighbors.blocks import Search, index_block
+from dkernel.neighbors.blocks import IndexedBlock, Search, index_block
 from dkernel.neighbors.metric_names import resolve_metric
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.nearest import Nearest, Summary, Tally, distances_and_indices
+from dkernel.neighbors.recall import (
+    MOST_PROBED,
+    SAMPLE,
+    Probing,
+    Ranking,
+    Recall,
+    cell_block,
+    could_pay,
+    fewest_probes,
+    listed_ranks,
+    measured,
+    own_lists,
+)
 from dkernel.parameters import integer
 
 #: From this many queries on, it pays to sort them so that each strip is a region.
 _SORTED_FROM = 2048
+#: Rows and lists of up to this many tasks' memory each are held at once, to mirror their search.
+_HELD_TASKS = 8
+#: With fewer features, keeping two rows' lists costs more than the distance that it spares.
+_MIRRORED_FROM = 48
 
 
 def _dense(block: Array) -> np.ndarray:
@@ -43,11 +69,16 @@ class Searcher:
     """Reference points, and arrays that travel with them. Indexes that fit are built at once."""
 
     def __init__(
-        self, points: Rows, metric: str | Metric = "euclidean", carried: Sequence[Rows] = ()
+        self,
+        points: Rows,
+        metric: str | Metric = "euclidean",
+        carried: Sequence[Rows] = (),
+        recall: float = 1,
     ) -> None:
         self.points = points
         self.carried = tuple(carried)
         self.metric = resolve_metric(points, metric) if isinstance(metric, str) else metric
+        self.recall = recall
         self._cache = Cache()
 
         block = limits.block_rows(points.width)
@@ -56,8 +87,19 @@ class Searcher:
         prepare = partial(index_block, self.metric, len(points) <= block)
         inputs = [points, Positions(len(points)), *carried]
         self.references = References(inputs, prepare, block, 40 * points.width + 600)
-        if self.references.kept and self._cells() is None:
+        if self.references.kept and not self._may_probe(recall) and self._cells() is None:
             self.references.prepared()
+
+    @property
+    def _has_many_features(self) -> bool:
+        """Whether rows are dense, filtered by a p-norm, and too wide for cells with boxes."""
+        points = self.points
+        return points.width > cells.MOST_FEATURES and not (
+            points.sparse or self.metric.pair_work(points)
+        )
+
+    def _may_probe(self, recall: float) -> bool:
+        return recall < 1 and self._has_many_features
 
     def _cells(self) -> cells.Cells | None:
         """The partition, where there is one."""
@@ -80,7 +122,7 @@ class Searcher:
     def queries(self, given: Rows | None) -> Rows:
         """Queries in a form that the index takes: by default, the reference rows themselves."""
         if given is None:
-            return persist(self.points)
+            return self._cache.put("own", persist(self.points))
         require_features(given, self.points.shape[1])
         if given.sparse and not self.points.sparse:
             return map_rows(_dense, given, like=like(given.dtype, given.shape[1]))
@@ -171,6 +213,7 @@ class Searcher:
         name: str = "neighbors",
         tally: Tally | None = None,
         summary_work: float = 0,
+        recall: float | None = None,
     ) -> list[Rows]:
         """Each query's k nearest rows; without queries, each row's k nearest others.
 
@@ -193,4 +236,115 @@ class Searcher:
         state = k * (48 + 3 * bytes_per_row(*carried)) + 8 * self.points.width
         state += 16 * search.tally_width
         likes = likes or [like(np.float64, k), like(np.int64, k)]
-        return self.reduce(name, search, sides, likes, k, state, summary_work)
+        points = self.points if sides is None else sides[0]
+        if not points.lazy:
+            require_room(name, len(points), bytes_per_row(*likes))
+        recall = self.recall if recall is None else recall
+        probing = self._may_probe(recall) and could_pay(len(points), len(self.points), k)
+        results = None
+        if (sides is None or points is self._cache.peek("own")) and self._lists_fit(search):
+            results = self._from_own_lists(name, search, likes, recall if probing else 1)
+        elif probing:
+            results = self._by_probing(name, search, self._sides(sides), likes, state, recall)
+        return results or self.reduce(name, search, sides, likes, k, state, summary_work)
+
+    def _lists_fit(self, search: Nearest) -> bool:
+        """Whether all the rows and their lists can be held. It goes by their shape alone."""
+        size = max(self.points.nbytes, 16 * search.places * len(self.points))
+        suits = self._has_many_features and self.metric.has_space and not rehearsal.rehearsing()
+        return suits and size <= _HELD_TASKS * limits.TASK_BYTES
+
+    def _whole(self, name: str, prepare: Callable[..., IndexedBlock]) -> IndexedBlock:
+        """All the rows as one block, in this process."""
+        arrays = [collect("index", rows)[0] for rows in self._sides(None)]
+        return self._cache.get(name, lambda: prepare(self.metric, True, 0, *arrays))
+
+    def _from_own_lists(
+        self, name: str, search: Nearest, likes: Sequence[np.ndarray], recall: float
+    ) -> list[Rows] | None:
+        """Every row's results, with each distance offered to both rows; None if that is slower."""
+        best = None
+        if recall < 1:
+            block = self._whole("k-means", cell_block)
+            assert isinstance(block.index, CellIndex)
+            best = own_lists(block.index, search.places, recall) if search.places > 1 else None
+        if best is None:
+            count = len(self.points)
+            worthwhile = self.points.width >= _MIRRORED_FROM and count >= 500 * search.places + 4096
+            if not worthwhile or active_client() or self.points.lazy:
+                return None
+            whole = self.references.kept and count <= self.references.block
+            block = getattr(self.references.prepared()[0], "value", None) if whole else None
+            index = block.index if block else None
+            share = partial(in_bands, name)
+            if not (isinstance(index, DenseIndex) and index.mirrors):
+                return None
+            if index.visited_share(search.places, share) < 0.6:
+                return None
+            best = index.own_top_k(search.places, share)
+        return self._finished(name, search, block, best, likes)
+
+    def _finished(
+        self,
+        name: str,
+        search: Nearest,
+        block: IndexedBlock,
+        best: TopK,
+        likes: Sequence[np.ndarray],
+    ) -> list[Rows]:
+        assert isinstance(block.index, DenseIndex)
+        places = block.index.places()
+        arrays = [collect(name, rows)[0] for rows in self._sides(None)]
+        outs = [np.empty((len(places), *each.shape[1:]), each.dtype) for each in likes]
+
+        def fill(band: slice) -> None:
+            strip = Block(band.start, [array[band] for array in arrays])
+            blocks = search.finish_listed(block, best.pick(places[band]), strip)
+            for out, values in zip(outs, blocks, strict=True):
+                out[band] = values
+
+        in_bands(name, fill, len(places), 200 * best.keys.size)
+        return [ArrayRows(out, **provenance(self.points)) for out in outs]
+
+    def _by_probing(
+        self,
+        name: str,
+        search: Nearest,
+        sides: Sequence[Rows],
+        likes: Sequence[np.ndarray],
+        state: int,
+        recall: float,
+    ) -> list[Rows] | None:
+        """The results from each block's nearest cells; None if an exact search is as fast."""
+        count, width = len(self.points), self.points.width
+        size = min(8 * limits.block_rows(width), count)
+        prepare = partial(cell_block, self.metric, size == count)
+        work = 3 * cell_count(size) * width
+        references = self._cache.get(
+            "probed", lambda: References(self.references.inputs, prepare, size, work)
+        )
+        sides = [persist(rows) for rows in sides]
+        most = int(cell_count(size) * MOST_PROBED)
+        ranking = Ranking(
+            self.metric, search.k, search.on_itself, (like(np.int32),), listed_ranks, most=most
+        )
+        trial = [ArrayRows(sample(rows, SAMPLE)) for rows in sides[:2]]
+        ranks = all_pairs(
+            "tune", ranking, trial, references, [like(np.int32, search.k)], count * width
+        )
+        if not (probes := fewest_probes(collect("tune", *ranks)[0], recall, most)):
+            return None
+        probing = Probing(**vars(search), probes=probes)
+        work = count * width * (probes + 4) // cell_count(size)
+        return all_pairs(name, probing, sides, references, likes, work, state + 16 * probes)
+
+    def estimate_recall(self, queries: Rows | None, k: int) -> Recall:
+        """Of a whole search, against an exact one of another sample than it was tuned on."""
+        points = persist(self.queries(queries))
+        chosen = sample_positions(len(points), 2 * SAMPLE, seed=1)
+        found = take(self.nearest(None if queries is None else points, k)[0], chosen)
+        search = Nearest(self.metric, k, queries is None, (), distances_and_indices)
+        sides = [ArrayRows(take(points, chosen)), ArrayRows(chosen)]
+        likes = [like(np.float64, k), like(np.int64, k)]
+        true = all_pairs("recall", search, sides, self.references, likes, self.work(k))[0]
+        return measured(found, collect("recall", true)[0], len(points))

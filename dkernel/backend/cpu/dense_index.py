@@ -7,14 +7,17 @@ import numpy as np
 
 from dkernel.backend.arrays import require_width, robust_centre, spatial_order
 from dkernel.backend.compiling import frozen
+from dkernel.backend.cpu.boxes import reach
 from dkernel.backend.cpu.filtering import Batch, Queries, Traversal, prepare_batch
 from dkernel.backend.cpu.filters import Filter, TreeRows, filters_for
-from dkernel.backend.cpu.kdtree import build_tree
+from dkernel.backend.cpu.kdtree import CHILD, START, STOP, KDTree, build_tree
 from dkernel.backend.cpu.panels import lengths
 from dkernel.backend.cpu.projection import find_projection
 from dkernel.backend.cpu.repeats import find_repeats, with_copies
 from dkernel.backend.cpu.rerank import ExactPoints, Results, search
+from dkernel.backend.cpu.tile import GRAIN
 from dkernel.backend.cpu.top_k import Pairs, TopK
+from dkernel.backend.cpu.visits import Visitors
 from dkernel.backend.cpu.walk import LONGEST_RUN
 from dkernel.backend.embedding import Embedding
 from dkernel.backend.sharing import Share, serially
@@ -30,18 +33,22 @@ _PAIRS = 1 << 18
 class DenseIndex:
     """An `Index` that filters by an embedding's p-norm, and re-ranks by its key."""
 
+    _projects = True
+
     @np.errstate(over="ignore")  # a size that overflows leaves the float64 filter alone
     def __init__(self, embedding: Embedding, rows: np.ndarray, share: Share = serially) -> None:
-        self._embedding = embedding
+        self.count = len(rows)
+        self.embedding = embedding
         embedded = embedding.embed_rows(rows, share)
-        self._unit = embedded.unit
+        self.unit = embedded.unit
         self._repeats = find_repeats(embedded.exact)
         space = embedded.space
         if self._repeats:
             space = space.take(self._repeats.firsts, axis=0)
 
         centre = robust_centre(space)
-        self.projection = find_projection(space, centre, share) if embedding.power == 2 else None
+        projects = self._projects and embedding.power == 2
+        self.projection = find_projection(space, centre, share) if projects else None
         if self.projection:
             space = self.projection(space, share)
             centre = np.zeros(space.shape[1])
@@ -50,33 +57,40 @@ class DenseIndex:
         self.features = _telling_features(space)
         self._traversal = _traversal_for(self.features, bool(self.projection))
 
-        boxed = min(space.shape[1], _BOXED)
-        tree, ordered, order = build_tree(space, self._traversal.leaf, boxed, share)
-        if len(centre) < 6:  # the root box's farthest corner is near enough
+        tree, ordered, order = self._arrange(space, share)
+        if tree.boxes.shape[2] == len(centre) < 6:  # the root box's farthest corner is near enough
             radius = math.hypot(*np.abs(tree.boxes[0] - centre).max(axis=0))
         else:
             radius = float(lengths(space, centre, share).max())
-        self._rows = TreeRows(ordered, tree, embedding.power, centre, radius)
-        self._filters = sharp_enough(filters_for(self._rows))
-        self._filters[0].prepare(share)
+        self.rows = TreeRows(ordered, tree, embedding.power, centre, radius)
+        self.filters = sharp_enough(filters_for(self.rows))
+        self.filters[0].prepare(share)
 
         self._ordered = embedded.exact is embedded.space and not self.projection
         self._exact = ordered if self._ordered else embedded.exact
-        self._order = self._repeats.firsts[order] if self._repeats else order
+        #: The block's row at each place of the tiles' order. Copies have none.
+        self.order = self._repeats.firsts[order] if self._repeats else order
+
+    def _arrange(self, space: np.ndarray, share: Share) -> tuple[KDTree, np.ndarray, np.ndarray]:
+        return build_tree(space, self._traversal.leaf, min(space.shape[1], _BOXED), share)
 
     def __sizeof__(self) -> int:
         """Roughly. Dask asks, to know when a worker must spill."""
-        return self._exact.nbytes + 2 * self._rows.rows.nbytes
+        return self._exact.nbytes + 2 * self.rows.rows.nbytes
 
     def top_k(self, queries: np.ndarray, best: TopK, indices: np.ndarray) -> None:
-        points, prepared = self._prepare(queries)
+        self._top_k(*self.prepare(queries), best, indices)
+
+    def _top_k(
+        self, points: ExactPoints, prepared: Queries, best: TopK, indices: np.ndarray
+    ) -> None:
         results = Results(best, frozen(indices), frozen(np.empty(0)), Pairs.empty(0))
         for batch in self._batches(prepared, best.keys[:, -1], best.keys.shape[1]):
             search(batch.route, batch.buffers, points, results, np.zeros(5, np.int64))
         best.sort()
 
     def within_radius(self, queries: np.ndarray, radii: np.ndarray) -> Iterator[Pairs]:
-        points, prepared = self._prepare(queries)
+        points, prepared = self.prepare(queries)
         unused = TopK.empty(0, 1), frozen(np.empty(0, np.int64))
         for batch in self._batches(prepared, radii, 0):
             cursor = np.zeros(5, np.int64)
@@ -90,42 +104,100 @@ class DenseIndex:
 
     def leading_coordinates(self, points: np.ndarray) -> np.ndarray:
         """Those that the tree is built on."""
-        space = self._embedding.embed_queries(points, self._unit).space
+        space = self.embedding.embed_queries(points, self.unit).space
         if self.projection:
             return self.projection._replace(basis=self.projection.basis[:, :_BOXED])(space)
         return space[:, :_BOXED]
 
-    def _prepare(self, queries: np.ndarray) -> tuple[ExactPoints, Queries]:
+    def prepare(self, queries: np.ndarray) -> tuple[ExactPoints, Queries]:
         require_width(queries.shape, self._exact.shape[1])
-        embedding = self._embedding
-        exact, space, gain, base, *_ = embedding.embed_queries(queries, self._unit)
+        embedding = self.embedding
+        exact, space, gain, base, *_ = embedding.embed_queries(queries, self.unit)
         noise = embedding.noise(queries.shape[1])
         gains = np.full(len(queries), gain)
         bases = np.full(len(queries), base + noise)
         if self.projection:
             space, gains, bases = self.projection.queries(space, gains, bases)
-        sizes = lengths(space, self._rows.centre)
-        points = ExactPoints(
+        sizes = lengths(space, self.rows.centre)
+        upper_noise = noise if self._tight else None
+        prepared = Queries(space, sizes, gains, bases, embedding.exponent, upper_noise)
+        return self._exact_points(exact), prepared
+
+    def _exact_points(self, queries: np.ndarray) -> ExactPoints:
+        embedding = self.embedding
+        return ExactPoints(
             int(embedding.key),
             float(embedding.p),
             frozen(self._exact),
             self._ordered,
-            frozen(self._order),
+            frozen(self.order),
             frozen(self._repeats.later if self._repeats else np.empty(0, np.int32)),
-            frozen(exact, float),
+            frozen(queries, np.result_type(queries, self._exact)),
         )
-        upper_noise = noise if self._tight else None
-        return points, Queries(space, sizes, gains, bases, embedding.exponent, upper_noise)
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether the rows that tiles see can be the queries too, as the methods below need."""
+        return self._ordered
+
+    def places(self) -> np.ndarray:
+        """Each row's place in the tiles' order, or that of its first copy."""
+        places = np.empty(self.count, np.int64)
+        places[self.order] = np.arange(len(self.order))
+        return places[self._repeats.firsts[self._repeats.kinds]] if self._repeats else places
+
+    def _own(self, rows: np.ndarray, share: Share = serially) -> tuple[ExactPoints, Queries]:
+        """`prepare`, for rows that are embedded already."""
+        assert self.mirrors
+        sizes = lengths(rows, self.rows.centre, share)
+        terms = np.ones(len(rows)), np.zeros(len(rows)), self.embedding.exponent
+        return self._exact_points(rows), Queries(rows, sizes, *terms, 0.0 if self._tight else None)
+
+    def own_visitors(self, best: TopK, share: Share) -> Visitors:
+        return Visitors(self, self._own(self._exact, share), best, np.arange(self.count), share)
+
+    def exact_lists(self, places: np.ndarray, k: int, share: Share) -> TopK:
+        """`top_k` of the rows at some places."""
+        best = TopK.empty(len(places), k)
+        indices = np.arange(self.count)
+
+        def fill(band: slice) -> None:
+            self._top_k(*self._own(self._exact[places[band]]), best.pick(band), indices)
+
+        share(fill, len(places), float(len(places)) * self._exact.size)
+        return best
+
+    def visited_share(self, k: int, share: Share) -> float:
+        """Of the rows, those that the tree cannot rule out for a typical one's k nearest."""
+        places = np.linspace(0, len(self.order) - 1, GRAIN).astype(int)
+        with np.errstate(over="ignore"):
+            limits = self.exact_lists(places, k, share).keys[:, -1:] ** self.embedding.exponent
+        tree = self.rows.tree
+        ends = tree.nodes[:, CHILD] == np.arange(len(tree.nodes))
+        sizes = tree.nodes[ends, STOP] - tree.nodes[ends, START]
+        boxes = tree.boxes[ends].astype(float)
+        points = self._exact[places, None, : boxes.shape[2]]
+        gaps = [
+            reach(point, limit, self.rows.power, boxes)[1]
+            for point, limit in zip(points, limits, strict=True)
+        ]
+        return float(np.mean(~np.isnan(gaps) @ sizes)) / len(self.order)
+
+    def own_top_k(self, k: int, share: Share) -> TopK:
+        """A list for each place of the tiles' order, with each distance computed about once."""
+        best = TopK.empty(len(self.order), k)
+        self.own_visitors(best, share).meet_all()
+        best.sort()
+        return best
 
     def _batches(self, queries: Queries, bounds: np.ndarray, k: int) -> Iterator[Batch]:
         """Each query goes to the first filter that reaches it."""
-        if len(queries.space) > 16 and len(self._order) > LONGEST_RUN:
+        if len(queries.space) > 16 and len(self.order) > LONGEST_RUN:
             waiting = spatial_order(queries.space)
         else:
             waiting = np.arange(len(queries.space), dtype=np.uint32)
-        for sieve in self._filters:
-            with np.errstate(over="ignore"):
-                fits = queries.lengths[waiting] * sieve.scale <= sieve.reach
+        for sieve in self.filters:
+            fits = sieve.reaches(queries.lengths[waiting])
             chosen = waiting[fits]
             for start in range(0, len(chosen), _BATCH):
                 some = chosen[start : start + _BATCH]

@@ -30,11 +30,17 @@ LEAST_SUM = 1e-300
 UNDERFLOW = 5e-324
 
 
+@inlined
+def _gap(x: np.ndarray, y: np.ndarray, at: int) -> float:
+    return np.float64(x[at]) - np.float64(y[at])
+
+
 @inlined_sum
 def squares(x: np.ndarray, y: np.ndarray) -> float:
     total = 0.0
     for at in range(len(x)):
-        total += (x[at] - y[at]) * (x[at] - y[at])
+        gap = _gap(x, y, at)
+        total += gap * gap
     return total
 
 
@@ -50,7 +56,7 @@ def squared_norm(row: np.ndarray) -> float:
 def _absolutes(x: np.ndarray, y: np.ndarray) -> float:
     total = 0.0
     for at in range(len(x)):
-        total += abs(x[at] - y[at])
+        total += abs(_gap(x, y, at))
     return total
 
 
@@ -58,7 +64,7 @@ def _absolutes(x: np.ndarray, y: np.ndarray) -> float:
 def _products(x: np.ndarray, y: np.ndarray) -> float:
     total = 0.0
     for at in range(len(x)):
-        total += x[at] * y[at]
+        total += np.float64(x[at]) * y[at]
     return total
 
 
@@ -74,14 +80,14 @@ def _is_zero(x: np.ndarray) -> bool:
 def _minkowski(p: float, x: np.ndarray, y: np.ndarray) -> float:
     largest = 0.0
     for at in range(len(x)):
-        largest = max(largest, abs(x[at] - y[at]))
+        largest = max(largest, abs(_gap(x, y, at)))
     if p == np.inf or largest == 0 or largest == np.inf:
         return largest
     # Scaled only where powers could leave the range, so that whole numbers keep their exact ties.
     unit = largest if abs(math.log2(largest)) * p > 900 else 1.0
     total = 0.0
     for at in range(len(x)):
-        gap = abs(x[at] - y[at]) / unit
+        gap = abs(_gap(x, y, at)) / unit
         total += gap * gap * gap if p == 3 else gap**p
     return unit * total ** (1 / p)
 
@@ -91,7 +97,7 @@ def _underflows(x: np.ndarray, y: np.ndarray) -> bool:
     """Whether a term of the inner product is too small for float64."""
     lost = False
     for at in range(len(x)):
-        lost |= (x[at] != 0) & (y[at] != 0) & (abs(x[at] * y[at]) < LEAST_SUM)
+        lost |= (x[at] != 0) & (y[at] != 0) & (abs(np.float64(x[at]) * y[at]) < LEAST_SUM)
     return lost
 
 
@@ -105,16 +111,16 @@ def _differ(x: np.ndarray, y: np.ndarray) -> bool:
 
 @inlined
 def _half_chord(x: np.ndarray, y: np.ndarray) -> float:
-    rings = max(math.cos(np.float64(x[0])) * math.cos(y[0]), 0.0)
-    along = math.sin((x[0] - y[0]) / 2)
-    across = math.sin((x[1] - y[1]) / 2)
+    rings = max(math.cos(np.float64(x[0])) * math.cos(np.float64(y[0])), 0.0)
+    along = math.sin(_gap(x, y, 0) / 2)
+    across = math.sin(_gap(x, y, 1) / 2)
     square = along * along + rings * across * across
     return math.sqrt(square) if square > LEAST_SUM else math.hypot(along, math.sqrt(rings) * across)
 
 
 @inlined
 def key(kind: int, p: float, x: np.ndarray, y: np.ndarray) -> float:
-    """Of a row `x` and a float64 query `y`."""
+    """Of a row `x` and a query `y`."""
     if kind in (Key.EUCLIDEAN.value, Key.SQUARES.value, Key.UNIT_SQUARES.value):
         total = squares(x, y)
         if kind == Key.EUCLIDEAN.value:

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkernel.backend.cpu.filters import Filter
+from dkernel.backend.cpu.filters import Encoded, Filter
 from dkernel.backend.cpu.hits import RANKS, Hits, emit_compact
 from dkernel.backend.cpu.panels import aligned, by_lane
 from dkernel.backend.cpu.program import bind
-from dkernel.backend.cpu.rerank import FilterBuffers
-from dkernel.backend.cpu.tile import Formula, identity
-from dkernel.backend.cpu.walk import LONGEST_RUN, Route, pruned_route
+from dkernel.backend.cpu.rerank import FilterBuffers, Mirror
+from dkernel.backend.cpu.tile import GRAIN, Formula, identity
+from dkernel.backend.cpu.walk import LONGEST_RUN, Route, plain_route, pruned_route
 
 #: Up to this k, tiles rank their own values; beyond it, re-ranking hits as they come is cheaper.
 _RANKED_IN_TILES = 256
@@ -45,6 +45,42 @@ class Queries(NamedTuple):
     noise: float | None
 
 
+class Visits(NamedTuple):
+    """Where a batch goes, if not down the tree."""
+
+    #: All the queries, of which the batch is some.
+    encoded: Encoded
+    #: Leaves, and the one that each `GRAIN` of lanes sweeps.
+    nodes: np.ndarray
+    roots: np.ndarray
+    #: A mask of the lanes that only fill their panels.
+    spare: np.ndarray
+    mirror: Mirror | None
+
+
+class LimitTerms(NamedTuple):
+    """Each query's limit on the filter's values, which is gain × key ** exponent + base."""
+
+    limits: np.ndarray
+    gains: np.ndarray
+    bases: np.ndarray
+    #: As `Filter.margins` gives them.
+    growth: float
+    slack: np.ndarray
+
+
+def limit_terms(
+    sieve: Filter, queries: Queries, chosen: np.ndarray, bounds: np.ndarray
+) -> LimitTerms:
+    units = sieve.scale**sieve.degree
+    growth, slack = sieve.margins(queries.lengths[chosen] * sieve.scale)
+    gains = queries.gains[chosen] * (units * growth)
+    bases = queries.bases[chosen] * (units * growth) + slack
+    with np.errstate(over="ignore"):
+        limits = (gains * bounds[chosen] ** queries.exponent + bases).astype(sieve.dtype)
+    return LimitTerms(limits, gains, bases, growth, slack)
+
+
 class Batch(NamedTuple):
     """What `rerank.search` needs of a batch."""
 
@@ -71,24 +107,20 @@ def prepare_batch(
     chosen: np.ndarray,
     bounds: np.ndarray,
     k: int,
+    visits: Visits | None = None,
 ) -> Batch:
     """For the `chosen` queries, which want no key above their `bounds`. `k` is 0 for a radius."""
     dtype = np.dtype(sieve.dtype)
-    ranking = queries.noise is not None and 0 < k <= _RANKED_IN_TILES
-    boxed = sieve.tree.boxes.shape[2]
-    formula = Formula(
-        sieve.geometry, identity, Hits(ranking), dtype, sieve.words, boxed, traversal.narrow
-    )
+    mirror = visits.mirror if visits else None
+    ranking = queries.noise is not None and 0 < k <= _RANKED_IN_TILES and mirror is None
+    boxed = 0 if visits else sieve.tree.boxes.shape[2]
+    hits = Hits(ranking, mirror is not None)
+    formula = Formula(sieve.geometry, identity, hits, dtype, sieve.words, boxed, traversal.narrow)
     width = formula.width
     units = sieve.scale**sieve.degree
-
-    growth, slack = sieve.margins(queries.lengths[chosen] * sieve.scale)
-    gains = by_lane(queries.gains[chosen] * (units * growth), width, float)
-    bases = by_lane(queries.bases[chosen] * (units * growth) + slack, width, float)
-    with np.errstate(over="ignore"):
-        powers = np.power(by_lane(bounds[chosen], width, float), queries.exponent)
-        limits = (gains * powers + bases).astype(dtype)
-    limits[len(chosen) :] = -np.inf
+    lane_queries = by_lane(chosen, width, np.uint32)
+    limits, gains, bases, growth, slack = limit_terms(sieve, queries, lane_queries, bounds)
+    limits[visits.spare if visits else slice(len(chosen), None)] = -np.inf
 
     log_limit, group = _log_plan(k, ranking, traversal.group)
     log_limit = min(log_limit, 256 * len(chosen))
@@ -96,22 +128,32 @@ def prepare_batch(
     log = aligned((room * width,), dtype)
     places, lanes = np.empty((2, room), np.int64)
     shared = {"logged": np.zeros(1, np.int64), "log": log, "places": places, "lanes": lanes}
-    points = queries.space.take(chosen, axis=0)
     arguments: dict[str, Any] = {"scale": 1.0, "limits": limits, **shared}
-    arguments |= sieve.row_arrays | sieve.query_arrays(points, width)
+    arguments |= sieve.row_arrays
+    if visits:
+        arguments |= sieve.query_arrays(visits.encoded, chosen, width)
+        roots = np.repeat(visits.roots, GRAIN // width)
+        route = plain_route(formula, 0, len(chosen))._replace(
+            nodes=visits.nodes, roots=roots, group=group
+        )
+    else:
+        points = queries.space.take(chosen, axis=0)
+        arguments |= sieve.query_arrays(sieve.encode(points), np.arange(len(points)), width)
+        route = pruned_route(formula, sieve.tree, sieve.moved(points[:, :boxed]), arguments, group)
+    mirror = mirror or Mirror(np.empty(0, dtype), np.empty(0), np.empty(0), np.empty(0, np.int32))
+    arguments["row_limits"] = mirror.limits
     if ranking:
         ranks = -(-k // RANKS) * RANKS
         noise = 2 * (queries.noise or 0) * units
         arguments.update(
             growth=growth**2,
-            slack=by_lane((growth + 1) * slack + noise, width, dtype),
+            slack=((growth + 1) * slack + noise).astype(dtype),
             rank=k,
             fold=int(k > 32 and sieve.features > 32),  # where two hits seldom share a query
             ranks=ranks,
             least=np.full(len(limits) * ranks, np.inf, dtype),
             carried=aligned((LONGEST_RUN, width), dtype),
         )
-    route = pruned_route(formula, sieve.tree, sieve.moved(points[:, :boxed]), arguments, group)
     buffers = FilterBuffers(
         tile=bind(formula, arguments),
         compact=bind(formula, arguments, emit_compact),
@@ -120,10 +162,11 @@ def prepare_batch(
         ordered_hits=np.empty(len(log), np.uint32),
         buckets=np.empty(1024, np.uint32),
         log_limit=log_limit,
-        queries=by_lane(chosen, width, np.uint32),
+        queries=lane_queries,
         limits=limits,
         gains=gains,
         bases=bases,
         exponent=float(queries.exponent),
+        mirror=mirror,
     )
     return Batch(route, buffers, arguments)

@@ -20,7 +20,7 @@ from dkernel.backend.cpu.geometry import (
     IntegerExpansion,
 )
 from dkernel.backend.cpu.kdtree import KDTree
-from dkernel.backend.cpu.panels import by_lane, centred, pack
+from dkernel.backend.cpu.panels import by_lane, centred, pack_chosen
 from dkernel.backend.cpu.quantising import LONGEST_QUERY, LONGEST_ROW, quantised
 from dkernel.backend.cpu.rounding import (
     EXPANDS_FROM_FEATURES,
@@ -31,6 +31,8 @@ from dkernel.backend.sharing import Share, serially
 
 #: A bound for all the queries, or for each.
 Bound = float | np.ndarray
+#: Queries as tiles read them, and their squared norms if the geometry takes those.
+Encoded = tuple[np.ndarray, np.ndarray | None]
 
 
 class TreeRows(NamedTuple):
@@ -115,8 +117,22 @@ class Filter:
         """The items in a row, as tiles read it."""
         return self.row_arrays[self.geometry.arrays[0]].shape[1]
 
-    def query_arrays(self, queries: np.ndarray, width: int) -> dict[str, np.ndarray]:
-        return {"panels": pack(self.moved(queries), width)}
+    def reaches(self, lengths: np.ndarray) -> np.ndarray:
+        """Whether it takes queries at those distances from the centre."""
+        with np.errstate(over="ignore"):
+            return lengths * self.scale <= self.reach
+
+    def encode(self, queries: np.ndarray, share: Share = serially) -> Encoded:
+        return self.moved(queries, share), None
+
+    def query_arrays(
+        self, encoded: Encoded, chosen: np.ndarray, width: int
+    ) -> dict[str, np.ndarray]:
+        words, norms = encoded
+        arrays = {self.geometry.arrays[1]: pack_chosen(words, chosen, width)}
+        if norms is not None:
+            arrays["query_norms"] = by_lane(norms[chosen], width, norms.dtype)
+        return arrays
 
 
 class SingleDifferences(Filter):
@@ -160,23 +176,19 @@ class SingleExpansion(SingleDifferences):
         moved, norms = self.expanded(self.rows.rows, -2, share)
         return {"centred_rows": moved, "row_norms": norms}
 
-    def query_arrays(self, queries: np.ndarray, width: int) -> dict[str, np.ndarray]:
-        moved, norms = self.expanded(queries, 1)
-        return {
-            "centred_panels": pack(moved, width),
-            "query_norms": by_lane(norms, width, norms.dtype),
-        }
+    def encode(self, queries: np.ndarray, share: Share = serially) -> Encoded:
+        return self.expanded(queries, 1, share)
 
 
 class ShortExpansion(SingleExpansion):
     """The expansion on points rounded to 16-bit integers, where it is exact."""
 
-    leeway = 2.0**-9
-
     def __init__(self, rows: TreeRows) -> None:
         super().__init__(rows)
         #: How far rounding moves a point: half a unit in each coordinate.
         self.step = self.features**0.5 / 2
+        # The bound is tightest at 2 × step over a neighbour's distance, often near 4,000.
+        self.leeway = max(2.0**-9, self.step / 2000)
         self.geometry = IntegerExpansion()
         self.reach = LONGEST_QUERY - self.step
         self.scale = (LONGEST_ROW - self.step) / rows.radius

@@ -27,6 +27,8 @@ class Hits(Reduction):
     """
 
     ranking: bool
+    #: Whether a value within its row's limit, in `row_limits`, is a hit too.
+    mirrored: bool = False
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
         limits = tile.array("limits")
@@ -40,21 +42,33 @@ class Hits(Reduction):
         count = Variable(before)
         for step in tile.raw_steps():
             least = [reduce(_minimum, column) for column in zip(*(v for _, v in step), strict=True)]
-            with tile.when(self._any(tile, tile.finished(least)), likely=False):
+            with tile.when(
+                self._any(tile, tile.finished(least), [row for row, _ in step]), likely=False
+            ):
                 for row, raw in step:  # always written, but kept only if it is a hit
                     values = tile.finished(raw)
                     places.store(count.value, (tile.panel << 32) | row)
                     for offset, value in zip(tile.offsets, values, strict=True):
                         log.store(count.value * tile.formula.width + offset, value)
-                    count.value += self._any(tile, values).bits()
+                    count.value += self._any(tile, values, [row]).bits()
         logged.store(0, count.value)
         if self.ranking:
             with tile.when(count.value > before):
                 self._rank(tile, before, count.value)
         return count.value
 
-    def _any(self, tile: Tile, values: list[Value]) -> Value:
-        return reduce(operator.or_, self.matters(tile, values)).bits() > 0
+    def within(
+        self, tile: Tile, values: list[Value], lanes: list[Value], rows: list[Value]
+    ) -> list[Value]:
+        """Masks of the values that are within their lanes' limits, or that of one of the rows."""
+        limits = [tile.array("limits").load(at) for at in lanes]
+        if self.mirrored:
+            widest = reduce(_maximum, map(tile.array("row_limits").broadcast, rows))
+            limits = [_maximum(limit, widest) for limit in limits]
+        return [value <= limit for value, limit in zip(values, limits, strict=True)]
+
+    def _any(self, tile: Tile, values: list[Value], rows: list[Value]) -> Value:
+        return reduce(operator.or_, self.within(tile, values, tile.queries, rows)).bits() > 0
 
     def _rank(self, tile: Tile, first: Value, end: Value) -> None:
         least = tile.array("least")
@@ -97,8 +111,9 @@ def emit_compact(tile: Tile) -> Value:
     It returns the number of entries left, and moves their places up. In `lanes`, each gets a bit
     for each of its queries, and its old number × 2⁴⁸.
     """
+    hits = tile.formula.reduction
+    assert isinstance(hits, Hits)
     log = tile.array("log")
-    limits = tile.array("limits")
     width = tile.formula.width
     places = tile.array("places", np.int64)
     lanes = tile.array("lanes", np.int64)
@@ -106,8 +121,9 @@ def emit_compact(tile: Tile) -> Value:
     for entry in tile.loop(tile.start, tile.stop):
         place = places.item(entry)
         first = place / (1 << 32) * width
-        within = [log.load(entry * width + at) <= limits.load(first + at) for at in tile.offsets]
-        bits = tile.mask_bits(within)
+        values = [log.load(entry * width + at) for at in tile.offsets]
+        own = [first + at for at in tile.offsets]
+        bits = tile.mask_bits(hits.within(tile, values, own, [place & 0xFFFFFFFF]))
         places.store(count.value, place)
         lanes.store(count.value, bits | (entry << 48))
         count.value += (bits > 0).bits()

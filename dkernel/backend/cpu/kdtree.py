@@ -52,6 +52,12 @@ class Splits:
         return regions
 
 
+def leaves(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Nodes that are each a tree of their own."""
+    own = np.arange(len(starts))
+    return np.column_stack([starts, stops, own, np.zeros_like(own)]).astype(np.uint32)
+
+
 def build_tree(
     points: np.ndarray, leaf: int, boxed: int, share: Share = serially
 ) -> tuple[KDTree, np.ndarray, np.ndarray]:

@@ -41,6 +41,28 @@ def pack(queries: np.ndarray, width: int, features: int | None = None) -> np.nda
     return panels
 
 
+@in_place
+def _gather(queries: np.ndarray, lanes: np.ndarray, panels: np.ndarray) -> None:
+    """Eight queries at a time, so that their cache misses overlap."""
+    count, features, width = panels.shape
+    for panel in range(count):
+        for first in range(0, width, 8):
+            own = lanes[panel * width + first :]
+            for feature in range(features):
+                for lane in range(8):
+                    panels[panel, feature, first + lane] = queries[own[lane], feature]
+
+
+def pack_chosen(queries: np.ndarray, chosen: np.ndarray, width: int) -> np.ndarray:
+    """`pack(queries[chosen], width)`."""
+    if width % 8:
+        return pack(queries.take(chosen, axis=0), width)
+    lanes = by_lane(chosen, width, np.uint32)
+    panels = aligned((len(lanes) // width, queries.shape[1], width), queries.dtype)
+    _gather(frozen(queries), lanes, panels)
+    return panels
+
+
 def by_lane(values: np.ndarray, width: int, dtype: DTypeLike) -> np.ndarray:
     """A value for each lane of the panels, from one for each query."""
     lanes = np.empty(-(-len(values) // width) * width, dtype)

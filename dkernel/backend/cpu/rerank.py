@@ -4,13 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkernel.backend.compiling import in_place, inlined, trailing_zeros
+from dkernel.backend.compiling import exchange, in_place, inlined, trailing_zeros
 from dkernel.backend.cpu import exact
 from dkernel.backend.cpu.top_k import Pairs, TopK, before, replace_worst
 from dkernel.backend.cpu.walk import Route, advance, begin, call
 
 #: The columns of `FilterBuffers.hits`.
 _LANE, _ROW, _VALUE, _BUCKET = range(4)
+
+
+class Mirror(NamedTuple):
+    """For each row, where rows are queries too: its limit with the terms of that, and its lock."""
+
+    limits: np.ndarray
+    gains: np.ndarray
+    bases: np.ndarray
+    locks: np.ndarray
 
 
 class FilterBuffers(NamedTuple):
@@ -34,6 +43,8 @@ class FilterBuffers(NamedTuple):
     gains: np.ndarray
     bases: np.ndarray
     exponent: float
+    #: Empty, unless each distance goes to the lists of both its rows.
+    mirror: Mirror
 
 
 class ExactPoints(NamedTuple):
@@ -104,13 +115,31 @@ def _order_hits(buffers: FilterBuffers, count: int) -> None:
 
 
 @inlined
-def _lower_limit(buffers: FilterBuffers, lane: int, worst: float) -> None:
-    if buffers.exponent == 2:
+def _lower_limit(side: FilterBuffers | Mirror, at: int, worst: float, exponent: float) -> None:
+    if exponent == 2:
         worst *= worst
-    elif buffers.exponent != 1:
-        worst **= buffers.exponent
-    limit = buffers.gains[lane] * worst + buffers.bases[lane]
-    buffers.limits[lane] = limit if limit < buffers.limits[lane] else buffers.limits[lane]
+    elif exponent != 1:
+        worst **= exponent
+    limit = side.gains[at] * worst + side.bases[at]
+    side.limits[at] = limit if limit < side.limits[at] else side.limits[at]
+
+
+@inlined
+def _offer(
+    results: Results, later: np.ndarray, query: int, row: int, key: float, may_be_listed: bool
+) -> None:
+    """Offer a query's list a row and its copies, in order of index."""
+    keys = results.best.keys[query]
+    indices = results.best.indices[query]
+    counts = results.best.counts
+    last = np.uint64(len(keys) - 1)
+    listed = False
+    for at in range(len(indices) if may_be_listed else 0):
+        listed |= indices[at] == results.indices[row]
+    while row >= 0 and not listed and before(key, results.indices[row], keys[last], indices[last]):
+        replace_worst(keys, indices, counts[query], key, results.indices[row])
+        counts[query] += 1
+        row = later[row] if len(later) else -1
 
 
 @inlined
@@ -118,17 +147,22 @@ def _rerank(
     buffers: FilterBuffers, points: ExactPoints, results: Results, width: int, total: int
 ) -> int:
     """Empty the log into the results. Gives the number of pairs, which was `total`."""
-    keys, indices, counts = results.best
+    keys = results.best.keys
     pairs = results.pairs
+    mirror = buffers.mirror
+    mirrored = len(mirror.locks) > 0
     last = np.uint64(keys.shape[1] - 1)
     count = _list_hits(buffers, width)
     _order_hits(buffers, count)
     for at in range(count):
         hit = buffers.ordered_hits[at]
         lane = buffers.hits[hit, _LANE]
-        if buffers.log[buffers.hits[hit, _VALUE]] > buffers.limits[lane]:
-            continue
         position = buffers.hits[hit, _ROW]
+        limit = buffers.limits[lane]
+        if mirrored and limit > -np.inf:  # which marks a spare lane
+            limit = max(limit, mirror.limits[position])
+        if buffers.log[buffers.hits[hit, _VALUE]] > limit:
+            continue
         query = buffers.queries[lane]
         row = np.int64(points.order[position])
         point = points.rows[position if points.ordered else np.uint32(row)]
@@ -140,14 +174,17 @@ def _rerank(
                 pairs.keys[total] = key
                 total += 1
             continue
-        while row >= 0 and key <= keys[query, last]:  # through its copies, in order of index
-            index = results.indices[row]
-            if not before(key, index, keys[query, last], indices[query, last]):
-                break
-            replace_worst(keys[query], indices[query], counts[query], key, index)
-            counts[query] += 1
-            _lower_limit(buffers, lane, keys[query, last])
-            row = points.later[row] if len(points.later) else -1
+        for side in range(2 if mirrored else 1):
+            owner = position if side else query
+            if key <= keys[owner, last]:
+                while mirrored and exchange(mirror.locks, owner, 1):
+                    pass
+                other = np.int64(points.order[query]) if side else row
+                _offer(results, points.later, owner, other, key, mirrored)
+                if mirrored:
+                    _lower_limit(mirror, owner, keys[owner, last], buffers.exponent)
+                    exchange(mirror.locks, owner, 0)
+                _lower_limit(buffers, lane, keys[query, last], buffers.exponent)
     return total
 
 

@@ -32,6 +32,10 @@ class TopK(NamedTuple):
     def pick(self, queries: slice | np.ndarray) -> TopK:
         return TopK(*(each[queries] for each in self))
 
+    def put(self, queries: np.ndarray, lists: TopK) -> None:
+        for whole, part in zip(self, lists, strict=True):
+            whole[queries] = part
+
     def sort(self) -> None:
         """Put heaps in order. A sorted list is a heap too, so more may be added afterwards."""
         if self.keys.shape[1] > _LONGEST_SORTED:

@@ -45,6 +45,8 @@ class Route(NamedTuple):
     run: int
     #: Room for the walk's stack, so one route serves one thread.
     stack: np.ndarray
+    #: The node that each panel starts from, if not the first.
+    roots: np.ndarray = np.empty(0, np.uint32)
 
 
 def _run_length(formula: Formula) -> int:
@@ -104,7 +106,8 @@ def _push(stack: np.ndarray, at: int, node: int, panels: int, done: int) -> None
 @inlined
 def begin(route: Route, first: int) -> int:
     """Put the root on the stack for the group that starts at panel `first`."""
-    _push(route.stack, 0, 0, (1 << min(route.group, route.panels - first)) - 1, 0)
+    root = np.int64(route.roots[first]) if len(route.roots) else 0
+    _push(route.stack, 0, root, (1 << min(route.group, route.panels - first)) - 1, 0)
     return 1
 
 
