@@ -22,6 +22,9 @@ def neighbors(
     radius: Annotated[
         float | None, option("R", "List all pairs within this distance instead.")
     ] = None,
+    recall: Annotated[
+        float, option("SHARE", "The share of the true neighbours to find. 1 is exact.")
+    ] = 1,
     metric: Metric = "euclidean",
     p: Power = 2,
     angles: Angles = None,
@@ -49,13 +52,15 @@ def neighbors(
 
     if radius is not None and k is not None:
         raise InputError("-k and --radius ask for different things. Give only one of them.")
+    if radius is not None and recall != 1:
+        raise InputError("--radius is always exact. Leave out --recall.")
     target = table_target(out, [data, queries], job)
     measure = metric_keywords(metric, p, scale)
     with command_session(job, out) as report:
         table = open_data(report, data, reading, scale, job)
         others = open_queries(report, queries, table, reading, job)
         table, others, unit = on_the_globe(report, metric, table, others, angles)
-        model = fit_neighbors(table.X, k or 5, **measure)
+        model = fit_neighbors(table.X, k or 5, recall=recall, **measure)
         output = Output(target, job)
         if radius is None:
             _nearest(report, output, model, table, others, unit)
@@ -107,6 +112,8 @@ def _nearest(
         mean_nearest_distance=nearest,
         mean_kth_distance=farthest,
     )
+    if (recall := model.searcher.recall) < 1:
+        report.say(f"  tuned on a sample to find at least {100 * recall:g}% of them", recall=recall)
 
 
 def _pairs(

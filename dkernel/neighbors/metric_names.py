@@ -59,6 +59,7 @@ def takes_bits(metric: MetricChoice) -> bool:
 
 def metric_of(name: str, p: float = 2) -> Metric:
     """One that needs nothing but its name."""
+    name = one_of("metric", _ALIASES.get(str(name), name), _METRICS)
     if name != "minkowski":
         return _METRICS[name]
     p = np.inf if p == np.inf else number("p", p)

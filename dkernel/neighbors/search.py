@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -264,6 +265,7 @@ class Searcher:
     ) -> list[Rows] | None:
         """Every row's results, with each distance offered to both rows; None if that is slower."""
         best = None
+        block: Any
         if recall < 1:
             block = self._whole("k-means", cell_block)
             assert isinstance(block.index, CellIndex)

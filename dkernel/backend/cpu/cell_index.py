@@ -124,7 +124,7 @@ class CellIndex(DenseIndex):
         for own, other in sides:
             found = self._known[own] == self._known[other, :1]
             ranks = np.where(found.any(axis=1), np.minimum(ranks, found.argmax(axis=1)), ranks)
-        left = np.flatnonzero(ranks == most) if most > _KNOWN else []
+        left = np.flatnonzero((ranks == most) & (most > _KNOWN))
         for own, other in sides if len(left) else ():
             found = self._ranks(
                 self.rows.rows[own[left]], self._known[other[left], :1], most, share

@@ -81,7 +81,7 @@ class Visitors:
         lanes[places] = np.repeat(queries, cells.shape[1])
         roots = np.repeat(np.arange(len(counts), dtype=np.uint32), grains)
         nodes = leaves(starts[:-1], starts[1:])
-        traversal = Traversal(0, cells.size < GRAIN * np.count_nonzero(counts) // 2, 1)
+        traversal = Traversal(0, cells.size < GRAIN * int(np.count_nonzero(counts)) // 2, 1)
 
         def fill(band: slice) -> None:
             for start in range(_aligned(band.start), _aligned(band.stop), _BATCH):
