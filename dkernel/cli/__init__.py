@@ -25,6 +25,7 @@ COMMANDS = (
     "similarity",
     "compare",
     "neighbors",
+    "index",
     "classify",
     "density",
     "cluster",

@@ -13,6 +13,7 @@ from dkernel.errors import InputError, StoreError
 _KINDS = {
     "matrix": "a similarity matrix",
     "lowrank": "a low-rank approximation",
+    "index": "an index of nearest neighbours",
     "table": "a converted table",
     "result": "a result",
     None: "an array or group that dkernel did not write",

@@ -37,18 +37,20 @@ def neighbors(
     """Find each point's nearest neighbours, or all pairs within a distance.
 
     Without --queries, each row of DATA is searched for among the other rows. Rows are numbered
-    from 0, as they stand in their file.
+    from 0, as they stand in their file. DATA may be what `dkernel index` wrote.
 
     \b
     Examples:
       dkernel neighbors train.csv --queries new.csv -k 3 --out nearest.csv
       dkernel neighbors shops.csv --metric haversine --radius 0.05 --out duplicates.csv
     """
+    from dkernel.cli.indexes import find_index, open_indexed
     from dkernel.cli.inputs import metric_keywords, open_data, open_queries
     from dkernel.cli.results import Output
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import table_target
-    from dkernel.neighbors.model import fit_neighbors
+    from dkernel.neighbors.model import NeighborsModel, fit_neighbors
+    from dkernel.neighbors.recall import checked_recall
 
     if radius is not None and k is not None:
         raise InputError("-k and --radius ask for different things. Give only one of them.")
@@ -57,10 +59,21 @@ def neighbors(
     target = table_target(out, [data, queries], job)
     measure = metric_keywords(metric, p, scale)
     with command_session(job, out) as report:
-        table = open_data(report, data, reading, scale, job)
-        others = open_queries(report, queries, table, reading, job)
-        table, others, unit = on_the_globe(report, metric, table, others, angles)
-        model = fit_neighbors(table.X, k or 5, recall=recall, **measure)
+        if store := find_index(data, job):
+            searcher, table, others, unit = open_indexed(
+                report, store, queries, checked_recall(recall), reading, job
+            )
+            if scale or angles or (metric not in ("euclidean", searcher.metric.name)):
+                raise InputError(
+                    f"DATA is an index, which has its own scaling, angles and metric "
+                    f"({searcher.metric.name}). Leave those options out, or give the table."
+                )
+            model = NeighborsModel(searcher, k or 5)
+        else:
+            table = open_data(report, data, reading, scale, job)
+            others = open_queries(report, queries, table, reading, job)
+            table, others, unit = on_the_globe(report, metric, table, others, angles)
+            model = fit_neighbors(table.X, k or 5, recall=recall, **measure)
         output = Output(target, job)
         if radius is None:
             _nearest(report, output, model, table, others, unit)

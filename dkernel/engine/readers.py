@@ -35,6 +35,10 @@ class Reader:
         """
         return self.read(start, stop)
 
+    def fetch(self, start: int, stop: int) -> Array:
+        """`read`, where the rows after these are not likely to be wanted."""
+        return self.read(start, stop)
+
     def take(self, rows: np.ndarray) -> Array:
         """Some rows, given in increasing order."""
         raise NotImplementedError
@@ -88,6 +92,9 @@ class StoreReader(Reader):
             self._load(end, stop)
             return np.concatenate([head, self._held[: stop - end]])
         return self._held[start - self._start : stop - self._start]
+
+    def fetch(self, start: int, stop: int) -> np.ndarray:
+        return self.array.read(slice(start, stop))
 
     def _load(self, start: int, stop: int) -> None:
         self._held = np.empty(0)  # before the next is read

@@ -132,6 +132,11 @@ def _on_cluster(name: str, calls: Sequence[Call], count: int, size: int) -> list
     return joined
 
 
+def slab_rows(likes: Sequence[np.ndarray]) -> int:
+    """How many of `permute`'s rows are best read at a time."""
+    return limits.power_of_two_below(limits.TASK_BYTES / 2 / (bytes_per_row(*likes) + 8))
+
+
 def permute(
     name: str, calls: Sequence[Call], likes: Sequence[np.ndarray], count: int, in_memory: bool
 ) -> list[Rows]:
@@ -147,7 +152,7 @@ def permute(
         return [stand_in(Rows((count, *each.shape[1:]), each.dtype), each) for each in blocks]
     if in_memory or (count * row_bytes <= limits.KEPT_BYTES and not needs_cluster(calls)):
         return _in_memory(calls, likes, count)
-    size = limits.power_of_two_below(limits.TASK_BYTES / 2 / (row_bytes + 8))
+    size = slab_rows(likes)
     if needs_cluster(calls):
         slabs, cheap = _on_cluster(name, calls, count, size), True
     else:

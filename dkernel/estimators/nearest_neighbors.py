@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from dkernel import storage
 from dkernel.engine.inputs import as_rows, numeric_columns
+from dkernel.engine.passes import check
 from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Rows
+from dkernel.engine.write import Target
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.neighbors import graphs
 from dkernel.neighbors.metric_names import MetricChoice, takes_bits
-from dkernel.neighbors.model import fit_neighbors
+from dkernel.neighbors.model import NeighborsModel, fit_neighbors
 from dkernel.neighbors.radius import Lists, within
 from dkernel.neighbors.recall import Recall
+from dkernel.neighbors.store import KIND, open_index, save_index
 from dkernel.parameters import one_of
 
 if TYPE_CHECKING:
@@ -245,6 +251,116 @@ class NearestNeighbors(NeighborsEstimator):
         """
         self._fit(self._training(X)[0], 1 if self.n_neighbors is None else self.n_neighbors)
         return self
+
+    def partial_fit(self, X: Any, y: None = None) -> Self:
+        """Add rows, which take the next indices. On an estimator that is not fitted, `fit`.
+
+        Variances that the metric measured at `fit` stay as they are. A saved index is not changed.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, dask or zarr array, or path, (n_samples, n_features)
+            The new rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The estimator. After an error it is as it was.
+
+        Examples
+        --------
+        >>> from dkernel import NearestNeighbors
+        >>> model = NearestNeighbors(1).fit([[0.0], [1.0]]).partial_fit([[5.0]])
+        >>> model.kneighbors([[4.0]], return_distance=False).tolist()
+        [[2]]
+        """
+        if not hasattr(self, "n_features_in_"):
+            return self.fit(X)
+        self._match_names(X, reset=False)
+        more = self._query_points(self._paired(X, None, None, None, hold=True)[0])
+        check(more)
+        searcher = self._model.searcher.extended(more)
+        self._model = replace(self._model, searcher=searcher)
+        self.n_samples_fit_ = len(searcher.points)
+        return self
+
+    def to_zarr(self, path: Any, overwrite: bool = False) -> None:
+        """Save the index with its points, as a store that is whole or unreadable, and resumes.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A path or a URL.
+        overwrite : bool, default=False
+            Replace a store that dkernel wrote, once the new one is complete.
+
+        Raises
+        ------
+        StoreError
+            If the path holds the points, another program's files, or a store that is not to be
+            overwritten; or if the write fails.
+        InputError
+            If the metric is a function.
+        """
+        self._require_fitted()
+        searcher = self._model.searcher
+        names = getattr(self, "feature_names_in_", None)
+        attrs = {
+            "n_neighbors": None if self.n_neighbors is None else int(self.n_neighbors),
+            "radius": None if np.ndim(self.radius) or self.radius is None else str(self.radius),
+            "recall": searcher.recall,
+            "feature_names": None if names is None else names.tolist(),
+        }
+        save_index(searcher, Target(path, overwrite, self.storage_options), attrs, {})
+
+    @classmethod
+    def from_zarr(cls, path: Any, storage_options: dict[str, Any] | None = None) -> Self:
+        """Open a saved index, without reading its points.
+
+        Parameters
+        ----------
+        path : str or path-like
+            What `to_zarr` or ``dkernel index`` wrote.
+        storage_options : dict, default=None
+            Passed to fsspec for a URL.
+
+        Returns
+        -------
+        NearestNeighbors
+            Fitted on stored points, so its results without queries are lazy.
+
+        Raises
+        ------
+        StoreError
+            If there is no complete index at the path.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from dkernel import NearestNeighbors
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     NearestNeighbors(1).fit([[0.0], [1.0], [5.0]]).to_zarr(folder)
+        ...     NearestNeighbors.from_zarr(folder).kneighbors([[4.0]])[1].tolist()
+        [[2]]
+        """
+        store = storage.open_store(path, storage_options, KIND)
+        attrs = store.attrs
+        searcher = open_index(store, attrs.get("recall", 1))
+        model = cls(
+            attrs.get("n_neighbors", 5),
+            radius=float(attrs.get("radius") or 1),
+            metric=searcher.metric.name,
+            p=searcher.metric.p,
+            recall=searcher.recall,
+            storage_options=storage_options,
+        )
+        model._model = NeighborsModel(searcher, model.n_neighbors)
+        model.n_samples_fit_, model.n_features_in_ = searcher.points.shape
+        if names := attrs.get("feature_names"):
+            model.feature_names_in_ = np.array(names, object)
+        return model
 
     def _within(self, X: Any, radius: ArrayLike | None) -> Lists:
         queries = self._queries(X)

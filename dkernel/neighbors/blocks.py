@@ -1,6 +1,6 @@
 """Blocks of reference rows with their index, and the reductions that search them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,8 @@ class Search(Reduction):
     """
 
     metric: Metric
+    #: The multiply-adds that `finish` spends on a query, if they are many.
+    summary_work: float = field(default=0, kw_only=True)
 
     def bounds(self, state: Any, strip: Any) -> np.ndarray:
         """The largest key that could still change the result for each of the strip's points."""

@@ -5,6 +5,7 @@ queries shows how many probes each of its true neighbours needs, and so how many
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -12,9 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dkernel.backend.search import CellIndex, TopK, cell_count
+from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
-from dkernel.engine.passes import sample_positions
+from dkernel.engine.blocks import References
+from dkernel.engine.pairs import all_pairs
+from dkernel.engine.passes import sample
 from dkernel.engine.readers import Array
+from dkernel.engine.results import collect
+from dkernel.engine.rows import ArrayRows, Rows, like
 from dkernel.errors import InputError
 from dkernel.neighbors.blocks import IndexedBlock
 from dkernel.neighbors.metrics import Metric
@@ -25,8 +31,6 @@ from dkernel.parameters import number
 SAMPLE = 1000
 #: Beyond this share of the cells, probing is no faster than an exact search.
 MOST_PROBED = 1 / 6
-#: Of a longer list, so many places are looked at.
-_PLACES = 16
 
 
 class Recall(NamedTuple):
@@ -83,21 +87,6 @@ def fewest_probes(ranks: np.ndarray, recall: float, most: int) -> int | None:
     return None
 
 
-def own_lists(index: CellIndex, k: int, recall: float) -> TopK | None:
-    """Every row's k nearest, itself among them; None if an exact search would be as fast."""
-    share = partial(in_bands, "neighbors")
-    places = sample_positions(len(index.order), SAMPLE)
-    others = index.exact_lists(places, k, share).indices[:, 1:]
-    others = index.places()[others[:, :: math.ceil(others.shape[1] / _PLACES)]]
-    own = np.repeat(places, others.shape[1])
-    limit = int(index.cells * MOST_PROBED)
-    for most in sorted({min(each, limit) for each in (6, 48, limit)}):
-        ranks = index.mutual_ranks(own, others.ravel(), most, share).reshape(others.shape)
-        if probes := fewest_probes(ranks, recall, most):
-            return index.probe_own(k, probes, share)
-    return None
-
-
 @dataclass(frozen=True)
 class Probing(Nearest):
     """`Nearest` among so many cells of each block."""
@@ -130,6 +119,41 @@ class Ranking(Nearest):
     def _carried(self, block: IndexedBlock, points: Array, rows: np.ndarray) -> list[np.ndarray]:
         assert isinstance(block.index, CellIndex)
         return [block.index.ranks(points, rows, self.most)]
+
+
+def probed_references(metric: Metric, inputs: Sequence[Rows]) -> References:
+    """Blocks with k-means cells. Their size follows from the points' shape alone."""
+    count, width = inputs[0].shape
+    size = min(8 * limits.block_rows(width), count)
+    return References(
+        inputs, partial(cell_block, metric, size == count), size, 3 * cell_count(size) * width
+    )
+
+
+def by_probing(
+    name: str,
+    search: Nearest,
+    sides: Sequence[Rows],
+    references: References,
+    likes: Sequence[np.ndarray],
+    state: int,
+    recall: float,
+) -> list[Rows] | None:
+    """The results from each block's nearest cells; None if an exact search is as fast."""
+    cells = cell_count(references.block)
+    most = int(cells * MOST_PROBED)
+    work = references.count * sides[0].width
+    ranking = Ranking(
+        search.metric, search.k, search.on_itself, (like(np.int32),), listed_ranks, most=most
+    )
+    trial = [ArrayRows(sample(rows, SAMPLE)) for rows in sides[:2]]
+    ranks = all_pairs("tune", ranking, trial, references, [like(np.int32, search.k)], work)
+    if not (probes := fewest_probes(collect("tune", *ranks)[0], recall, most)):
+        return None
+    probing = Probing(**vars(search), probes=probes)
+    return all_pairs(
+        name, probing, sides, references, likes, work * (probes + 4) / cells, state + 16 * probes
+    )
 
 
 def measured(found: np.ndarray, true: np.ndarray, queries: int) -> Recall:

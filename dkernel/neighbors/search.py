@@ -1,24 +1,26 @@
 """Searches of any number of queries through any number of reference rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from dkernel.backend.search import CellIndex, DenseIndex, Splits, TopK, cell_count
+from dkernel.backend.entries import as_csr
+from dkernel.backend.search import CellIndex, DenseIndex, Splits
 from dkernel.engine import limits, rehearsal
-from dkernel.engine.bands import in_bands
-from dkernel.engine.blocks import Block, References
+from dkernel.engine.blocks import References
 from dkernel.engine.cache import Cache
+from dkernel.engine.deferred import deferred
 from dkernel.engine.executor import Consumer, active_client, run, run_locally
 from dkernel.engine.inputs import require_features
+from dkernel.engine.joined import JoinedRows
+from dkernel.engine.nodes import Call
 from dkernel.engine.pairs import all_pairs, run_pairs
-from dkernel.engine.passes import sample, sample_positions, take
+from dkernel.engine.passes import reduce_rows, sample, sample_positions, take
 from dkernel.engine.persist import persist
-from dkernel.engine.readers import Array
-from dkernel.engine.results import collect, require_room
+from dkernel.engine.readers import Array, join
+from dkernel.engine.results import block_call, collect, require_room
 from dkernel.engine.rows import (
     ArrayRows,
     Positions,
@@ -28,38 +30,40 @@ from dkernel.engine.rows import (
     map_rows,
     provenance,
 )
-from dkernel.engine.shuffle import permute, sort_rows
+from dkernel.engine.shuffle import permute, slab_rows, sort_rows
 from dkernel.errors import InputError
-from dkernel.neighbors import cells
+from dkernel.neighbors import cells, own_lists
 from dkernel.neighbors.blocks import IndexedBlock, Search, index_block
 from dkernel.neighbors.metric_names import resolve_metric
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.nearest import Nearest, Summary, Tally, distances_and_indices
 from dkernel.neighbors.recall import (
-    MOST_PROBED,
     SAMPLE,
-    Probing,
-    Ranking,
     Recall,
+    by_probing,
     cell_block,
     could_pay,
-    fewest_probes,
-    listed_ranks,
     measured,
-    own_lists,
+    probed_references,
 )
+from dkernel.neighbors.routing import Router
 from dkernel.parameters import integer
 
 #: From this many queries on, it pays to sort them so that each strip is a region.
 _SORTED_FROM = 2048
-#: Rows and lists of up to this many tasks' memory each are held at once, to mirror their search.
-_HELD_TASKS = 8
-#: With fewer features, keeping two rows' lists costs more than the distance that it spares.
-_MIRRORED_FROM = 48
 
 
 def _dense(block: Array) -> np.ndarray:
     return block.toarray()
+
+
+def _place() -> str | None:
+    return getattr(active_client(), "id", None)
+
+
+def _embeddable(metric: Metric, block: np.ndarray) -> int:
+    """It raises where the metric refuses some row."""
+    return len(metric.embed_rows(block).space)
 
 
 def _region(index: DenseIndex, splits: Splits, points: np.ndarray) -> np.ndarray:
@@ -67,7 +71,15 @@ def _region(index: DenseIndex, splits: Splits, points: np.ndarray) -> np.ndarray
 
 
 class Searcher:
-    """Reference points, and arrays that travel with them. Indexes that fit are built at once."""
+    """Reference points, and arrays that travel with them.
+
+    Parameters
+    ----------
+    saved
+        A partition of the points, or of the first of them, that exists already.
+    eager
+        Whether to build an index that fits in memory at once.
+    """
 
     def __init__(
         self,
@@ -75,11 +87,14 @@ class Searcher:
         metric: str | Metric = "euclidean",
         carried: Sequence[Rows] = (),
         recall: float = 1,
+        saved: Router | None = None,
+        eager: bool = True,
     ) -> None:
         self.points = points
         self.carried = tuple(carried)
         self.metric = resolve_metric(points, metric) if isinstance(metric, str) else metric
         self.recall = recall
+        self._saved = saved
         self._cache = Cache()
 
         block = limits.block_rows(points.width)
@@ -88,37 +103,92 @@ class Searcher:
         prepare = partial(index_block, self.metric, len(points) <= block)
         inputs = [points, Positions(len(points)), *carried]
         self.references = References(inputs, prepare, block, 40 * points.width + 600)
-        if self.references.kept and not self._may_probe(recall) and self._cells() is None:
-            self.references.prepared()
+        if eager and self.references.kept and not self._may_probe:
+            if self._is_routed(0):
+                self._router()
+            else:
+                self.references.prepared()
+
+    def extended(self, more: Rows) -> "Searcher":
+        """With further rows. A partition stays in use while they are few beside it."""
+        more = self.queries(more)
+        if self.points.sparse and not more.sparse:
+            more = ArrayRows(as_csr(collect("index", more)[0]), checked=True)
+        parts = list(self.points.parts) if isinstance(self.points, JoinedRows) else [self.points]
+        last = parts[-1]
+        if last.array is not None and more.array is not None and len(last) <= 2 * len(more):
+            more = ArrayRows(join([parts.pop().array, more.array]), checked=True)
+        points = JoinedRows([*parts, more]) if parts else more
+        if self.metric.has_space and not points.sparse:
+            reduce_rows("check", partial(_embeddable, self.metric), more)
+        router = self._saved or self._cache.peek("router", _place())
+        if router and len(points) - len(router.rows[0]) > cells.block_rows():
+            router = None
+        saved = router if router is self._saved else None
+        searcher = Searcher(points, self.metric, recall=self.recall, saved=saved, eager=False)
+        searcher._cache.put("router", router, _place())
+        return searcher
 
     @property
     def _has_many_features(self) -> bool:
         """Whether rows are dense, filtered by a p-norm, and too wide for cells with boxes."""
-        points = self.points
-        return points.width > cells.MOST_FEATURES and not (
-            points.sparse or self.metric.pair_work(points)
-        )
+        filtered = not (self.points.sparse or self.metric.pair_work(self.points))
+        return filtered and self.points.width > cells.MOST_FEATURES
 
-    def _may_probe(self, recall: float) -> bool:
-        return recall < 1 and self._has_many_features
+    @property
+    def _may_probe(self) -> bool:
+        return self.recall < 1 and self._has_many_features
 
-    def _cells(self) -> cells.Cells | None:
-        """The partition, where there is one."""
+    @property
+    def _has_cells(self) -> bool:
         points = self.points
         suits = self.metric.has_space and not points.sparse and points.width <= cells.MOST_FEATURES
-        if not (suits and len(points) > 2 * cells.block_rows()) or points.lazy or active_client():
+        return suits and len(points) > 2 * cells.block_rows()
+
+    def _is_routed(self, queries: int) -> bool:
+        """Whether so many queries go through the partition. A few do not repay one on a disk."""
+        if self._saved or not self._has_cells:
+            return bool(self._saved)
+        if self.references.kept:
+            return not active_client()  # each worker holds all the blocks
+        return queries > cells.block_rows() or bool(self._cache.peek("router", _place()))
+
+    def _router(self) -> Router:
+        return self._saved or self._cache.get("router", self._partition, _place())
+
+    def _partition(self) -> Router:
+        kept = self.references.kept and not active_client()
+        return Router(self.metric, *cells.partition(self.metric, self._sides(None), kept), kept)
+
+    def partition(self) -> Router | None:
+        """Of all the rows, if they have cells."""
+        if not self._has_cells:
             return None
-        return self._cache.get("cells", self._partition) if self.references.kept else None
+        router = self._router()
+        return router if len(router.rows[0]) == len(self.points) else self._partition()
 
-    def _partition(self) -> cells.Cells:
-        return cells.Cells(self.metric, *cells.partition(self.metric, self.references.inputs, True))
+    def whole_points(self) -> Array:
+        return run([block_call("index", self.points, 0, len(self.points))])[0]
 
-    def _only_index(self) -> DenseIndex | None:
-        """The index of the first block, if this process holds it."""
-        if not self.references.kept or self._cells():
+    def _added(self, router: Router) -> IndexedBlock | None:
+        """The rows that came after the partition, as one block."""
+        positions = np.arange(len(router.rows[0]), len(self.points))
+        if not len(positions):
+            return None
+        return self._cache.get(
+            "added",
+            lambda: index_block(self.metric, False, 0, take(self.points, positions), positions),
+        )
+
+    def _first_block(self) -> IndexedBlock | None:
+        """If this process holds it, and it has a k-d tree."""
+        if not self.references.kept or self._is_routed(0):
             return None
         block = getattr(self.references.prepared()[0], "value", None)
-        return block.index if block and isinstance(block.index, DenseIndex) else None
+        return block if block and isinstance(block.index, DenseIndex) else None
+
+    def _first_index(self) -> DenseIndex | None:
+        return getattr(self._first_block(), "index", None)
 
     def queries(self, given: Rows | None) -> Rows:
         """Queries in a form that the index takes: by default, the reference rows themselves."""
@@ -129,16 +199,16 @@ class Searcher:
             return map_rows(_dense, given, like=like(given.dtype, given.shape[1]))
         return given
 
-    def work(self, k: float) -> float:
+    def work(self, k: float, routed: bool = False) -> float:
         """A guess at a query's multiply-adds: pruning pays less with more features."""
         count = len(self.points)
         if each := self.metric.pair_work(self.points):
             return count * each
-        index = self._only_index()
+        index = self._first_index()
         features = index.features if index else self.points.width
         if self.points.sparse:
             features = min(features, 64)
-        blocks = 1 if self._cells() else math.ceil(count / self.references.block)
+        blocks = 1 if routed else math.ceil(count / self.references.block)
         visited = min(count, blocks * (k + 30) * 2 ** min(features * 0.8 + 1, 40))
         return visited * (features + 4) / 2 + k * (1000 + 10 * features)
 
@@ -153,7 +223,6 @@ class Searcher:
         likes: Sequence[np.ndarray],
         k: float,
         state: int,
-        more_work: float = 0,
     ) -> list[Rows]:
         """A search's results, which `likes` describe, with a row for each query.
 
@@ -168,13 +237,54 @@ class Searcher:
         points = self.points if sides is None else sides[0]
         if not points.lazy:  # before the planning, which would take long for such a result
             require_room(name, len(points), bytes_per_row(*likes))
-        work = self.work(k) + more_work
-        if not points.lazy and (partition := self._cells()):
-            state += bytes_per_row(*likes)
-            calls = partition.plan(name, search, partition.sort(sides), work, state)
-            return permute(name, calls, likes, len(points), in_memory=True)
-        sides = self._sides(sides)
-        index = self._only_index()
+        if not self._is_routed(len(points)):
+            return self._by_blocks(name, search, self._sides(sides), likes, k, state)
+        route = partial(self._by_cells, name, search, sides, likes, k, state)
+        if not points.lazy:
+            return route()
+        given = tuple(self.references.inputs if sides is None else sides)
+        recipe = search, given, self.references.recipe
+        fields = provenance(*given, *self.references.inputs) | {"work": self.work(k, True)}
+        return deferred(route, likes, len(points), slab_rows(likes), recipe, **fields)
+
+    def _routed_calls(
+        self, name: str, search: Search, sides: Sequence[Rows] | None, k: float, state: int
+    ) -> list[Call] | None:
+        router = self._router()
+        added = self._added(router)
+        if sides is not None or added:
+            sides = [persist(rows) if rows.volatile else rows for rows in self._sides(sides)]
+        queries = router.sort(sides, in_memory=bool(sides and not sides[0].lazy))
+        return router.plan(
+            name, search, queries, added, self.work(k, True) + search.summary_work, state
+        )
+
+    def _by_cells(
+        self,
+        name: str,
+        search: Search,
+        sides: Sequence[Rows] | None,
+        likes: Sequence[np.ndarray],
+        k: float,
+        state: int,
+    ) -> list[Rows]:
+        points = self.points if sides is None else sides[0]
+        if calls := self._routed_calls(name, search, sides, k, state + bytes_per_row(*likes)):
+            return permute(name, calls, likes, len(points), in_memory=not points.lazy)
+        return self._by_blocks(name, search, self._sides(sides), likes, k, state)
+
+    def _by_blocks(
+        self,
+        name: str,
+        search: Search,
+        sides: Sequence[Rows],
+        likes: Sequence[np.ndarray],
+        k: float,
+        state: int,
+    ) -> list[Rows]:
+        points = sides[0]
+        work = self.work(k) + search.summary_work
+        index = self._first_index()
         if index is None or points.lazy or len(points) < _SORTED_FROM:
             return all_pairs(name, search, sides, self.references, likes, work, state)
         with run_locally():
@@ -198,10 +308,14 @@ class Searcher:
     ) -> None:
         """`reduce` for results of unknown size, which go to `consume` a strip at a time."""
         points = self.points if sides is None else sides[0]
-        if points.lazy or not (partition := self._cells()):
+        calls = (
+            self._routed_calls(name, search, sides, k, state)
+            if self._is_routed(len(points))
+            else None
+        )
+        if calls is None:
             arguments = self._sides(sides), self.references, self.work(k), state
             return run_pairs(name, search, *arguments, consume)
-        calls = partition.plan(name, search, partition.sort(sides), self.work(k), state)
         rehearsal.end_before(calls)
         run(calls, lambda at, results: consume(at, results[1:]))
 
@@ -214,7 +328,6 @@ class Searcher:
         name: str = "neighbors",
         tally: Tally | None = None,
         summary_work: float = 0,
-        recall: float | None = None,
     ) -> list[Rows]:
         """Each query's k nearest rows; without queries, each row's k nearest others.
 
@@ -232,7 +345,15 @@ class Searcher:
                 f"to choose from (n_samples = {len(self.points)}). Ask for fewer."
             )
         carried = tuple(like(rows.dtype, *rows.shape[1:]) for rows in self.carried if likes)
-        search = Nearest(self.metric, k, on_itself, carried, summary, tally if k < most else None)
+        search = Nearest(
+            self.metric,
+            k,
+            on_itself,
+            carried,
+            summary,
+            tally if k < most else None,
+            summary_work=summary_work,
+        )
         sides = None if queries is None else [self.queries(queries), Positions(len(queries))]
         state = k * (48 + 3 * bytes_per_row(*carried)) + 8 * self.points.width
         state += 16 * search.tally_width
@@ -240,105 +361,43 @@ class Searcher:
         points = self.points if sides is None else sides[0]
         if not points.lazy:
             require_room(name, len(points), bytes_per_row(*likes))
-        recall = self.recall if recall is None else recall
-        probing = self._may_probe(recall) and could_pay(len(points), len(self.points), k)
+        probing = self._may_probe and could_pay(len(points), len(self.points), k)
+        own = sides is None or points is self._cache.peek("own")
         results = None
-        if (sides is None or points is self._cache.peek("own")) and self._lists_fit(search):
-            results = self._from_own_lists(name, search, likes, recall if probing else 1)
+        if own and not summary_work and self._can_mirror(search.places):
+            results = self._mirrored(search, likes, probing)
         elif probing:
-            results = self._by_probing(name, search, self._sides(sides), likes, state, recall)
-        return results or self.reduce(name, search, sides, likes, k, state, summary_work)
+            make = partial(probed_references, self.metric, self.references.inputs)
+            given = [persist(rows) for rows in self._sides(sides)]
+            results = by_probing(
+                name, search, given, self._cache.get("probed", make), likes, state, self.recall
+            )
+        return results or self.reduce(name, search, sides, likes, k, state)
 
-    def _lists_fit(self, search: Nearest) -> bool:
-        """Whether all the rows and their lists can be held. It goes by their shape alone."""
-        size = max(self.points.nbytes, 16 * search.places * len(self.points))
+    def _can_mirror(self, k: int) -> bool:
         suits = self._has_many_features and self.metric.has_space and not rehearsal.rehearsing()
-        return suits and size <= _HELD_TASKS * limits.TASK_BYTES
+        return suits and own_lists.lists_fit(self.points, k)
 
-    def _whole(self, name: str, prepare: Callable[..., IndexedBlock]) -> IndexedBlock:
-        """All the rows as one block, in this process."""
+    def _k_means_block(self) -> IndexedBlock:
         arrays = [collect("index", rows)[0] for rows in self._sides(None)]
-        return self._cache.get(name, lambda: prepare(self.metric, True, 0, *arrays))
+        return cell_block(self.metric, True, 0, *arrays)
 
-    def _from_own_lists(
-        self, name: str, search: Nearest, likes: Sequence[np.ndarray], recall: float
+    def _mirrored(
+        self, search: Nearest, likes: Sequence[np.ndarray], probing: bool
     ) -> list[Rows] | None:
         """Every row's results, with each distance offered to both rows; None if that is slower."""
-        best = None
-        block: Any
-        if recall < 1:
-            block = self._whole("k-means", cell_block)
+        best = block = None
+        if probing:
+            block = self._cache.get("k-means", self._k_means_block)
             assert isinstance(block.index, CellIndex)
-            best = own_lists(block.index, search.places, recall) if search.places > 1 else None
-        if best is None:
-            count = len(self.points)
-            worthwhile = self.points.width >= _MIRRORED_FROM and count >= 500 * search.places + 4096
-            if not worthwhile or active_client() or self.points.lazy:
-                return None
-            whole = self.references.kept and count <= self.references.block
-            block = getattr(self.references.prepared()[0], "value", None) if whole else None
-            index = block.index if block else None
-            share = partial(in_bands, name)
-            if not (isinstance(index, DenseIndex) and index.mirrors):
-                return None
-            if index.visited_share(search.places, share) < 0.6:
-                return None
-            best = index.own_top_k(search.places, share)
-        return self._finished(name, search, block, best, likes)
-
-    def _finished(
-        self,
-        name: str,
-        search: Nearest,
-        block: IndexedBlock,
-        best: TopK,
-        likes: Sequence[np.ndarray],
-    ) -> list[Rows]:
-        assert isinstance(block.index, DenseIndex)
-        places = block.index.places()
-        arrays = [collect(name, rows)[0] for rows in self._sides(None)]
-        outs = [np.empty((len(places), *each.shape[1:]), each.dtype) for each in likes]
-
-        def fill(band: slice) -> None:
-            strip = Block(band.start, [array[band] for array in arrays])
-            blocks = search.finish_listed(block, best.pick(places[band]), strip)
-            for out, values in zip(outs, blocks, strict=True):
-                out[band] = values
-
-        in_bands(name, fill, len(places), 200 * best.keys.size)
-        return [ArrayRows(out, **provenance(self.points)) for out in outs]
-
-    def _by_probing(
-        self,
-        name: str,
-        search: Nearest,
-        sides: Sequence[Rows],
-        likes: Sequence[np.ndarray],
-        state: int,
-        recall: float,
-    ) -> list[Rows] | None:
-        """The results from each block's nearest cells; None if an exact search is as fast."""
-        count, width = len(self.points), self.points.width
-        size = min(8 * limits.block_rows(width), count)
-        prepare = partial(cell_block, self.metric, size == count)
-        work = 3 * cell_count(size) * width
-        references = self._cache.get(
-            "probed", lambda: References(self.references.inputs, prepare, size, work)
-        )
-        sides = [persist(rows) for rows in sides]
-        most = int(cell_count(size) * MOST_PROBED)
-        ranking = Ranking(
-            self.metric, search.k, search.on_itself, (like(np.int32),), listed_ranks, most=most
-        )
-        trial = [ArrayRows(sample(rows, SAMPLE)) for rows in sides[:2]]
-        ranks = all_pairs(
-            "tune", ranking, trial, references, [like(np.int32, search.k)], count * width
-        )
-        if not (probes := fewest_probes(collect("tune", *ranks)[0], recall, most)):
+            best = own_lists.probed_lists(block.index, search.places, self.recall)
+        if best is None and not (active_client() or self.points.lazy):
+            block = self._first_block() if len(self.points) <= self.references.block else None
+            if block and isinstance(block.index, DenseIndex):
+                best = own_lists.exact_lists(block.index, search.places)
+        if best is None or block is None:
             return None
-        probing = Probing(**vars(search), probes=probes)
-        work = count * width * (probes + 4) // cell_count(size)
-        return all_pairs(name, probing, sides, references, likes, work, state + 16 * probes)
+        return own_lists.results_of(search, block, best, self._sides(None), likes)
 
     def estimate_recall(self, queries: Rows | None, k: int) -> Recall:
         """Of a whole search, against an exact one of another sample than it was tuned on."""
@@ -348,5 +407,7 @@ class Searcher:
         search = Nearest(self.metric, k, queries is None, (), distances_and_indices)
         sides = [ArrayRows(take(points, chosen)), ArrayRows(chosen)]
         likes = [like(np.float64, k), like(np.int64, k)]
-        true = all_pairs("recall", search, sides, self.references, likes, self.work(k))[0]
+        true = all_pairs(
+            "recall", search, sides, self.references, likes, len(self.points) * points.width
+        )[0]
         return measured(found, collect("recall", true)[0], len(points))

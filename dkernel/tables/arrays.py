@@ -129,6 +129,11 @@ def open_stored(location: Location) -> ArraySource:
             f"{location} holds a similarity matrix, not points. Give the table that it was made "
             "from."
         )
+    if kind == "index":
+        raise InputError(
+            f"{location} holds an index, which only `dkernel neighbors` takes, as its DATA. Give "
+            "the table that it was made from."
+        )
     if kind != "table" or not isinstance(found, dict):
         points = arrays["X"] if "X" in arrays else storage.open_array(location)
         return ArraySource(location, points, y=arrays.get("y"))

@@ -72,3 +72,24 @@ def test_small_angles_need_their_unit(refused, facts, tmp_path, command):
 def test_columns_that_are_no_places(refused, tmp_path, text, message):
     (tmp_path / "X.csv").write_text(text)
     assert message in refused("neighbors X.csv --metric haversine -k 1")
+
+
+@pytest.mark.parametrize("options", ["--scale standard --metric manhattan", "--metric haversine"])
+def test_an_index_answers_as_its_table_does(facts, refused, tmp_path, options):
+    (tmp_path / "cities.csv").write_text(CITIES.replace("London", "Nowhere,1,,3,u\nLondon"))
+    (tmp_path / "new.csv").write_text("Latitude,people,Longitude\n50.85,1,4.35\n")
+    table = f"cities.csv --id id --missing drop {options}"
+    facts(f"index {table} --out index.zarr")
+    assert facts("info index.zarr")["kind"] == "index"
+    for search in ("-k 2", "--radius 400"):
+        assert (
+            facts(f"neighbors index.zarr {search}")["first_rows"]
+            == facts(f"neighbors {table} {search}")["first_rows"]
+        )
+    asked = "-k 3 --queries new.csv"
+    assert (
+        facts(f"neighbors index.zarr {asked}")["first_rows"]
+        == facts(f"neighbors {table} {asked}")["first_rows"]
+    )
+    assert "its own scaling" in refused("neighbors index.zarr --metric cosine")
+    assert "holds an index" in refused("density index.zarr")

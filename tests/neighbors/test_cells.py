@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import zarr
 
 import dkernel as dk
+from dkernel.backend.search import DenseIndex
 from tests import reference
 
 pytestmark = pytest.mark.usefixtures("small_plans")
@@ -27,7 +29,7 @@ def test_any_layout_gives_the_exact_neighbours(rng, layout):
     points = layouts(rng)[layout]
     queries = np.vstack([points[:200] + 0.25, rng.standard_normal((20, 3)) * 1e6])
     model = dk.NearestNeighbors(4, radius=0.3).fit(points)
-    assert len(model._model.searcher._cells().layout.boxes) > 4
+    assert len(model._model.searcher.partition().layout.boxes) > 4
     for asked in (queries, None):
         distances, indices = model.kneighbors(asked)
         want = reference.neighbors(points, asked, 4)
@@ -54,3 +56,35 @@ def test_targets_travel_with_their_cells(rng):
     points, targets = rng.random((2000, 2)), rng.random((2000, 2))
     want = targets[reference.neighbors(points, None, 5)[1]].mean(axis=1)
     np.testing.assert_allclose(dk.KNeighborsRegressor().fit(points, targets).predict(), want)
+
+
+@pytest.mark.parametrize("layout", ["normal", "sorted", "giant cluster", "copies"])
+def test_from_zarr_to_zarr(rng, put, tmp_path, layout):
+    points = layouts(rng)[layout]
+    distances, indices = dk.NearestNeighbors(3).fit(put(points, "zarr")).kneighbors()
+    dk.to_zarr({"distances": distances, "indices": indices}, tmp_path / "out.zarr")
+    stored, want = zarr.open_group(tmp_path / "out.zarr"), reference.neighbors(points, None, 3)
+    np.testing.assert_array_equal(stored["indices"][:], want[1])
+    np.testing.assert_allclose(stored["distances"][:], want[0], rtol=1e-13)
+    np.testing.assert_array_equal(indices[5:9].compute(), want[1][5:9])
+
+
+def test_rows_are_indexed_a_few_times_whatever_their_number(rng, put, monkeypatch):
+    indexed, build = [], DenseIndex.__init__
+    monkeypatch.setattr(DenseIndex, "__init__", lambda *a: indexed.append(len(a[2])) or build(*a))
+    indices = dk.NearestNeighbors(1).fit(put(rng.random((20_000, 2)), "npy")).kneighbors()[1]
+    assert not indexed
+    indices.compute()
+    assert 20_000 <= sum(indexed) < 3 * 20_000
+
+
+@pytest.mark.parametrize("where", ["small_plans", "client"])
+def test_stored_queries_votes_and_radii(request, rng, put, where):
+    request.getfixturevalue(where)
+    points, y = rng.random((1500, 3)), rng.choice(["no", "yes"], 1500)
+    queries = np.vstack([rng.random((400, 3)), [[1e9, 0, 0]]])
+    near = reference.neighbors(points, queries, 1)[1][:, 0]
+    voter = dk.KNeighborsClassifier(1).fit(put(points, "zarr"), y)
+    np.testing.assert_array_equal(voter.predict(put(queries, "dask")).compute(), y[near])
+    graph = dk.NearestNeighbors(radius=0.1).fit(put(points, "npy")).radius_neighbors_graph(queries)
+    np.testing.assert_array_equal(graph.toarray(), reference.distances(queries, points) <= 0.1)

@@ -123,6 +123,7 @@ def test_an_index_that_would_not_fit_is_not_kept(rng, small_plans, monkeypatch):
 
 
 def test_distances_and_indices_cost_one_search(rng, put, tmp_path, small_plans, monkeypatch):
+    monkeypatch.setattr(limits, "BLOCK_VALUES", 1 << 15)  # one block
     points, searched, search = rng.random((600, 2)), [], index.DenseIndex.top_k
     monkeypatch.setattr(
         index.DenseIndex, "top_k", lambda self, *a: searched.append(len(a[0])) or search(self, *a)
