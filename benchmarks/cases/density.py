@@ -1,21 +1,26 @@
 """Densities, against pykeops, SciPy, scikit-learn, KDEpy and NumPy. Fitting is timed too."""
 
 import math
+import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import dkernel as dk
 from benchmarks.harness import (
     Figure,
     case,
+    duration,
     in_fresh_process,
     normal,
     normal_store,
     race,
     real,
     standardised,
+    timed,
 )
 
 ROWS, QUERIES = 100_000, 10_000
@@ -174,22 +179,89 @@ def cv():
     )
 
 
-def likelihood(name):
-    x, gains = real(name)[0], []
-    for seed in range(5):
-        rows = np.random.default_rng(seed).permutation(x)
-        held, rest = rows[: len(x) // 5][:4000], rows[len(x) // 5 :]
-        logs = (
-            dk.KernelDensity(bandwidth=way).fit(rest).score_samples(held) for way in ("cv", "scott")
+@case("density/default")
+def default():
+    x = np.random.default_rng(0).standard_t(4, (1_000_000, 2))
+
+    def seconds(rows, **options):
+        model = dk.KernelDensity(rtol=1e-3, **options)
+        return min(timed(lambda: model.fit(rows).score_samples(rows))[0] for _ in range(2))
+
+    work = "Default fit and scoring of a million × 2 (Student's t), `rtol=1e-3`: time over"
+    small, ours = seconds(x[:100_000]), seconds(x)
+    others = {
+        "a fixed window's by Scott's rule": (seconds(x, bandwidth="scott"), 3),
+        'a fixed window\'s by "cv"': (seconds(x, adaptive=0), 3),
+        "that of 100,000 rows": (small, 15),
+    }
+    return [
+        Figure(
+            f"{work} {name}",
+            ours / theirs,
+            target,
+            "×",
+            True,
+            f"{duration(ours)}; {duration(theirs)}",
         )
-        chosen, scott = (np.sort(each)[len(held) // 100 :].mean() for each in logs)
-        gains.append(chosen - scott)
-    work = f'Held-out log likelihood of a row of `{name}`, "cv" less Scott\'s rule'
-    return Figure(work, np.median(gains), 0, "nats")
+        for name, (theirs, target) in others.items()
+    ]
 
 
-for name in ("california_housing", "letter", "magic", "shuttle", "skin"):
-    case(f"density/likelihood-{name}", name)(likelihood)
+def blocked_gaussian(x, queries, width):
+    """A product and `exp`, in blocks that fit the cache, on all cores."""
+    z, squares = x / width, (x**2).sum(axis=1) / (2 * width**2)
+
+    def sums(part):
+        return np.exp(part @ z.T - squares - (part**2).sum(axis=1, keepdims=True) / 2).sum(axis=1)
+
+    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
+        totals = np.concatenate(
+            [*pool.map(sums, np.array_split(queries / width, len(queries) // 8))]
+        )
+    return np.log(totals / (len(x) * (2 * np.pi * width**2) ** (x.shape[1] / 2)))
+
+
+@case("density/real-california_housing", "california_housing")
+@case("density/real-magic", "magic")
+def real_rows(name):
+    x = np.random.default_rng(0).permutation(standardised(real(name)[0][:, :7]))
+    width = len(x) ** (-1 / 11)
+    peers = {
+        "pykeops": partial(keops, x, x[:4000], "gaussian", width),
+        "NumPy": partial(blocked_gaussian, x, x[:4000], width),
+    }
+    return race(
+        f"Exact gaussian density of `{name}` on itself, 7 features, float64",
+        lambda: dk.KernelDensity(bandwidth=width).fit(x).score_samples(x),
+        peers,
+        8,
+        close(1e-8),
+        dict.fromkeys(peers, len(x) / 4000),
+    )
+
+
+def balls(features, k):
+    from pykdtree.kdtree import KDTree
+    from scipy.spatial import cKDTree
+
+    x, queries = normal(ROWS, features, np.float64), normal(4000, features, np.float64, seed=1)
+    return race(
+        f"`KNeighborsDensity`, 100,000 × {features}, 4,000 queries, k = {k:,}",
+        lambda: dk.KNeighborsDensity(k).fit(x).score_samples(queries),
+        {
+            "pykdtree": lambda: KDTree(x).query(queries, k)[0][:, -1],
+            "SciPy": lambda: cKDTree(x, balanced_tree=False).query(queries, [k], workers=-1)[0][
+                :, 0
+            ],
+        },
+        2,
+        lambda logs, radii: np.ptp(logs + features * np.log(radii)) < 1e-9,
+    )
+
+
+for features in (2, 6):
+    for k in (10, 192, 256, 1000):
+        case(f"density/knn-{features}-{k}", features, k)(balls)
 
 
 @case("density/tiny")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dkernel.backend.arrays import spatial_order
+from dkernel.backend.cpu.defeatist import NearRows
 from dkernel.backend.cpu.frames import Frame
 from dkernel.backend.cpu.geometry import Differences
 from dkernel.backend.cpu.tile import Formula, identity
@@ -27,6 +28,7 @@ from dkernel.backend.cpu.window_sums import WindowSum
 
 __all__ = [
     "Distinct",
+    "NearRows",
     "Whitening",
     "WindowBlock",
     "WindowPlan",

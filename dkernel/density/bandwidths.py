@@ -32,11 +32,14 @@ _SHAPE_STEPS = 7
 _ROWS_EACH = 25
 #: Its steps are short, so each is taken to a power, which grows until it overshoots.
 _OVER_RELAXATION = 3.0
-#: In standard errors: by how much a new shape must beat the last, and a bandwidth on the whole
-#: sample the one that the survey suggests.
+#: In standard errors: by how much a new shape must beat the last, and a bandwidth on more
+#: rows the one that the survey suggests.
 _RESHAPED, _REFINED = 2, 3
-#: Rows that are held out of the whole sample.
-_HELD_OUT = 1024
+#: Beyond the survey: the rows held out, how many times more rows each round takes, and the
+#: bandwidths that it tries.
+_HELD_OUT, _GROWTH = 1024, 16
+_FACTORS = np.array([1, 2**0.5, 2**-0.5, 0.5])
+_LAST_KEY = 2**64 - 1
 #: An atom's deviation in rounding steps, which suits an even spread over one step, and its least
 #: width. Narrower ones would gain little, and cost the sums their accuracy in float32.
 _ATOM_DEVIATION, _NARROWEST_ATOM = 0.3, 1e-3
@@ -277,16 +280,18 @@ def widths_for(
     return widths
 
 
-def _without(
-    keys: np.ndarray,
+def _weights_between(
+    least: int,
+    most: int,
     atoms: np.ndarray,
     seed: int,
     rows: np.ndarray,
     weights: np.ndarray | float = 1.0,
 ) -> np.ndarray:
-    """The weights, with zero for the atoms and for the least keys, up to the last of `keys`."""
-    own = row_keys(rows, seed)
-    return np.where((own <= keys[-1]) | np.isin(own, row_keys(atoms, seed)), 0, weights)
+    """Zero for the atoms, and unless a row's key is above `least` and up to `most`."""
+    keys = row_keys(rows, seed)
+    kept = (keys > least) & (keys <= most) & ~np.isin(keys, row_keys(atoms, seed))
+    return np.where(kept, weights, 0)
 
 
 def _refined(
@@ -297,31 +302,33 @@ def _refined(
     varying: np.ndarray,
     seed: int,
 ) -> float:
-    """The bandwidth, moved for as long as the whole sample predicts some rows clearly better.
+    """The bandwidth, moved for as long as more of the sample predicts some rows clearly better.
 
     Those rows and their copies are held out. This finds detail too fine for the survey to show.
     """
     survey = criterion.survey
-    count = min(_HELD_OUT, criterion.count)
-    hold_out = partial(_without, survey.keys[:count], survey.atoms, seed)
-    rest = Sample(sample.points, view_rows(hold_out, *sample.inputs, like=like(np.float64)))
+    count = min(_HELD_OUT, criterion.count // 4)
     queries = survey.rows[:count].copy()
     queries[:, varying] = criterion.queries[:: criterion.repeats][:count]
     rough = replace(windows, domain=windows.domain.for_search(np.arange(sample.features)))
     likelihood = Likelihood(survey, count)
-    constants = np.count_nonzero(~varying)
+    features = np.count_nonzero(varying)
     bandwidth = windows.bandwidths[0]
-    factors = [1, 2**0.5, 2**-0.5, 0.5]
+    most = int(survey.keys[-1])
     for _ in range(_RANGE):
-        bandwidths = bandwidth * np.array(factors)
-        trial = KDE(rest, replace(rough, bandwidths=tuple(bandwidths.tolist())), widths, RTOL)
+        whole = most == _LAST_KEY
+        most = min(_GROWTH * most, _LAST_KEY)
+        weigh = partial(_weights_between, int(survey.keys[count - 1]), most, survey.atoms, seed)
+        part = Sample(sample.points, view_rows(weigh, *sample.inputs, like=like(np.float64)))
+        bandwidths = bandwidth * _FACTORS * (_LAST_KEY / most) ** (1 / (features + 4))
+        trial = KDE(part, replace(rough, bandwidths=tuple(bandwidths.tolist())), widths, RTOL)
         (logs,) = collect("bandwidth", trial.log_densities(ArrayRows(queries)))
-        logs = logs + constants * np.log(factors)
+        logs += (sample.features - features) * np.log(_FACTORS)  # constant features gain nothing
         logs = np.maximum(logs.T, criterion.floor[:count])
         best = int(np.argmax(logs @ likelihood.shares))
         if not likelihood.beats(logs[best], logs[0], _REFINED):
             break
-        bandwidth = float(bandwidths[best])
-        if best < len(factors) - 1:
+        bandwidth *= float(_FACTORS[best])
+        if whole and best < len(_FACTORS) - 1:
             break
     return bandwidth

@@ -1,18 +1,19 @@
 """Adaptive windows: each sample's width is (r / the geometric mean of r)ᵃ times the bandwidth.
 
 r is the distance to the k-th nearest distinct sample, and k half the root of their number. It is
-measured within a survey, so that the cost stays linear. A row outside the survey takes the r of the
+measured within a survey, so that the cost stays linear. A row outside the survey takes the r of a
 nearest row in it, or the distance to that row if that is more.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from dkernel.backend.windows import Whitening
+from dkernel.backend.windows import NearRows, Whitening
 from dkernel.density.domains import Space
 from dkernel.density.sample import Sample
 from dkernel.density.survey import Survey, take_survey
@@ -89,7 +90,11 @@ def _coordinates(
 def _from_nearest(
     rule: WidthRule, radii: np.ndarray, usual: float, distances: np.ndarray, nearest: np.ndarray
 ) -> np.ndarray:
-    return rule.widths(np.maximum(radii[nearest[:, 0]], distances[:, 0]) / usual)
+    return rule.widths(np.maximum(radii[nearest.ravel()], distances.ravel()) / usual)
+
+
+def _from_near(widths: Callable, near: NearRows, queries: np.ndarray) -> np.ndarray:
+    return widths(*near.find(queries))
 
 
 def _narrow_atoms(
@@ -143,6 +148,9 @@ class Widths:
         place = partial(_coordinates, self.domain, self.whitening, pilot.centre)
         work = features * (features + 20)
         queries = map_rows(place, points, like=like(np.float64, features), work=work)
-        found = Searcher(ArrayRows(pilot.points)).nearest(queries, 1)
         widths = partial(_from_nearest, self.rule, pilot.radii, pilot.usual)
+        if features <= 3:
+            find = partial(_from_near, widths, NearRows.among(pilot.points))
+            return map_rows(find, queries, like=like(np.float64), work=1000)
+        found = Searcher(ArrayRows(pilot.points)).nearest(queries, 1)
         return map_rows(widths, *found, like=like(np.float64), work=100)

@@ -49,7 +49,7 @@ class WindowSum:
     @property
     def truncation_tol(self) -> float:
         """The relative error that skipping rows, or a series, may bring."""
-        return max(self.rtol / 2, 2.0**-20 if self.single and not self.rtol else 2.0**-42)
+        return max(self.rtol / 2, 2.0**-20 if self.single and not self.rtol else 2.0**-34)
 
     def rounding_tol(self, log_mean: np.ndarray | float) -> np.ndarray:
         """The error that rounding may bring to the log of a mean height.
