@@ -86,7 +86,7 @@ def product_windows(x, held, widths):
 
 
 def statsmodels_widths(x):
-    """By statsmodels' `cv_ml`. Its likelihood, a Python loop over the rows, is done on arrays."""
+    """By statsmodels' `cv_ml`, with its likelihood, a loop over the rows, done on arrays."""
     from scipy.spatial.distance import cdist
     from statsmodels.nonparametric.kernel_density import KDEMultivariate
 
@@ -132,7 +132,7 @@ def mixture(x, held):
 
 
 def marron_wand():
-    """The 15 normal mixtures of Marron and Wand (1992), each as rows of (weight, mean, deviation)."""
+    """The 15 mixtures of Marron and Wand (1992), each as rows of (weight, mean, deviation)."""
     return [
         np.array(parts)
         for parts in (

@@ -316,7 +316,6 @@ def _refined(
     bandwidth = windows.bandwidths[0]
     most = int(survey.keys[-1])
     for _ in range(_RANGE):
-        whole = most == _LAST_KEY
         most = min(_GROWTH * most, _LAST_KEY)
         weigh = partial(_weights_between, int(survey.keys[count - 1]), most, survey.atoms, seed)
         part = Sample(sample.points, view_rows(weigh, *sample.inputs, like=like(np.float64)))
@@ -329,6 +328,6 @@ def _refined(
         if not likelihood.beats(logs[best], logs[0], _REFINED):
             break
         bandwidth *= float(_FACTORS[best])
-        if whole and best < len(_FACTORS) - 1:
+        if most == _LAST_KEY and best < len(_FACTORS) - 1:
             break
     return bandwidth
