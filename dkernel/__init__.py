@@ -18,6 +18,7 @@ _MODULES = {
     "KernelRidge": "estimators.kernel_ridge",
     "KernelRidgeClassifier": "estimators.kernel_ridge",
     "KernelPCA": "estimators.kernel_pca",
+    "ClassicalMDS": "estimators.classical_mds",
     "SpectralClustering": "estimators.spectral_clustering",
     "NearestNeighbors": "estimators.nearest_neighbors",
     "KNeighborsTransformer": "estimators.nearest_neighbors",
@@ -37,6 +38,7 @@ __all__ = ["AccuracyWarning", "InputError", "StoreError", *_MODULES]
 if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
     from dkernel.engine.progress import progress as progress
     from dkernel.engine.write import to_zarr as to_zarr
+    from dkernel.estimators.classical_mds import ClassicalMDS as ClassicalMDS
     from dkernel.estimators.density_classifier import DensityClassifier as DensityClassifier
     from dkernel.estimators.histogram_density import HistogramDensity as HistogramDensity
     from dkernel.estimators.kernel_density import KernelDensity as KernelDensity

@@ -1,6 +1,7 @@
-"""Clustering on the graph of neighbours, and classical scaling, against scikit-learn."""
+"""Clusters and components of points and of given matrices, against scikit-learn and scikit-bio."""
 
 import os
+import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,16 @@ from pathlib import Path
 import numpy as np
 
 import dkernel as dk
-from benchmarks.harness import Figure, case, data_folder, fashion_mnist, race, real, standardised
+from benchmarks.harness import (
+    Figure,
+    case,
+    data_folder,
+    fashion_mnist,
+    in_fresh_process,
+    race,
+    real,
+    standardised,
+)
 
 
 def digits():
@@ -124,3 +134,117 @@ def speed(data, count, target, solvers=("lobpcg", "amg")):
         ),
         warm=lambda: dk.SpectralClustering(10).fit(points[:3000]),
     )
+
+
+def image_distances(count, dtype):
+    """Euclidean distances between Fashion-MNIST's images, exactly symmetric."""
+    from sklearn.metrics import euclidean_distances
+
+    distances = euclidean_distances(fashion_mnist("train")[0][:count]).astype(dtype)
+    for top in range(0, count, 1000):
+        band = slice(top, top + 1000)
+        distances[band] = np.maximum(distances[band], distances[:, band].T)
+        distances[:, band] = distances[band].T
+    return distances
+
+
+@case("clustering/mds-float64", 15_000, np.float64)
+@case("clustering/mds-float32", 15_000, np.float32)
+def scaling(count, dtype):
+    """scikit-learn's ClassicalMDS finds all n eigenpairs, which takes minutes. So it is timed on a
+    fifth of the rows, and charged for n² of that rather than n³."""
+    from skbio import DistanceMatrix
+    from skbio.stats.ordination import pcoa
+    from sklearn.manifold import ClassicalMDS
+
+    distances = image_distances(count, dtype)
+    given = DistanceMatrix(distances, validate=False)
+    part = distances[: count // 5, : count // 5].copy()
+
+    def fast_pcoa():
+        with warnings.catch_warnings(action="ignore"):
+            return pcoa(given, method="fsvd", dimensions=2, seed=0).samples.to_numpy()
+
+    return race(
+        f"Classical scaling of {count:,}² distances in {np.dtype(dtype)}",
+        lambda: dk.ClassicalMDS(metric="precomputed").fit_transform(distances),
+        {
+            "scikit-bio's fsvd": fast_pcoa,
+            "scikit-learn": lambda: ClassicalMDS(metric="precomputed").fit_transform(part),
+        },
+        3,
+        lambda ours, theirs: np.linalg.norm(abs(ours) - abs(theirs)) < 0.05 * np.linalg.norm(ours),
+        scale={"scikit-learn": 25},
+    )
+
+
+def genotypes():
+    """Standardised, of 3,000 people from five populations with an F_ST of 0.005."""
+    rng = np.random.default_rng(0)
+    shared = rng.uniform(0.1, 0.9, 5000)
+    rates = rng.beta(199 * shared, 199 * (1 - shared), (5, 5000))
+    return standardised(rng.binomial(2, rates[np.arange(3000) % 5]))
+
+
+def edit_similarities():
+    from rapidfuzz.distance import Levenshtein
+    from rapidfuzz.process import cdist
+
+    path = Path(os.environ.get("WORDNET", "/usr/share/wordnet"), "index.noun")
+    nouns = [line.split()[0] for line in path.open() if line[0] != " "][::30]
+    return cdist(nouns, nouns, scorer=Levenshtein.normalized_similarity)
+
+
+def inner_products(points):
+    return points @ points.T
+
+
+@case("clustering/pca-genotypes", "genotypes", lambda: inner_products(genotypes()), "precomputed")
+@case("clustering/pca-text", "TF-IDF", lambda: glosses()[0][::2], "linear")
+@case("clustering/pca-words", "edit similarities", edit_similarities, "precomputed")
+@case("clustering/pca-letter", "letter", lambda: real("letter")[0][:4000], "rbf")
+def eigenvalues(name, data, kernel):
+    from sklearn.decomposition import KernelPCA
+
+    given = data()
+    model = dk.KernelPCA(10, kernel=kernel).fit(given)
+    exact = KernelPCA(10, kernel=kernel, gamma=model.gamma_, eigen_solver="arpack", random_state=0)
+    error = 100 * np.abs(model.eigenvalues_ / exact.fit(given).eigenvalues_ - 1).max()
+    work = f"Default kernel PCA of {name}: worst of ten eigenvalues' errors"
+    return Figure(work, error, 1, "%", True, f"{len(model.landmark_indices_):,} columns")
+
+
+def fit_store(name, path):
+    models = {
+        "ClassicalMDS": dk.ClassicalMDS(metric="precomputed"),
+        "KernelPCA": dk.KernelPCA(2, kernel="precomputed"),
+        "SpectralClustering": dk.SpectralClustering(4, kernel="precomputed"),
+    }
+    return models[name].fit(path).eigenvalues_
+
+
+def similarities_of(first, second):
+    return np.exp(-distances_of(first, second) / 4)
+
+
+def distances_of(first, second):
+    from scipy.spatial.distance import cdist
+
+    return cdist(first, second).astype(np.float32)
+
+
+@case("clustering/memory-mds", "ClassicalMDS", distances_of, 50_000)
+@case("clustering/memory-pca", "KernelPCA", similarities_of, 50_000)
+@case("clustering/memory-clusters", "SpectralClustering", similarities_of, 50_000)
+def memory(name, entries, count):
+    import dask.array as da
+    from sklearn.datasets import make_blobs
+
+    points = da.from_array(make_blobs(count, 4, centers=4, random_state=0)[0], chunks=(2500, -1))
+    matrix = da.blockwise(entries, "ij", points, "ik", points, "jk", concatenate=True, dtype="f4")
+    with tempfile.TemporaryDirectory() as folder:
+        matrix.to_zarr(path := f"{folder}/W.zarr", compressors=None)
+        peak, _, values = in_fresh_process(fit_store, name, path)
+    assert (values > 0).all()
+    work = f"{name} of a store of {matrix.nbytes / 1e9:.0f} GB: peak memory"
+    return Figure(work, peak, 1.5, "GB", at_most=True)

@@ -29,6 +29,7 @@ COMMANDS = (
     "classify",
     "density",
     "cluster",
+    "components",
     "convert",
     "info",
 )

@@ -50,7 +50,7 @@ def approximate(
     method = method and method_name(method)
     target = None if out is None else store_target(out, [data], job)
     with command_session(job) as report:
-        matrix = open_matrix(report, data, precomputed, reading, scale, choice, job)
+        matrix = open_matrix(report, data, precomputed, reading, scale, choice, job)[1]
         result = dk.approximate(matrix, columns, rank, tol, method, job.seed)
         _describe(report, result)
         if target:

@@ -6,10 +6,12 @@ from typer import Option
 
 from dkernel.cli.options import (
     Data,
+    Distances,
     Gamma,
     Job,
     Out,
     Plot,
+    Precomputed,
     Reading,
     Scale,
     Width,
@@ -21,11 +23,12 @@ from dkernel.cli.report import Report
 from dkernel.learning import defaults
 
 if TYPE_CHECKING:
-    from dkernel.learning.spectral import Clusters
-    from dkernel.tables.table import Table
+    import numpy as np
 
-#: The most points in a plot.
-_DRAWN = 20_000
+    from dkernel.backend.entries import Block
+    from dkernel.learning.spectral import Clusters
+    from dkernel.matrices.matrix import Matrix
+    from dkernel.tables.table import Table
 
 
 def _describe(report: Report, model: "Clusters", table: "Table", kernel: str | None) -> None:
@@ -43,6 +46,21 @@ def _describe(report: Report, model: "Clusters", table: "Table", kernel: str | N
     if model.scales is not None:
         names = [name for name, scale in zip(table.columns, model.scales, strict=True) if scale < 1]
         report.say(f"  shrunk, or no other feature would count: {listed(names)}", shrunk=names)
+
+
+def _plane(
+    table: "Table", matrix: "Matrix | None", distances: bool, drawn: "np.ndarray"
+) -> tuple["Block", str | None]:
+    """What a plot shows of some rows: their features, or else two coordinates and their name."""
+    from dkernel.engine.passes import take
+    from dkernel.learning.mds import fit_mds
+    from dkernel.learning.pca import fit_pca
+
+    if matrix is None:
+        return take(table.X, drawn), None
+    if distances:
+        return take(fit_mds(matrix, 2)[1], drawn), "coordinate"
+    return take(fit_pca(matrix, 2)[1], drawn), "component"
 
 
 def cluster(
@@ -70,6 +88,8 @@ def cluster(
     ] = None,
     gamma: Gamma = None,
     t: Width = None,
+    precomputed: Precomputed = False,
+    distances: Distances = None,
     out: Out = None,
     plot: Plot = None,
     scale: Scale = None,
@@ -80,7 +100,8 @@ def cluster(
     """Group the points by spectral clustering.
 
     It cuts the graph of nearest neighbours or, with --kernel, --gamma, --t or --columns, a kernel's
-    matrix. A label plays no part in it, but is compared with the clusters.
+    matrix. DATA may also be a matrix of similarities. A label plays no part in it, but is compared
+    with the clusters.
 
     \b
     Example:
@@ -90,10 +111,10 @@ def cluster(
 
     from dkernel.cli.crosstab import Crosstab
     from dkernel.cli.inputs import metric_keywords, open_data
-    from dkernel.cli.results import Output, identity
+    from dkernel.cli.results import Output, drawn_rows, identity
     from dkernel.cli.session import command_session
+    from dkernel.cli.squares import holds_distances, is_square, open_square_data, stored_matrix
     from dkernel.cli.targets import plot_target, table_target
-    from dkernel.engine.passes import sample_positions, take
     from dkernel.learning.spectral import fit_spectral
     from dkernel.tables.write import Columns
 
@@ -102,10 +123,17 @@ def cluster(
     width = gamma_from(gamma, t)
     metric_keywords(metric or "", 2, scale)
     with command_session(job, out) as report:
-        table = open_data(report, data, reading, scale, job)
-        table = on_the_globe(report, metric or "", table, None, angles)[0]
+        matrix = None
+        if is_square(data, precomputed or distances is not None, reading, job):
+            table = open_square_data(report, data, reading, job)
+            matrix = stored_matrix(table, scale, kernel, metric, angles, columns, width)
+            apart = holds_distances(report, matrix, distances)
+            kernel = "precomputed_nearest_neighbors" if apart else "precomputed"
+        else:
+            table = open_data(report, data, reading, scale, job)
+            table = on_the_globe(report, metric or "", table, None, angles)[0]
         model, labels = fit_spectral(
-            table.X,
+            table.X if matrix is None else matrix,
             clusters,
             kernel=kernel,
             n_neighbors=neighbors,
@@ -122,7 +150,7 @@ def cluster(
         output = Output(target, job)
         crosstab = Crosstab()
         sizes = np.zeros(clusters, np.int64)
-        drawn = sample_positions(len(table.X), _DRAWN)
+        drawn = drawn_rows(table)
         colours = []
 
         def tally(block: Columns) -> None:
@@ -145,7 +173,8 @@ def cluster(
             crosstab.describe(report, "contingency", "cluster")
         output.describe(report, show=not crosstab.total)
         if picture:
-            from dkernel.cli import plots
+            from dkernel.cli import plots, scatter_plot
 
-            figure = plots.clusters(table, take(table.X, drawn), np.concatenate(colours))
+            points, stem = _plane(table, matrix, kernel != "precomputed", drawn)
+            figure = scatter_plot.clusters(table, points, np.concatenate(colours), stem)
             plots.save(report, figure, picture, job)

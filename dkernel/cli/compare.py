@@ -75,7 +75,7 @@ def compare(
     with command_session(job, out) as report:
         parts = [Report() for _ in data]
         matrices = [  # all are opened first, so that a bad one wastes no work
-            open_matrix(part, path, precomputed, reading, scale, choice, job)
+            open_matrix(part, path, precomputed, reading, scale, choice, job)[1]
             for part, path in zip(parts, data, strict=True)
         ]
         if job.dry_run:  # Further seeds would repeat the same passes.

@@ -5,7 +5,6 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
@@ -76,36 +75,3 @@ def errors(frames: list[tuple[str, Any]]) -> Figure:
         name_axes(axes, title=PurePosixPath(path).name, xlabel="columns", ylabel=kind)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
     return figure
-
-
-def clusters(table: Table, points: Any, labels: np.ndarray) -> Figure:
-    """More than two features are drawn along their two principal components."""
-    found = np.unique(labels)
-    figure, axes, names = single_panel(table, f"{len(found)} clusters")
-    if points.shape[1] > 2:
-        points, names = _principal(points), ["principal component 1", "principal component 2"]
-    elif (points := as_dense(points)).shape[1] == 1:
-        points, names = np.column_stack([points, labels]), [*names, "cluster"]
-        axes.set_yticks(found)
-    palette, size = (
-        colormaps["tab10" if found[-1] < 10 else "tab20"],
-        14 if len(labels) < 3000 else 3,
-    )
-    for each in found:
-        colour = palette(int(each) % palette.N)
-        axes.scatter(*points[labels == each].T, s=size, color=colour, linewidths=0, label=str(each))
-    if len(found) <= palette.N:
-        figure.legend(title="cluster", loc="outside right upper", markerscale=math.sqrt(30 / size))
-    name_axes(axes, xlabel=names[0], ylabel=names[1])
-    return figure
-
-
-def _principal(points: Any) -> np.ndarray:
-    """By subspace iteration, which keeps sparse points sparse and suits any width."""
-    axes = np.random.default_rng(0).standard_normal((points.shape[1], min(8, points.shape[1])))
-    for _ in range(12):
-        scores = points @ axes
-        axes = np.linalg.qr(points.T @ (scores - scores.mean(axis=0)))[0]
-    scores = points @ axes
-    scores -= scores.mean(axis=0)
-    return scores @ np.linalg.eigh(scores.T @ scores)[1][:, [-1, -2]]

@@ -13,6 +13,7 @@ from dkernel.cli.report import Report
 from dkernel.engine import limits, rehearsal
 from dkernel.engine.executor import run
 from dkernel.engine.inputs import as_rows
+from dkernel.engine.passes import sample_positions
 from dkernel.engine.results import block_call, collect, result_spans, rows_behind
 from dkernel.engine.rows import Positions, Rows, StoredRows, like, map_rows
 from dkernel.engine.write import Target, stored_bytes, write
@@ -26,7 +27,13 @@ from dkernel.tables.write import Columns, new_file, write_columns
 #: Without --out, this many rows are shown.
 SHOWN = 20
 #: In a table, an array of two axes becomes columns with these stems, numbered from 1.
-_STEMS = {"indices": "neighbor", "neighbor_ids": "neighbor_id", "distances": "distance"}
+_STEMS = {
+    "indices": "neighbor",
+    "neighbor_ids": "neighbor_id",
+    "distances": "distance",
+    "components": "component",
+}
+_DRAWN = 20_000
 _BLOCK_ROWS = 1 << 16
 #: The usual length of a number in CSV, by its kind.
 _CHARACTERS = {"f": 20, "i": 8, "u": 8, "b": 6}
@@ -42,6 +49,11 @@ def result_rows(array: Any) -> Rows:
 def identity(table: Table) -> dict[str, Rows]:
     """The columns that say which row a result is for."""
     return {"row": table.rows} | ({} if table.ids is None else {"id": table.ids})
+
+
+def drawn_rows(table: Table) -> np.ndarray:
+    """The rows that a scatter plot shows."""
+    return sample_positions(len(table.X), _DRAWN)
 
 
 def _look_up(values: Any, indices: np.ndarray) -> np.ndarray:

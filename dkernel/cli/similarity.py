@@ -29,7 +29,7 @@ def similarity(
 
     target = store_target(out, [data], job, known_early=True)
     with command_session(job) as report:
-        matrix = open_matrix(report, data, False, reading, scale, choice, job)
+        matrix = open_matrix(report, data, False, reading, scale, choice, job)[1]
         n = matrix.shape[0]
         size = n * n * matrix.dtype.itemsize
         if not job.dry_run:

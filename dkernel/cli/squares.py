@@ -93,15 +93,17 @@ def open_matrix(
     scale: str | None,
     choice: KernelChoice,
     job: Job,
-) -> Matrix:
+) -> tuple[Table[Rows], Matrix]:
     """A `KernelMatrix` of the points in DATA, or a `StoredMatrix` if DATA is one."""
     matrix: Matrix
     keywords = choice.keywords()
     if is_square(data, precomputed, reading, job):
-        matrix = stored_matrix(open_square_data(report, data, reading, job), scale, keywords)
+        table = open_square_data(report, data, reading, job)
+        matrix = stored_matrix(table, scale, keywords)
         report.facts["gamma"] = matrix.gamma
-        return matrix
-    points = open_data(report, data, reading, scale, job).X
+        return table, matrix
+    table = open_data(report, data, reading, scale, job)
+    points = table.X
     matrix = KernelMatrix(points, **keywords)
     name = choice.kernel or "rbf"
     gamma = "" if matrix.gamma is None else f", gamma {matrix.gamma:.4g}"
@@ -109,4 +111,4 @@ def open_matrix(
     if points.shape[0] == points.shape[1] > 1:
         report.say("  DATA is square. If it holds similarities, add --precomputed.")
     report.mark()
-    return matrix
+    return table, matrix

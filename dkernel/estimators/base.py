@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.validation import validate_data
 
+from dkernel.engine import limits
 from dkernel.engine.credentials import restore_credentials
 from dkernel.engine.inputs import (
     as_numbers,
@@ -21,9 +22,12 @@ from dkernel.engine.inputs import (
 )
 from dkernel.engine.passes import total_weight
 from dkernel.engine.persist import persist_together, pin
-from dkernel.engine.rows import Rows
+from dkernel.engine.results import collect
+from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.engine.snapshots import snapshot
 from dkernel.errors import InputError
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.stored import StoredMatrix
 
 E = TypeVar("E")
 P = ParamSpec("P")
@@ -78,6 +82,13 @@ class Estimator(BaseEstimator):
         return tags
 
     def _points(self, X: Any) -> Rows:
+        if isinstance(X, Matrix):
+            if not self.__sklearn_tags__().input_tags.pairwise:
+                raise InputError(
+                    f"X is a matrix, but {type(self).__name__} expects points. Give points, or set "
+                    'its kernel or metric to "precomputed".'
+                )
+            return X.column_rows(np.arange(X.shape[1]), X.dtype)
         points = as_points(X, "X", self.storage_options)
         if points.sparse and not self._takes_sparse:
             raise InputError(f"{type(self).__name__} does not take sparse input. Make X dense.")
@@ -85,10 +96,11 @@ class Estimator(BaseEstimator):
 
     def _match_names(self, X: Any, reset: bool) -> None:
         """Record or compare the columns' names. Other containers have none, and skip the cost."""
-        if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
+        named = hasattr(X, "columns") and not isinstance(X, Matrix)
+        if named or hasattr(self, "feature_names_in_"):
             import pandas as pd
 
-            header = pd.DataFrame(columns=X.columns) if hasattr(X, "columns") else np.empty((0, 0))
+            header = pd.DataFrame(columns=X.columns) if named else np.empty((0, 0))
             validate_data(self, header, reset=reset, skip_check_array=True, ensure_2d=False)
 
     def _training(
@@ -99,6 +111,23 @@ class Estimator(BaseEstimator):
         inputs = self._paired(X, y, sample_weight, read_y, self._holds_data)
         self.n_features_in_ = inputs[0].shape[1]
         return inputs
+
+    def _training_matrix(self, X: Any) -> Matrix:
+        """A square matrix in any container. Nothing may read it once the fit is over."""
+        self._match_names(X, reset=True)
+        if not isinstance(X, Matrix):
+            rows = as_rows(numeric_columns(X, "X"), "X", self.storage_options)
+            if rows.array is not None:
+                rows = as_points(rows)
+            X = StoredMatrix(rows.replace(borrowed=False))
+        self.n_features_in_ = X.shape[1]
+        return X
+
+    def _held(self, name: str, rows: Rows) -> Rows:
+        """A result for the training rows: computed now, unless it is lazy or large."""
+        if rows.array is None and (rows.lazy or rows.nbytes > limits.KEPT_BYTES):
+            return rows
+        return ArrayRows(collect(name, rows)[0], lazy=rows.lazy)
 
     def _paired(
         self, X: Any, y: Any, sample_weight: Any, read_y: Callable | None, hold: bool

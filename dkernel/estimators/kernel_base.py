@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
+from dkernel.backend.entries import Block
 from dkernel.engine.rows import Rows, like, view_rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
@@ -15,8 +16,9 @@ from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.stored import StoredMatrix
 
 
-def _some_columns(indices: np.ndarray, block: np.ndarray) -> np.ndarray:
-    return block[:, indices]
+def _some_columns(indices: np.ndarray, block: Block) -> np.ndarray:
+    columns = block[:, indices]
+    return columns if isinstance(columns, np.ndarray) else columns.toarray()
 
 
 class KernelEstimator(Estimator):
@@ -37,7 +39,6 @@ class KernelEstimator(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._precomputed
-        tags.input_tags.sparse &= not self._precomputed
         return tags
 
     def _bound_kernel(self) -> str | KernelFunction:
@@ -56,6 +57,8 @@ class KernelEstimator(Estimator):
         points = self._training(X)[0] if points is None else points
         self._takes_matrix = self._precomputed
         if self._precomputed:
+            if isinstance(X, Matrix):
+                return X
             return StoredMatrix(X if points.lazy else points, self.storage_options)
         kernel = self._bound_kernel()
         given = {"coef0": self.coef0, "degree": self.degree}
@@ -69,8 +72,6 @@ class KernelEstimator(Estimator):
         points = self._query_points(X)
         if not self._takes_matrix:
             return points
-        if points.sparse:
-            raise InputError("X is sparse. Give precomputed similarities as a dense array.")
         indices = self.landmark_indices_
         select = partial(_some_columns, indices)
         return view_rows(select, points, like=like(points.dtype, len(indices)))

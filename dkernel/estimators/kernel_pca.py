@@ -5,33 +5,39 @@ from __future__ import annotations
 from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from dkernel.engine.results import to_output
-from dkernel.engine.rows import Rows
+from dkernel.engine.inputs import as_points, require_features
+from dkernel.engine.results import collect, to_output
+from dkernel.engine.rows import ArrayRows
+from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.learning import defaults
-from dkernel.learning.pca import fit_pca
+from dkernel.learning.pca import eigenvector_rows, fit_pca
+from dkernel.learning.preimage import fit_preimage
 from dkernel.matrices.kernels import KernelFunction
+from dkernel.matrices.tall import as_type
 from dkernel.parameters import RandomState
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """The directions of most variance in the kernel's space, from some of its columns.
 
-    With at least as many columns as rows it is scikit-learn's. With fewer, the eigenvalues can
-    only be too small.
+    By default it checks what 1,000 columns give, and goes on to passes over the whole matrix if an
+    eigenvalue is more than about 1% off. With as many columns as rows it is scikit-learn's.
 
     Parameters
     ----------
     n_components : int, default=None
-        The number of components, at most the number of points. Those past the matrix's rank are
-        zero. By default, all that are not.
+        The number of components, at most the number of points. Those past the last positive
+        eigenvalue are zero. By default, all that are not.
     kernel : str or callable, default="rbf"
         "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or a function that maps two
         blocks of rows to their block of the matrix. With "precomputed", `fit` takes the square
-        matrix, and `transform` the new points' similarities to all training points.
+        matrix, which need not be semidefinite, and `transform` the new points' similarities to all
+        training points.
     gamma : float, "median" or None, default="median"
         The kernel's γ. "median" is 1 over the median distance in the kernel's exponent, and None
         is 1 over the number of features, as is "median" for "polynomial".
@@ -43,10 +49,20 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         The Matérn kernel's smoothness.
     kernel_params : dict, default=None
         Keyword arguments for a kernel function.
-    n_columns : int, default=1000
-        The most landmarks. With at least as many as rows, nothing is approximated.
-    method : str, default="rpcholesky"
-        How landmarks are selected: one of the methods of `approximate`.
+    n_columns : int, default=None
+        The most landmarks. With at least as many as rows, nothing is approximated. None is 1,000,
+        and then passes if they fall short.
+    method : str, default=None
+        How landmarks are selected: one of the methods of `approximate`. None is "rpcholesky".
+        Giving either this or `n_columns` rules out passes.
+    fit_inverse_transform : bool, default=False
+        Whether to learn `inverse_transform`, by ridge regression from components to points.
+    alpha : float, default=None
+        That regression's penalty. With a number it is scikit-learn's: the same kernel, and no
+        intercept. None takes an "rbf" kernel as wide as the components, an intercept, and the
+        penalty with the least leave-one-out error.
+    eigen_solver, n_jobs : object, default=None
+        Accepted for scikit-learn's sake, and ignored.
     random_state : int, numpy.random.Generator or None, default=0
         The seed. None takes a fresh one.
     storage_options : dict, default=None
@@ -56,8 +72,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     ----------
     eigenvalues_ : ndarray of shape (n_components,)
         Of the centred matrix, largest first: each component's sum of squares over the points.
+    eigenvectors_ : ndarray or dask array of shape (n_samples, n_components)
+        The training rows' components at unit length. They are lazy if X was stored or a dask array.
     landmark_indices_ : ndarray of shape (n_landmarks,)
-        The rows whose columns were selected.
+        The rows whose columns were selected: all of them, after passes.
     gamma_ : float or None
         The kernel's γ, where it has one.
     n_features_in_ : int
@@ -79,6 +97,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     (5000, 2)
     """
 
+    #: The training rows' components are computed on demand if they are many.
+    _holds_data = True
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -89,8 +110,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         coef0: float = defaults.COEF0,
         nu: float = defaults.NU,
         kernel_params: dict[str, Any] | None = None,
-        n_columns: int = defaults.N_COLUMNS,
-        method: str = defaults.METHOD,
+        n_columns: int | None = None,
+        method: str | None = None,
+        fit_inverse_transform: bool = False,
+        alpha: float | None = None,
+        eigen_solver: str | None = None,
+        n_jobs: int | None = None,
         random_state: RandomState = 0,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
@@ -103,6 +128,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         self.kernel_params = kernel_params
         self.n_columns = n_columns
         self.method = method
+        self.fit_inverse_transform = fit_inverse_transform
+        self.alpha = alpha
+        self.eigen_solver = eigen_solver
+        self.n_jobs = n_jobs
         self.random_state = random_state
         self.storage_options = storage_options
 
@@ -111,9 +140,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _fit(self, X: Any) -> tuple[Rows, bool]:
-        """The components of X, not yet computed, and whether to give them lazily."""
-        matrix = self._fit_matrix(X)
+    def _fit(self, X: Any) -> None:
+        if self.fit_inverse_transform and self._precomputed:
+            raise InputError("fit_inverse_transform needs the points, and not only their matrix.")
+        self._takes_matrix = self._precomputed
+        points = None if self._precomputed else self._training(X)[0]
+        matrix = self._training_matrix(X) if points is None else self._fit_matrix(X, points)
         self._model, rows = fit_pca(
             matrix,
             self.n_components,
@@ -125,7 +157,19 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         self.gamma_ = matrix.gamma
         self.landmark_indices_ = self._model.landmark_indices
         self._n_features_out = len(self.eigenvalues_)
-        return rows, matrix.lazy
+        if points is None:
+            rows = ArrayRows(collect("components", rows)[0])
+        self._components = self._held("components", rows.replace(lazy=matrix.lazy))
+        self._inverse = None
+        if self.fit_inverse_transform and points is not None:
+            options = self.alpha, self.n_columns, self.random_state
+            self._inverse = fit_preimage(self._components, points, matrix, *options)
+
+    @property
+    def eigenvectors_(self) -> Any:
+        """The centred matrix's eigenvectors."""
+        self._require_fitted()
+        return to_output("eigenvectors", eigenvector_rows(self._model.values, self._components))[0]
 
     @all_or_nothing
     def fit(self, X: Any, y: None = None) -> Self:
@@ -134,7 +178,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         Parameters
         ----------
         X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
+            The points, in any container. Or their matrix, which may be a `StoredMatrix`.
         y : None
             Ignored.
 
@@ -147,6 +191,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         ------
         InputError
             If a parameter or the data is unusable. The estimator then stays as it was.
+
+        Warns
+        -----
+        AccuracyWarning
+            If the default columns fall short and no passes follow: without `n_components`, or for
+            over 50,000 points.
         """
         self._fit(X)
         return self
@@ -158,7 +208,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         Parameters
         ----------
         X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
+            The points, in any container. Or their matrix, which may be a `StoredMatrix`.
         y : None
             Ignored.
 
@@ -171,9 +221,17 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         ------
         InputError
             If a parameter or the data is unusable. The estimator then stays as it was.
+
+        Warns
+        -----
+        AccuracyWarning
+            If the default columns fall short and no passes follow: without `n_components`, or for
+            over 50,000 points.
         """
-        rows, lazy = self._fit(X)
-        return to_output("components", rows, lazy=lazy)[0]
+        self._fit(X)
+        return to_output("components", as_type(self._components, self._components.dtype))[
+            0
+        ]  # a copy
 
     def transform(self, X: Any) -> Any:
         """The components of some points.
@@ -195,3 +253,30 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         """
         inputs = self._query_inputs(X)
         return to_output("components", self._model.rows(inputs))[0]
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Points that have about these components.
+
+        Parameters
+        ----------
+        X : array-like, path or URL of shape (n_samples, n_components)
+            The components, in any container.
+
+        Returns
+        -------
+        ndarray or dask array of shape (n_samples, n_features)
+            The points. They are lazy if X is stored or a dask array.
+
+        Raises
+        ------
+        NotFittedError
+            If `fit_inverse_transform` was not set at `fit`.
+        InputError
+            If X has another number of components, or a value that is not finite.
+        """
+        self._require_fitted()
+        if self._inverse is None:
+            raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
+        components = as_points(X, "X", self.storage_options)
+        require_features(components, self._n_features_out)
+        return to_output("points", *self._inverse.rows(components))[0]

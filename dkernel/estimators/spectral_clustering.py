@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any, Self
 
 from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
 
+from dkernel.engine.inputs import is_sparse
 from dkernel.engine.persist import pin
 from dkernel.engine.results import collect, to_output
-from dkernel.engine.rows import ArrayRows
+from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.learning import defaults
@@ -27,11 +29,11 @@ class SpectralClustering(ClusterMixin, Estimator):
     ----------
     n_clusters : int, default=8
         The number of clusters.
-    kernel : {"nearest_neighbors", "rbf", "laplacian", "matern", "precomputed"}, default=None
-        The similarity of two points. None is "nearest_neighbors", but "rbf" if `gamma`,
-        `n_columns` or `method` is given. With "precomputed", `fit` takes a square matrix of
-        similarities, dense or sparse and none negative, whose diagonal is ignored; `predict` takes
-        the new points' similarities to all training points.
+    kernel : str, default=None
+        "nearest_neighbors", "rbf", "laplacian" or "matern". None is the first, but "rbf" if
+        `gamma`, `n_columns` or `method` is given. With "precomputed", `fit` takes a square matrix
+        of similarities, dense or sparse and none negative, whose diagonal is ignored. With
+        "precomputed_nearest_neighbors" it takes one of distances, and links the nearest.
     affinity : str, default=None
         scikit-learn's name for `kernel`.
     n_neighbors : int, default=None
@@ -146,6 +148,15 @@ class SpectralClustering(ClusterMixin, Estimator):
     def _kernel(self) -> str | None:
         return self.affinity if self.kernel is None else self.kernel
 
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self._kernel, str) and self._kernel.startswith("precomputed")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self._precomputed
+        return tags
+
     @all_or_nothing
     def fit(self, X: Any, y: None = None) -> Self:
         """Find the clusters of the rows of X.
@@ -153,7 +164,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         Parameters
         ----------
         X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
+            The points, in any container. Or their matrix, which may be a `StoredMatrix`.
         y : None
             Ignored.
 
@@ -169,7 +180,8 @@ class SpectralClustering(ClusterMixin, Estimator):
         """
         if None not in (self.kernel, self.affinity) and self.kernel != self.affinity:
             raise InputError("kernel and affinity are one parameter. Give only one of them.")
-        data = self._training(X)[0]
+        swept = self._precomputed and not is_sparse(X)
+        data = self._training_matrix(X) if swept else self._training(X)[0]
         self._model, rows = fit_spectral(
             data,
             self.n_clusters,
@@ -191,8 +203,10 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.gamma_ = self._model.gamma
         self.landmark_indices_ = self._model.landmark_indices
         # Unlike a plan's tasks, points are pickled without temporary files or credentials.
-        self._unlabelled = pin([data])[0] if rows.lazy and rows.array is None else None
-        if self._unlabelled is None:
+        self._unlabelled = None
+        if isinstance(data, Rows) and rows.lazy and rows.array is None:
+            (self._unlabelled,) = pin([data])
+        else:
             self._label_rows = ArrayRows(collect("labels", rows)[0], lazy=rows.lazy)
         return self
 
@@ -209,7 +223,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         Parameters
         ----------
         X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
+            The points, in any container. Or their entries against the training points.
 
         Returns
         -------

@@ -52,6 +52,14 @@ def by_first_appearance(labels: np.ndarray) -> np.ndarray:
     return found[np.argsort(firsts)]
 
 
+def renumbering(labels: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` labels, its rank by first appearance."""
+    numbers = np.zeros(count, np.int32)
+    appearing = by_first_appearance(labels)
+    numbers[appearing] = np.arange(len(appearing))
+    return numbers
+
+
 def _orthonormal(rows: np.ndarray) -> np.ndarray:
     """The nearest orthonormal rows: the polar factor."""
     left, _, right = np.linalg.svd(rows, full_matrices=False)

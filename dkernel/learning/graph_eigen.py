@@ -29,8 +29,8 @@ _DENSE_ROWS, _DENSE_ROWS_EACH = 300, 4
 #: The iteration ends once residuals are this share of the gap to the block's last eigenvalue,
 #: which bounds the part of each vector that lies in eigenvectors beyond the block.
 _TOL = 0.02
-#: Rounding hides a residual below this.
-_LEAST_RESIDUAL = 1e-7
+#: Rounding hides a residual below this, by the size of the type.
+_LEAST_RESIDUAL = {4: 2e-6, 8: 1e-7}
 #: A filter magnifies the eigenvalue 1 by at most e to this power, or rounding would swamp the rest.
 _MOST_GAIN = 8.0
 _FIRST_DEGREE, _MOST_DEGREE, _MOST_ROUNDS = 12, 2000, 40
@@ -54,16 +54,17 @@ def _filtered(matrix: csr_array, block: np.ndarray, degree: int, edge: float) ->
 
 def _rayleigh_ritz(matrix: csr_array, block: np.ndarray) -> tuple[np.ndarray, ...]:
     """The Ritz values, largest first, the vectors, and the lengths of their residuals."""
-    images = _filtered(matrix, block, 1, 1.0)  # T₁(A) = A
+    # T₁(A) = A. With A − I in its place, the residuals' squares do not cancel near 1.
+    images = _filtered(matrix, block, 1, 1.0) - block
     inner = column_products(np.hstack([block, images], dtype=np.float64))
     (gram, projected), (_, squares) = (np.hsplit(half, 2) for half in np.vsplit(inner, 2))
     lengths = np.sqrt(gram.diagonal())
     sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
     whitening = axes / np.sqrt(sizes.clip(1e-15)) / lengths[:, None]
-    values, rotation = leading_eigenpairs(whitening.T @ projected @ whitening)
+    values, rotation = leading_eigenpairs(whitening.T @ (projected + projected.T) @ whitening / 2)
     rotation = whitening @ rotation
     residuals = np.sqrt(((squares @ rotation * rotation).sum(axis=0) - values**2).clip(0))
-    return values, product(block, rotation), residuals
+    return 1 + values, product(block, rotation), residuals
 
 
 def _iterate(matrix: csr_array, count: int, width: int, seed: int) -> Eigenpairs:
@@ -75,8 +76,9 @@ def _iterate(matrix: csr_array, count: int, width: int, seed: int) -> Eigenpairs
         values, vectors, residuals = _rayleigh_ritz(matrix, _filtered(matrix, block, degree, edge))
         span = max(1 - values[-1], 1e-12)
         # Where the last values are all but equal, any vectors among theirs will do.
-        gaps = np.maximum(values[:count] - values[-1], span / 20)
-        if (excess := np.max(residuals[:count] / np.maximum(_TOL * gaps, _LEAST_RESIDUAL))) <= 1:
+        gaps = np.maximum(values[:count] - values[-1], (values[1] - values[-1]) / 20 + 1e-12)
+        allowed = np.maximum(_TOL * gaps, _LEAST_RESIDUAL[block.itemsize])
+        if (excess := np.max(residuals[:count] / allowed)) <= 1:
             break
         edge = min(max(1 - span, -0.9), 1 - 1e-12)
         # The filter grows as exp(degree × acosh) of an eigenvalue's place beyond the interval.

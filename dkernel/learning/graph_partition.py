@@ -6,6 +6,7 @@ first, and a few stray rows cannot take the cluster that a large group needs.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,8 @@ STRAY = -1
 _SMALL = 0.2
 #: An eigenvalue this many times as far from 1 as the last that was asked for lies beyond a gap.
 _GAP = 4
+#: Below this share of the median degree, a row of the eigenvectors may be lost in their error.
+_FAINT = 0.05
 #: The rows that starts are tried on: at least so many, and so many for each cluster.
 _SAMPLE, _SAMPLE_EACH = 4096, 12
 
@@ -67,26 +70,36 @@ class Embedding:
     """The normalised matrix's leading eigenpairs, and the centres of their unit rows."""
 
     values: np.ndarray
-    vectors: np.ndarray
-    #: D^(−1/2).
-    scales: np.ndarray
+    #: D^(−1/2) V Λ⁻¹. Similarities times it give a row of the eigenvectors V, but for a factor.
+    extension: np.ndarray
     centres: np.ndarray
     labels: np.ndarray
 
     @classmethod
     def of(
-        cls, values: np.ndarray, vectors: np.ndarray, scales: np.ndarray, request: Request
+        cls,
+        values: np.ndarray,
+        vectors: np.ndarray,
+        images: Callable[[np.ndarray], np.ndarray],
+        degrees: np.ndarray,
+        scales: np.ndarray,
+        request: Request,
     ) -> Embedding:
-        """From the eigenpairs that were asked for, and perhaps some more."""
+        """From the eigenpairs that were asked for, and perhaps some more.
+
+        `images` gives some rows of the matrix times the vectors, and `scales` is D^(−1/2).
+        """
         count = request.components
         if request.flexible:
             count += _replacements(values, vectors, count)
-        values = values[:count]
-        vectors = np.ascontiguousarray(vectors[:, :count])
+        inverses = 1 / np.where(np.abs(values[:count]) > 1e-9, values[:count], np.inf)
+        directions = unit_rows(vectors[:, :count]).astype(np.float32)
+        if len(faint := np.flatnonzero(degrees < _FAINT * np.median(degrees))):
+            directions[faint] = unit_rows(images(faint)[:, :count] * inverses)
         most = max(_SAMPLE, _SAMPLE_EACH * request.clusters)
-        directions = unit_rows(vectors).astype(np.float32)
         centres = request.centres(directions, sample_positions(len(vectors), most, request.seed))
-        return cls(values, vectors, scales, centres, nearest_centre(centres, directions))
+        extension = scales[:, None] * vectors[:, :count] * inverses
+        return cls(values[:count], extension, centres, nearest_centre(centres, directions))
 
 
 def degree_scales(degrees: np.ndarray, least_share: float) -> np.ndarray:
@@ -106,7 +119,9 @@ def _embed(graph: csr_array, request: Request, least_share: float) -> Embedding:
     if not degrees.all():  # A node without links is a component too.
         normalised = (normalised + diags_array(np.where(degrees > 0, 0.0, 1.0))).tocsr()
     values, vectors = graph_eigenpairs(normalised, request.components, request.seed)
-    return Embedding.of(values, vectors, scales, request)
+    return Embedding.of(
+        values, vectors, lambda rows: normalised[rows] @ vectors, degrees, scales, request
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +131,8 @@ class Partition:
     eigenvalues: np.ndarray
     #: Of the nodes that have its labels. There is none if all clusters are whole components.
     embedding: Embedding | None
+    #: For each node, the label that it should take if it is stray, where that is known.
+    hosts: np.ndarray | None = None
 
 
 def partition(

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from dkernel.backend.compiling import compiled
-from dkernel.engine.bands import in_threads
+from dkernel.engine.bands import on_threads
 from dkernel.linalg.blas import one_blas_thread
 
 _MOST_STEPS = 300
@@ -100,16 +100,14 @@ def _best_start(rows: np.ndarray, count: int, starts: int, seed: int) -> np.ndar
     draws = np.random.default_rng(seed).random((starts, count, 2 + int(np.log(count))))
     worth_it = len(rows) <= min(draws.size, _GRAM_ROWS)
     gram = rows @ rows.T if worth_it else rows[:0]
-    trials = np.empty((starts, count, rows.shape[1]), rows.dtype)
-    scatters = np.empty(starts)
 
-    def attempt(start: int) -> None:
-        trials[start] = rows[plus_plus_seeds(rows, gram, draws[start])]
-        scatters[start] = lloyd(rows, trials[start])
+    def attempt(each: np.ndarray) -> tuple[float, np.ndarray]:
+        centres = rows[plus_plus_seeds(rows, gram, each)]
+        return lloyd(rows, centres), centres
 
-    attempts = [partial(attempt, start) for start in range(starts)]
-    in_threads("k-means", attempts, 30 * starts * count * rows.size)
-    return trials[scatters.argmin()]
+    attempts = [partial(attempt, each) for each in draws]
+    trials = on_threads("k-means", attempts, 30 * starts * count * rows.size)
+    return min(trials, key=lambda trial: trial[0])[1]
 
 
 def k_means(

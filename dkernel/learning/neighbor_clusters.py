@@ -19,10 +19,11 @@ from dkernel.engine.passes import take
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
-from dkernel.learning.assignment import Request, by_first_appearance
+from dkernel.learning.assignment import Request, renumbering
 from dkernel.learning.distinct import ZERO_ROW, Distinct, distinct_rows, row_keys
 from dkernel.learning.dominance import scaled, taming_scales
 from dkernel.learning.graph_partition import STRAY, Groups, partition
+from dkernel.learning.links import default_neighbors, link_weights, linked
 from dkernel.neighbors.model import NeighborsModel, fit_neighbors
 from dkernel.neighbors.search import Searcher
 
@@ -32,16 +33,11 @@ if TYPE_CHECKING:
 #: The most rows in the graph. Their points and their eigenvectors hold at most so many values,
 #: unless that leaves fewer rows than this for each cluster.
 _MOST_ROWS, _POINT_VALUES, _VECTOR_VALUES, _ROWS_EACH = 1 << 16, 1 << 25, 1 << 23, 32
-#: By default each row has so many neighbours. They are doubled, up to the second figure, while the
-#: components that can be clusters hold less than this share of the rows.
-_NEIGHBORS, _MOST_NEIGHBORS, _HELD = 10, 80, 0.9
-#: Weaker links are cut, so that a group that hangs by one counts as a component.
-_LEAST_WEIGHT = 0.01
+#: The default neighbours are doubled, up to so many, while the components that can be clusters hold
+#: less than this share of the rows.
+_MOST_NEIGHBORS, _HELD = 80, 0.9
 #: A small component is a cluster if the rest is this many of its own neighbourhoods away.
 _APART = 3.0
-#: Links fade where neighbours are this many times as far as the median row's. Of 1, 1.3, 1.5 and
-#: 2, all separated noisy rings and moons, and this did best on fourteen real sets.
-_SPARSE, _LEAST_CLOSENESS = 1.5, 1e-3
 _VOTERS = 5
 #: The metrics whose distances are squares of a length.
 _SQUARED = "cosine", "correlation", "sqeuclidean"
@@ -79,16 +75,6 @@ def _lengths(distances: np.ndarray, metric: str) -> np.ndarray:
     return np.sqrt(distances) if metric in _SQUARED else distances
 
 
-def linked(weights: np.ndarray, indices: np.ndarray) -> csr_array:
-    """The graph of each row's weighted neighbours, averaged with its transpose."""
-    from scipy.sparse import csr_array
-
-    count, k = indices.shape
-    starts = np.arange(count + 1) * k
-    directed = csr_array((weights.ravel() / 2, indices.ravel(), starts), (count, count))
-    return directed + directed.T  # A sum stores no zeros.
-
-
 class _Graph(NamedTuple):
     links: csr_array
     groups: Groups
@@ -103,21 +89,14 @@ class _Graph(NamedTuple):
 
 
 def _graph(searcher: Searcher, metric: str, counts: np.ndarray, clusters: int, k: int) -> _Graph:
-    """A link weighs exp(−d² / rᵢrⱼ) (Zelnik-Manor and Perona, 2004), for each pair of copies."""
+    """A link counts once for each pair of copies."""
     distances, indices = collect("neighbors", *searcher.nearest(None, k))
     lengths = _lengths(distances, metric)
-    radii = np.maximum(lengths[:, -1], np.finfo(float).tiny)
-    with np.errstate(over="ignore"):
-        weights = np.exp(-(lengths / radii[:, None]) * (lengths / radii[indices]))
-    weights[weights < _LEAST_WEIGHT] = 0
+    weights = link_weights(lengths, indices) * np.minimum(counts[:, None], counts[indices])
     if metric == "cosine":
         weights[distances > 1 - 1e-9] = 0  # such as texts without a word in common
-    # In a plane, equal links conduct as well through a valley of the density as through a peak.
-    usual = _SPARSE * np.median(radii)
-    closeness = (usual / radii.clip(usual, usual / _LEAST_CLOSENESS)) ** 2
-    weights *= closeness[:, None] * closeness[indices]
-    links = linked(weights * np.minimum(counts[:, None], counts[indices]), indices)
-    return _Graph(links, Groups.of(links, counts, clusters), k, radii)
+    links = linked(weights, indices)
+    return _Graph(links, Groups.of(links, counts, clusters), k, lengths[:, -1])
 
 
 def _nearest_among(
@@ -183,9 +162,7 @@ def cluster_by_neighbors(
         rows = take(scaled(ArrayRows(rows), scales), np.arange(len(sample.keys)))
     searcher = Searcher(ArrayRows(rows), metric)
     others = len(sample.keys) - 1
-    # A row's neighbours should fit well within a cluster of the mean size.
-    k = n_neighbors or int(np.clip(others // (2 * request.clusters), 2, _NEIGHBORS))
-    k = min(k, others)
+    k = min(n_neighbors or default_neighbors(others + 1, request.clusters), others)
     labels, eigenvalues = np.zeros(1, np.int64), np.ones(1)
     if others:
         link = partial(_graph, searcher, metric, sample.counts, request.clusters)
@@ -195,9 +172,7 @@ def cluster_by_neighbors(
             k *= 2
             graph = link(k)
         labels, eigenvalues = _labels(rows, metric, graph, request)
-    numbers = np.zeros(request.clusters, np.int32)
-    appearing = by_first_appearance(labels[np.argsort(sample.firsts)])
-    numbers[appearing] = np.arange(len(appearing))
+    numbers = renumbering(labels[np.argsort(sample.firsts)], request.clusters)
     model = NeighborClusters(rows, numbers[labels], metric, scales, k, eigenvalues, sample.firsts)
     if sample.counts.sum() < len(points) or keys.nbytes > limits.KEPT_BYTES:
         return model, model.rows(points)

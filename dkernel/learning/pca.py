@@ -1,23 +1,33 @@
-"""Kernel PCA (Schölkopf, Smola and Müller, 1998), on landmarks or on the whole matrix."""
+"""Kernel PCA (Schölkopf, Smola and Müller, 1998), on landmarks, by passes, or whole."""
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dkernel.engine.rows import Positions, Rows, like, map_rows
-from dkernel.errors import InputError
+from dkernel.engine.persist import persist
+from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows
+from dkernel.errors import AccuracyWarning, InputError
 from dkernel.learning import defaults
+from dkernel.learning.centring import centred_pairs
 from dkernel.learning.landmarks import Landmarks
 from dkernel.learning.recentring import Shift, recentred
 from dkernel.linalg import symmetric
+from dkernel.linalg.blas import one_blas_thread
 from dkernel.linalg.eigen import inverse_roots, leading_eigenpairs
-from dkernel.lowrank.core import PSD_RTOL, not_semidefinite
+from dkernel.lowrank.core import PSD_RTOL
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.gram import moments_by_precision
 from dkernel.lowrank.products import product
+from dkernel.lowrank.refinement import (
+    EIGENVALUE_RTOL,
+    RESIDUAL_RTOL,
+    estimate_shortfall,
+    too_few_columns,
+)
 from dkernel.matrices.matrix import Matrix
 from dkernel.parameters import RandomState, integer, seed
 
@@ -25,6 +35,9 @@ from dkernel.parameters import RandomState, integer, seed
 _NOISE = 1e-14
 #: The landmarks among which each component's sign is fixed, unless they are all the points.
 _SIGNED_BY = 256
+#: If all components are asked for: so many are checked, and if they fall short, a matrix of up to
+#: so many rows is decomposed whole.
+_CHECKED, _WHOLE_ROWS = 10, 4096
 
 
 def _centred(means: np.ndarray, dtype: np.dtype, block: np.ndarray) -> np.ndarray:
@@ -55,16 +68,35 @@ class Components:
         return map_rows(centre, uncentred, like=like(inputs.dtype, len(self.values)))
 
 
-def _axes(centred: np.ndarray, count: int | None, trace: float) -> tuple[np.ndarray, np.ndarray]:
-    """The leading eigenpairs that are not rounding."""
+def _axes(centred: np.ndarray, count: int | None, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """The leading eigenpairs that are positive, and are not rounding in a matrix of that size."""
     values, vectors = leading_eigenpairs(centred, count)
-    if values[-1] < -PSD_RTOL * abs(trace):
-        raise not_semidefinite(f"centred, it has the eigenvalue {values[-1]:.3g}")
-    real = np.count_nonzero(values > max(_NOISE * trace, -2 * values[-1]))
+    # Slightly negative values show how far rounding reaches. Others belong to the matrix.
+    noise = max(_NOISE * size, -2 * values[-1] if values[-1] > -PSD_RTOL * size else 0)
+    real = np.count_nonzero(values > noise)
+    if not real and centred.trace() < -PSD_RTOL * size:
+        raise _no_components()
     return values[:real], vectors[:, :real]
 
 
-def _signs(rows: np.ndarray) -> np.ndarray:
+def _no_components() -> InputError:
+    return InputError(
+        "The centred matrix has no positive eigenvalue, so it has no components. If it holds "
+        'distances, use ClassicalMDS with metric="precomputed".'
+    )
+
+
+def _signed_axes(
+    gram: np.ndarray, signs: np.ndarray, count: int | None, size: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of F S Fᵀ, where Fᵀ F = Rᵀ R. If R S Rᵀ = Q Λ Qᵀ, the components are F S Rᵀ Q Λ^(−1/2)."""
+    squares, rotation = leading_eigenpairs(gram)
+    root = rotation * np.sqrt(squares.clip(0))
+    values, vectors = _axes(product(root.T * signs, root), count, size)
+    return values, signs[:, None] * product(root, vectors) * inverse_roots(values)
+
+
+def signs_of(rows: np.ndarray) -> np.ndarray:
     """What makes each column's largest entry positive. Of entries that tie, the first counts."""
     sizes = np.abs(rows)
     first = np.argmax(sizes >= (1 - 1e-9) * sizes.max(axis=0), axis=0)
@@ -72,14 +104,16 @@ def _signs(rows: np.ndarray) -> np.ndarray:
 
 
 def _of_all(landmarks: Landmarks, count: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    from scipy.linalg import norm  # which does not overflow
+
     matrix = landmarks.core()
     means = matrix.mean(axis=1)
-    trace = matrix.trace()
+    size = max(matrix.trace(), norm(matrix.ravel()))
     matrix -= means
     matrix -= (means - means.mean())[:, None]
-    values, vectors = _axes(matrix, count, trace)
+    values, vectors = _axes(matrix, count, size)
     # The eigenvectors sum to zero, which rounding spoils for small eigenvalues.
-    coefficients = (vectors - vectors.mean(axis=0)) * (_signs(vectors) * inverse_roots(values))
+    coefficients = (vectors - vectors.mean(axis=0)) * (signs_of(vectors) * inverse_roots(values))
     return values, coefficients, means @ coefficients
 
 
@@ -93,51 +127,140 @@ def _of_landmarks(
     features = landmarks.features
     n = len(landmarks.inputs)
     ones = map_rows(_ones, Positions(n), like=like(np.float64, 1))
-    for moments in moments_by_precision(features, landmarks.inputs, ones, rough=count is not None):
+    rough = count is not None and features.signs is None
+    for moments in moments_by_precision(features, landmarks.inputs, ones, rough=rough):
         gram = moments.gram
         means = moments.cross[:, 0] / n
         trace = gram.trace()
         symmetric.subtract_outer(gram, means, n)  # (F − 1 mᵀ)ᵀ (F − 1 mᵀ) = Fᵀ F − n m mᵀ
         symmetric.mirror(gram)
+        if features.signs is not None:
+            values, axes = _signed_axes(gram, features.signs, count, trace)
+            break
         values, axes = _axes(gram, count, trace)
         sound = len(values) == count and moments.resolves(values, axes, moments.tolerance / 10)
         if sound or not moments.rough:
             break
     coefficients = product(features.coefficients, axes)
     means = means @ axes
-    signs = _signs(landmarks.first_rows(_SIGNED_BY) @ coefficients - means)
+    signs = signs_of(landmarks.first_rows(_SIGNED_BY) @ coefficients - means)
     return values, coefficients * signs, means * signs
+
+
+def _padded(array: np.ndarray, count: int) -> np.ndarray:
+    """With zeros for the components past the rank."""
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, count - array.shape[-1])])
+
+
+def _from_columns(
+    matrix: Matrix, shift: Shift | None, count: int | None, most: int, method: str, key: int
+) -> tuple[Components, Rows]:
+    landmarks = Landmarks(matrix, most, method, key)
+    find = _of_all if landmarks.complete else _of_landmarks
+    with landmarks.algebra():
+        values, coefficients, means = find(landmarks, count)
+        if found := landmarks.resolution():
+            found.require_components(values, count)
+    width = count or max(len(values), 1)
+    values, coefficients, means = (_padded(each, width) for each in (values, coefficients, means))
+    features = landmarks.expansion(coefficients, np.sqrt(values / matrix.shape[0]))
+    model = Components(values, features, means, landmarks.sample.indices, shift)
+    return model, model.of_shifted(landmarks.inputs)
+
+
+def _by_passes(
+    matrix: Matrix, shift: Shift | None, count: int, start: Rows | None, key: int
+) -> tuple[Components, Rows]:
+    """Every row is then a landmark."""
+    matrix.prepare_passes()
+    everyone = matrix.subset(np.arange(matrix.shape[0]))
+    largest = np.abs(matrix.subset_diagonal(everyone)).max()
+    pairs = centred_pairs(matrix, matrix.product_rows, count, RESIDUAL_RTOL, start, largest, key)
+    if not len(pairs.values) and pairs.row_means.any():
+        raise _no_components()
+    scales = signs_of(pairs.images) * inverse_roots(pairs.values)
+    coefficients = _padded(pairs.vectors * scales, count)
+    # A component is about √(λ / n), and the product's rounding is that of the entries over √λ.
+    magnification = largest * np.sqrt(len(everyone)) / pairs.values.min(initial=np.inf)
+    features = FeatureMap(matrix.kernel, everyone.points, coefficients, magnification)
+    means = pairs.row_means @ coefficients
+    model = Components(_padded(pairs.values, count), features, means, everyone.indices, shift)
+    components = _padded(pairs.images * scales, count).astype(matrix.dtype)
+    return model, ArrayRows(components, lazy=matrix.lazy)
+
+
+def _first_scaled(scales: np.ndarray, block: np.ndarray) -> np.ndarray:
+    return block[:, : len(scales)] * scales
+
+
+def eigenvector_rows(values: np.ndarray, components: Rows) -> Rows:
+    """The unit eigenvectors for some leading values, from the training rows' components."""
+    scales = inverse_roots(values).astype(components.dtype)
+    result = like(components.dtype, len(values))
+    return map_rows(partial(_first_scaled, scales), components, like=result)
+
+
+def _by_default(
+    matrix: Matrix, shift: Shift | None, count: int | None, key: int
+) -> tuple[Components, Rows]:
+    """From sampled columns if their leading eigenvalues are right, and else by passes."""
+    n = matrix.shape[0]
+    sampled = partial(_from_columns, matrix, shift, count, method=defaults.METHOD, key=key)
+    model, rows = sampled(defaults.N_COLUMNS)
+    columns = len(model.landmark_indices)
+    # Pivots run out early only once they reproduce the matrix, if that is semidefinite.
+    if columns == n or (columns < defaults.N_COLUMNS and matrix.known_semidefinite):
+        return model, rows
+    values = model.values[: count or _CHECKED]
+    values = values[values > 0]
+    shortfall = np.inf
+    vectors = None
+    if len(values):
+        rows = persist(rows, "components") if count else rows
+        vectors = eigenvector_rows(values, rows)
+        with one_blas_thread():
+            shortfall = estimate_shortfall(matrix, values, vectors, key, centred=True)
+    unseen = count and len(values) < count and columns >= defaults.N_COLUMNS
+    if shortfall <= EIGENVALUE_RTOL / 2 and not unseen:
+        return model, rows
+    if count and matrix.affords_passes:
+        return _by_passes(matrix, shift, count, vectors, key)
+    if n <= _WHOLE_ROWS:
+        return sampled(n)
+    if EIGENVALUE_RTOL < shortfall < np.inf:
+        warning = too_few_columns(columns, shortfall)
+        if matrix.affords_passes:
+            warning = AccuracyWarning(
+                f"From {columns:,} columns, the leading eigenvalues are off by up to an estimated "
+                f"{shortfall:.1%}. Give n_components, so that passes can make those right."
+            )
+        warnings.warn(warning, stacklevel=5)
+    return model, rows
 
 
 def fit_pca(
     matrix: Matrix,
     n_components: int | None = None,
     *,
-    n_columns: int = defaults.N_COLUMNS,
-    method: str = defaults.METHOD,
+    n_columns: int | None = None,
+    method: str | None = None,
     random_state: RandomState = 0,
 ) -> tuple[Components, Rows]:
-    """The model, and the components of the matrix's own rows, which are not yet computed.
+    """The model, and the components of the matrix's own rows, which may not be computed yet.
 
-    Components past the rank are zero. Without `n_components`, it gives all that are not.
+    Components past the last positive eigenvalue are zero. Without `n_components`, it gives all that
+    are not. With `n_columns` or `method`, it never sweeps the matrix.
     """
-    most = integer("n_columns", n_columns)
+    matrix.require_symmetric("Kernel PCA")
+    most = defaults.N_COLUMNS if n_columns is None else integer("n_columns", n_columns)
+    key = seed(random_state)
     count = n_components
     if count is not None:
         count = min(integer("n_components", count, alternative="None"), matrix.shape[0])
         if count > most:
             raise InputError(f"n_components={count} needs as many columns. Raise n_columns.")
     shift, shifted = recentred(matrix)
-    landmarks = Landmarks(shifted, most, method, seed(random_state))
-    find = _of_all if landmarks.complete else _of_landmarks
-    with landmarks.algebra():
-        values, coefficients, means = find(landmarks, count)
-        if found := landmarks.resolution():
-            found.require_components(values, count)
-    if missing := (count or max(len(values), 1)) - len(values):
-        values = np.pad(values, (0, missing))
-        means = np.pad(means, (0, missing))
-        coefficients = np.pad(coefficients, ((0, 0), (0, missing)))
-    features = landmarks.expansion(coefficients, np.sqrt(values / matrix.shape[0]))
-    model = Components(values, features, means, landmarks.sample.indices, shift)
-    return model, model.of_shifted(landmarks.inputs)
+    if n_columns is None and method is None:
+        return _by_default(shifted, shift, count, key)
+    method = defaults.METHOD if method is None else method
+    return _from_columns(shifted, shift, count, most, method, key)

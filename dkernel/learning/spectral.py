@@ -8,12 +8,14 @@ from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.learning import defaults
+from dkernel.learning.affinity_clusters import AffinityClusters, cluster_affinity
 from dkernel.learning.assignment import ASSIGNMENTS, Request
 from dkernel.learning.landmark_clusters import LandmarkClusters, cluster_by_landmarks
 from dkernel.learning.neighbor_clusters import NeighborClusters, cluster_by_neighbors
+from dkernel.matrices.matrix import Matrix
 from dkernel.parameters import RandomState, integer, one_of, seed
 
-Clusters: TypeAlias = NeighborClusters | LandmarkClusters
+Clusters: TypeAlias = NeighborClusters | LandmarkClusters | AffinityClusters
 
 NEIGHBORS = "nearest_neighbors"
 
@@ -48,7 +50,7 @@ def _refuse(kernel: str, **settings: object) -> None:
 
 
 def fit_spectral(
-    data: Rows,
+    data: Rows | Matrix,
     n_clusters: int,
     *,
     kernel: str | None = None,
@@ -63,12 +65,19 @@ def fit_spectral(
     n_init: int = defaults.N_INIT,
     random_state: RandomState = 0,
 ) -> tuple[Clusters, Rows]:
-    """The model, and the labels of the data's rows, which may not be computed yet."""
+    """The model, and the labels of the data's rows, which may not be computed yet.
+
+    With "precomputed", the data is a matrix or sparse rows.
+    """
     request = _request(n_clusters, n_components, assign_labels, n_init, random_state)
     request.require_at_most(data.shape[0], "n_samples")
     if n_neighbors is not None:
         n_neighbors = integer("n_neighbors", n_neighbors, alternative="None")
     by_landmarks = {"gamma": gamma, "n_columns": n_columns, "method": method}
+    if kernel in ("precomputed", "precomputed_nearest_neighbors"):
+        _refuse(kernel, metric=metric, **by_landmarks)
+        return cluster_affinity(data, request, n_neighbors, distances=kernel != "precomputed")
+    assert isinstance(data, Rows)
     if kernel is None:
         kernel = defaults.KERNEL if any(v is not None for v in by_landmarks.values()) else NEIGHBORS
     if kernel == NEIGHBORS:

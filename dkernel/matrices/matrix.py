@@ -180,6 +180,10 @@ class Matrix(Operator):
         """The rows of the `core` that cost no more than the wanted one does, and their entries."""
         return slice(None), self.core(rows)
 
+    def sparse_rows(self) -> Rows | None:
+        """Its rows, if they are those of a SciPy sparse matrix."""
+        return None
+
     def prepare_passes(self) -> None:
         """Hear that several passes are to come, for which a temporary copy may pay."""
 

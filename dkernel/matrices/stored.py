@@ -125,6 +125,10 @@ class StoredMatrix(Matrix):
         twin._flipped = not (self._flipped or self.known_symmetric)
         return twin
 
+    def sparse_rows(self) -> Rows | None:
+        rows = self._source.rows
+        return rows if rows.sparse and not self._flipped else None
+
     def prepare_passes(self) -> None:
         self._source.expect()
 

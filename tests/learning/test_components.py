@@ -84,5 +84,5 @@ def test_what_cannot_be_done_is_refused(rng):
     x = rng.normal(size=(50, 3))
     with pytest.raises(dk.InputError, match="Raise n_columns"):
         dk.KernelPCA(20, n_columns=10).fit(x)
-    with pytest.raises(dk.InputError, match="not positive semidefinite"):
+    with pytest.raises(dk.InputError, match="use ClassicalMDS"):
         dk.KernelPCA(kernel="precomputed").fit(reference.distances(x, x))

@@ -21,6 +21,9 @@ import dkernel as dk
         dk.KernelRidgeClassifier(),
         dk.KernelPCA(),
         dk.KernelPCA(2, n_columns=12),
+        dk.ClassicalMDS(),
+        dk.ClassicalMDS(metric="precomputed"),
+        dk.KernelPCA(2, kernel="precomputed"),
         dk.SpectralClustering(n_init=2),
         dk.SpectralClustering(n_init=2, kernel="rbf"),
     ],
@@ -30,7 +33,7 @@ def test_scikit_learns_checks(model):
     excused = {
         f"check_sample_weight_equivalence_on_{kind}_data": "choices count rows, not weights"
         for kind in ("dense", "sparse")
-        if model.gamma in ("median", "auto")
+        if getattr(model, "gamma", None) in ("median", "auto")
     }
     results = check_estimator(model, expected_failed_checks=excused, on_fail=None)
     assert [
