@@ -38,6 +38,11 @@ class NeighborsEstimator(Estimator):
     recall: float
     metric_params: dict[str, Any] | None
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags
+
     def _points(self, X: Any) -> Rows:
         fitted = hasattr(self, "n_features_in_")
         if self._model.searcher.metric.takes_bits if fitted else takes_bits(self.metric):
@@ -167,7 +172,8 @@ class NearestNeighbors(NeighborsEstimator):
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
         "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
         radians) or "dot" (the inner product, negated). At plain speed, any other metric of
-        `scipy.spatial.distance.cdist`, or a function of two rows.
+        `scipy.spatial.distance.cdist`, or a function of two rows. With "precomputed", X holds
+        distances to the training rows, as a dense matrix or a sparse graph.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
     metric_params : dict, default=None
@@ -446,7 +452,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
         "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
         radians) or "dot" (the inner product, negated). At plain speed, any other metric of
-        `scipy.spatial.distance.cdist`, or a function of two rows.
+        `scipy.spatial.distance.cdist`, or a function of two rows. With "precomputed", X holds
+        distances to the training rows, as a dense matrix or a sparse graph.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
     metric_params : dict, default=None

@@ -67,7 +67,8 @@ class KNeighborsClassifier(Classifier, _Predictor):
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
         "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
         radians) or "dot" (the inner product, negated). At plain speed, any other metric of
-        `scipy.spatial.distance.cdist`, or a function of two rows.
+        `scipy.spatial.distance.cdist`, or a function of two rows. With "precomputed", X holds
+        distances to the training rows, as a dense matrix or a sparse graph.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
     metric_params : dict, default=None
@@ -188,7 +189,8 @@ class KNeighborsRegressor(Regressor, _Predictor):
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
         "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
         radians) or "dot" (the inner product, negated). At plain speed, any other metric of
-        `scipy.spatial.distance.cdist`, or a function of two rows.
+        `scipy.spatial.distance.cdist`, or a function of two rows. With "precomputed", X holds
+        distances to the training rows, as a dense matrix or a sparse graph.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
     metric_params : dict, default=None

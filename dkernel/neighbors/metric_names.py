@@ -12,10 +12,11 @@ from dkernel.engine.passes import sample
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.neighbors.metrics import Correlation, Cosine, Dot, Haversine, Mapped, Metric
+from dkernel.neighbors.precomputed import Precomputed
 from dkernel.neighbors.table_metrics import Cdist, DistanceFunction, Hamming, Jaccard
 from dkernel.parameters import number, one_of
 
-MetricChoice = str | DistanceFunction
+MetricChoice = str | DistanceFunction | Metric
 
 _METRICS = {
     metric.name: metric
@@ -31,6 +32,7 @@ _METRICS = {
         Dot(Key.PRODUCTS, name="dot"),
         Hamming(Key.ABSOLUTES, name="hamming"),
         Jaccard(Key.ABSOLUTES, name="jaccard"),
+        Precomputed(Key.ABSOLUTES, name="precomputed"),
     ]
 }
 #: Metrics that are measured on the points, with the parameters that can be given instead.
@@ -73,6 +75,8 @@ def resolve_metric(
     if not isinstance(params, Mapping | None):
         raise InputError(f"metric_params must be a dict or None, not {params!r}.")
     params = {key: value for key, value in (params or {}).items() if value is not None}
+    if isinstance(metric, Metric):
+        return metric.for_points(points)
     if callable(metric):
         name = getattr(metric, "__name__", "given")
         return Cdist(Key.ABSOLUTES, name=name, function=metric, parameters=params).for_points(
@@ -87,7 +91,7 @@ def resolve_metric(
         _require_only(name, params, ("p", "w"))
         plain = metric_of(name, params.get("p", p))
         return _weighted(plain, points, params["w"]) if "w" in params else plain.for_points(points)
-    if name in ("haversine", "dot"):
+    if name in ("haversine", "dot", "precomputed"):
         _require_only(name, params, ())
     if name in _METRICS and not params:
         return _METRICS[name].for_points(points)

@@ -26,6 +26,10 @@ class Metric(Embedding):
     has_space: ClassVar[bool] = True
     #: Whether it takes booleans and whole numbers as they are.
     takes_bits: ClassVar[bool] = False
+    #: Whether an index is made of rows. Otherwise it is given only their positions.
+    has_features: ClassVar[bool] = True
+    #: Whether its "distances" are similarities negated, and so may be negative.
+    signed: ClassVar[bool] = False
 
     def for_points(self, points: Rows) -> Metric:
         """The form of this metric that suits the reference points."""
@@ -48,7 +52,7 @@ class Metric(Embedding):
         """The multiply-adds of one distance, if the index skips no pair."""
         return None
 
-    def own_keys(self, points: Array) -> np.ndarray | None:
+    def own_keys(self, points: Array, positions: np.ndarray) -> np.ndarray | None:
         """Each point's key with itself, unless no other row's can be less."""
         return None
 
@@ -180,8 +184,9 @@ class Dot(Metric):
     query scaled onto it is then at squared distance 2M² − 2M x·y / |y|."""
 
     has_space = False
+    signed = True
 
-    def own_keys(self, points: Array) -> np.ndarray | None:
+    def own_keys(self, points: Array, positions: np.ndarray) -> np.ndarray | None:
         return -squared_lengths(points)
 
     def noise(self, features: int) -> float:

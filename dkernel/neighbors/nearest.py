@@ -12,6 +12,7 @@ from dkernel.backend.compiling import frozen
 from dkernel.backend.search import Pairs, TopK, drop_self, find_repeats
 from dkernel.engine.blocks import Block
 from dkernel.engine.readers import Array
+from dkernel.errors import InputError
 from dkernel.neighbors.blocks import IndexedBlock, Search
 
 if TYPE_CHECKING:
@@ -112,7 +113,11 @@ class Nearest(Search):
         shape = strip.points.shape[0], self.places
         carried = [np.zeros(shape + each.shape[1:], each.dtype) for each in self.carried]
         tied = np.zeros((shape[0], self.tally_width))
-        own_keys = self.metric.own_keys(strip.points) if self.tally and self.on_itself else None
+        own_keys = None
+        if self.tally and self.on_itself:
+            positions = np.empty(shape[0], np.int64)
+            positions[slice(None) if strip.kinds is None else strip.kinds] = strip.own[0]
+            own_keys = self.metric.own_keys(strip.points, positions)
         return _State(TopK.empty(*shape), carried, tied, own_keys, strip.kinds, strip.own)
 
     def bounds(self, state: _State, strip: _Strip) -> np.ndarray:
@@ -225,6 +230,11 @@ class Nearest(Search):
             lists = _without_self(lists, frozen(positions))
         keys, indices, *carried = lists
         distances = self.metric.distances(keys)
+        if not self.metric.has_features and distances[:, self.k - 1].max() == np.inf:
+            raise InputError(
+                f"Row {positions[distances[:, self.k - 1].argmax()]} of the sparse graph has fewer "
+                f"than {self.k} neighbours. Build it with more, or lower n_neighbors."
+            )
         return self.summary(Neighbors(distances, indices, carried, own, self.k, tied))
 
     def _others_tied(

@@ -71,7 +71,7 @@ class Within(Search):
         if self.radius is not None:
             return _Strip(points, positions, np.full(len(positions), self.radius))
         radii = strip.arrays[2]
-        if self.metric.name != "dot" and radii.min() < 0:
+        if not self.metric.signed and radii.min() < 0:
             raise InputError(f"radius is negative at row {positions[radii.argmin()]}.")
         return _Strip(points, positions, radii)
 
@@ -175,7 +175,7 @@ def _in_order(parts: list[tuple[np.ndarray, ...]]) -> Lists:
 
 
 def checked_radius(metric: Metric, radius: object) -> float:
-    sign = None if metric.name == "dot" else "non-negative"
+    sign = None if metric.signed else "non-negative"
     return np.inf if radius == np.inf else number("radius", radius, sign)
 
 

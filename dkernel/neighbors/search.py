@@ -97,12 +97,13 @@ class Searcher:
         self._saved = saved
         self._cache = Cache()
 
-        block = limits.block_rows(points.width)
-        if not (points.lazy or points.sparse) and points.width > cells.MOST_FEATURES:
-            block *= 16 if points.width >= 16 else 4  # larger blocks prune better
+        indexed = points if self.metric.has_features else Positions(len(points))
+        block = limits.block_rows(indexed.width)
+        if not (indexed.lazy or indexed.sparse) and indexed.width > cells.MOST_FEATURES:
+            block *= 16 if indexed.width >= 16 else 4  # larger blocks prune better
         prepare = partial(index_block, self.metric, len(points) <= block)
-        inputs = [points, Positions(len(points)), *carried]
-        self.references = References(inputs, prepare, block, 40 * points.width + 600)
+        inputs = [indexed, Positions(len(points)), *carried]
+        self.references = References(inputs, prepare, block, 40 * indexed.width + 600)
         if eager and self.references.kept and not self._may_probe:
             if self._is_routed(0):
                 self._router()
@@ -195,7 +196,7 @@ class Searcher:
         if given is None:
             return self._cache.put("own", persist(self.points))
         require_features(given, self.points.shape[1])
-        if given.sparse and not self.points.sparse:
+        if given.sparse and not self.points.sparse and self.metric.has_features:
             return map_rows(_dense, given, like=like(given.dtype, given.shape[1]))
         return given
 
@@ -213,7 +214,8 @@ class Searcher:
         return visited * (features + 4) / 2 + k * (1000 + 10 * features)
 
     def _sides(self, sides: Sequence[Rows] | None) -> Sequence[Rows]:
-        return [persist(rows) for rows in self.references.inputs] if sides is None else sides
+        own = self.points, *self.references.inputs[1:]
+        return [persist(rows) for rows in own] if sides is None else sides
 
     def reduce(
         self,

@@ -32,7 +32,7 @@ class TopK(NamedTuple):
     def pick(self, queries: slice | np.ndarray) -> TopK:
         return TopK(*(each[queries] for each in self))
 
-    def put(self, queries: np.ndarray, lists: TopK) -> None:
+    def put(self, queries: slice | np.ndarray, lists: TopK) -> None:
         for whole, part in zip(self, lists, strict=True):
             whole[queries] = part
 
