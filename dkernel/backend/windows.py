@@ -14,6 +14,7 @@ from dkernel.backend.arrays import spatial_order
 from dkernel.backend.cpu.defeatist import NearRows
 from dkernel.backend.cpu.frames import Frame
 from dkernel.backend.cpu.geometry import Differences
+from dkernel.backend.cpu.k_smallest import KSmallest
 from dkernel.backend.cpu.tile import Formula, identity
 from dkernel.backend.cpu.whitening import Whitening
 from dkernel.backend.cpu.window_blocks import INDEXED_QUERIES, WindowBlock, WindowPlan
@@ -28,6 +29,7 @@ from dkernel.backend.cpu.window_sums import WindowSum
 
 __all__ = [
     "Distinct",
+    "KSmallest",
     "NearRows",
     "Whitening",
     "WindowBlock",

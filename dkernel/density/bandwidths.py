@@ -138,8 +138,11 @@ class _Search:
     def best_shape(self, best: _Trial) -> _Trial:
         likelihood = self.criterion.likelihood
         features = len(self._spread)
-        trial = self._with_shape(best, blend(self.shapes[0][0].covariance, 1))
-        best = trial if trial.score > best.score else best
+        first = self.shapes[0][0]
+        # Half the log determinant of the correlations is what they are worth to a normal density.
+        if np.log(first.covariance.diagonal()).sum() / 2 - first.whitening.log_determinant > 0.01:
+            trial = self._with_shape(best, blend(first.covariance, 1))
+            best = trial if trial.score > best.score else best
         # The rows that a shape is learnt from would flatter it, so the others judge it.
         unseen = np.arange(self.criterion.count) >= self.criterion.count // 2
         power = _OVER_RELAXATION

@@ -185,5 +185,4 @@ def fit_knn(sample: Sample, options: KNNOptions, pool: Pool | None = None) -> Fi
         k = integer("n_neighbors", options.n_neighbors, alternative="None")
     if k > (available := (pool or sample).count):
         raise InputError(f"n_neighbors is {k}, but n_samples = {available}. Ask for fewer.")
-    sample.check()
-    return Fitted(KNNDensity(sample.points, min(k, sample.count)))
+    return Fitted(KNNDensity(sample, min(k, sample.count)))

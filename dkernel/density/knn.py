@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dkernel.backend.arrays import magnitudes
-from dkernel.backend.windows import Distinct, nearest_distinct
+from dkernel.backend.windows import Distinct, KSmallest, nearest_distinct
+from dkernel.density.sample import Sample
 from dkernel.density.shapes import log_ball
 from dkernel.engine.blocks import Block, References
 from dkernel.engine.limits import Span
@@ -18,9 +20,48 @@ from dkernel.errors import InputError
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
 
+#: With more features, or with so few neighbours and more than three, the search for neighbours is
+#: faster than selecting distances alone.
+_MOST_SELECTED_FEATURES, _FEWEST_SELECTED = 12, 64
+
 
 def _radii(neighbors: Neighbors) -> tuple[np.ndarray, ...]:
     return (neighbors.distances[:, -1].astype(np.float64),)
+
+
+def _index(unit: float, k: int, first: int, rows: np.ndarray) -> KSmallest:
+    return KSmallest(np.divide(rows, unit, dtype=np.float64), k)
+
+
+@dataclass(frozen=True)
+class _KthDistance(Reduction):
+    """A state is each query's k least squared distances, in a `unit` that is a power of two."""
+
+    k: int
+    unit: float
+
+    def prepare(self, strip: Block) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.divide(strip.arrays[0], self.unit, dtype=np.float64)
+
+    def start(self, strip: np.ndarray) -> np.ndarray:
+        return np.full((len(strip), self.k), np.inf)
+
+    def update(self, state: np.ndarray, strip: np.ndarray, block: KSmallest) -> np.ndarray:
+        block.offer(strip, state)
+        return state
+
+    def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.partition(np.hstack([first, second]), self.k - 1)[:, : self.k]
+
+    def finish(self, state: np.ndarray) -> tuple[np.ndarray, ...]:
+        squares = state.max(axis=1)
+        if ((squares > 0) & ((squares < 1e-300) | (squares == np.inf))).any():
+            raise InputError(
+                "A squared distance, over the square of the samples' size, leaves float64's range. "
+                "Leave out gross outliers, or round values that are nearly zero."
+            )
+        return (np.sqrt(squares) * self.unit,)
 
 
 def _require_range(queries: np.ndarray, rows: np.ndarray) -> None:
@@ -97,15 +138,42 @@ class _GrowEmptyBalls(Reduction):
 class KNNDensity:
     """log k / (N V). A ball of radius zero grows to the nearest distinct sample."""
 
-    def __init__(self, points: Rows, k: int) -> None:
-        self.searcher = Searcher(points)
+    def __init__(self, sample: Sample, k: int) -> None:
+        self.sample = sample
         self.k = k
+        self._searcher: Searcher | None = None
+        features = sample.features
+        if features > _MOST_SELECTED_FEATURES or (features > 3 and k < _FEWEST_SELECTED):
+            sample.check()
+            self._searcher = Searcher(sample.points)
+            return
+        self._unit = math.ldexp(0.5, math.frexp(np.abs(sample.extent).max())[1])
+        index = partial(_index, self._unit, k)
+        self._references = References(sample.inputs, index, work=40 * features + 400)
+
+    def _kth_distances(self, queries: Rows | None) -> Rows:
+        result = [like(np.float64)]
+        if self._searcher:
+            return self._searcher.nearest(queries, self.k, _radii, result, "density")[0]
+        count, features = self.sample.points.shape
+        k = self.k
+        if queries is None:  # each row is its own nearest
+            if k == count:
+                raise InputError(
+                    f"n_neighbors is {k}, but there are only {k - 1} other rows to choose from "
+                    f"(n_samples = {count}). Ask for fewer."
+                )
+            queries = self.sample.inputs[0]
+            k += 1
+        work = min(count, (k + 50) * 2 ** (features / 2 + 1)) * (features + 20)
+        reduction = _KthDistance(k, self._unit)
+        return all_pairs("density", reduction, [queries], self._references, result, work, 32 * k)[0]
 
     def log_densities(self, queries: Rows | None) -> Rows:
-        points = self.searcher.points
+        points = self.sample.points
         count, features = points.shape
         result = [like(np.float64)]
-        (radii,) = self.searcher.nearest(queries, self.k, _radii, result, "density")
+        radii = self._kth_distances(queries)
         reduction = _GrowEmptyBalls(self.k, features, count, queries is None)
         sides = [persist(points) if queries is None else queries, radii]
         state = 64 * (features + 2)
