@@ -98,4 +98,14 @@ def stored():
                 5,
                 agree,
             ),
+            *(
+                race(
+                    f"{name}: each row's 10 largest, {whose} store",
+                    lambda path=path: dk.StoredMatrix(path).neighbors(10)[1].compute(),
+                    {"dask": lambda: da.from_zarr(theirs).argtopk(11).compute()[:, 1:]},
+                    3,
+                    lambda found, expected: (found == expected).mean() > 0.999,
+                )
+                for whose, path in (("dkernel's", ours), ("dask's", theirs))
+            ),
         ]

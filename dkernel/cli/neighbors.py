@@ -3,7 +3,19 @@
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-from dkernel.cli.options import Data, Job, Metric, Out, Power, Queries, Reading, Scale, option
+from dkernel.cli.options import (
+    Data,
+    Distances,
+    Job,
+    Metric,
+    Out,
+    Power,
+    Precomputed,
+    Queries,
+    Reading,
+    Scale,
+    option,
+)
 from dkernel.cli.places import Angles, Unit, on_the_globe
 from dkernel.errors import InputError
 
@@ -28,6 +40,8 @@ def neighbors(
     metric: Metric = "euclidean",
     p: Power = 2,
     angles: Angles = None,
+    precomputed: Precomputed = False,
+    distances: Distances = None,
     out: Out = None,
     scale: Scale = None,
     *,
@@ -43,11 +57,13 @@ def neighbors(
     Examples:
       dkernel neighbors train.csv --queries new.csv -k 3 --out nearest.csv
       dkernel neighbors shops.csv --metric haversine --radius 0.05 --out duplicates.csv
+      dkernel neighbors similarities.zarr --precomputed -k 10 --out nearest.csv
     """
     from dkernel.cli.indexes import find_index, open_indexed
     from dkernel.cli.inputs import metric_keywords, open_data, open_queries
     from dkernel.cli.results import Output
     from dkernel.cli.session import command_session
+    from dkernel.cli.squares import given_metric, is_square, open_square_data
     from dkernel.cli.targets import table_target
     from dkernel.neighbors.model import NeighborsModel, fit_neighbors
     from dkernel.neighbors.recall import checked_recall
@@ -70,9 +86,17 @@ def neighbors(
                 )
             model = NeighborsModel(searcher, k or 5)
         else:
-            table = open_data(report, data, reading, scale, job)
+            if square := is_square(data, precomputed or distances is not None, reading, job):
+                table = open_square_data(report, data, reading, job)
+                measure["metric"] = given_metric(
+                    report, table, distances, scale, metric != "euclidean"
+                )
+            else:
+                table = open_data(report, data, reading, scale, job)
             others = open_queries(report, queries, table, reading, job)
             table, others, unit = on_the_globe(report, metric, table, others, angles)
+            if square and measure["metric"].signed:
+                unit = Unit(-1, "", "similarities", "similarity")
             model = fit_neighbors(table.X, k or 5, recall=recall, **measure)
         output = Output(target, job)
         if radius is None:
@@ -112,18 +136,17 @@ def _nearest(
     sums = []
     output.deliver(
         "neighbors",
-        results | {"distances": _in_unit(distances, unit)},
-        lambda block: sums.append(block["distances"][:, [0, -1]].sum(axis=0, dtype=float)),
+        results | {unit.plural: _in_unit(distances, unit)},
+        lambda block: sums.append(block[unit.plural][:, [0, -1]].sum(axis=0, dtype=float)),
     )
     nearest, farthest = np.sum(sums, axis=0) / len(distances)
     metric = model.searcher.metric.name
     report.say(
-        f"Neighbours: the {model.k} nearest ({metric}), at mean distances from {nearest:.4g} to "
-        f"{farthest:.4g}{unit.suffix}",
+        f"Neighbours: the {model.k} nearest ({metric}), at mean {unit.plural} from {nearest:.4g} "
+        f"to {farthest:.4g}{unit.suffix}",
         k=model.k,
         metric=metric,
-        mean_nearest_distance=nearest,
-        mean_kth_distance=farthest,
+        **{f"mean_nearest_{unit.singular}": nearest, f"mean_kth_{unit.singular}": farthest},
     )
     if (recall := model.searcher.recall) < 1:
         report.say(f"  tuned on a sample to find at least {100 * recall:g}% of them", recall=recall)
@@ -152,12 +175,13 @@ def _pairs(
     zeros = []
     output.deliver(
         "pairs",
-        results | {"distance": _in_unit(distances, unit)},
-        lambda block: zeros.append(int((block["distance"] == 0).sum())),
+        results | {unit.singular: _in_unit(distances, unit)},
+        lambda block: zeros.append(int((block[unit.singular] == 0).sum())),
     )
+    bound = "within" if unit.factor > 0 else "as similar as"
     report.say(
-        f"Pairs: {len(found):,} within {radius:g}{unit.suffix} ({metric.name}), of which "
-        f"{sum(zeros):,} at distance 0",
+        f"Pairs: {len(found):,} {bound} {radius:g}{unit.suffix} ({metric.name}), of which "
+        f"{sum(zeros):,} at {unit.singular} 0",
         radius=radius,
         metric=metric.name,
         pairs=len(found),

@@ -38,6 +38,9 @@ class Unit(NamedTuple):
     factor: float = 1.0
     #: For a report: empty, or a space and the unit's name.
     suffix: str = ""
+    #: What the figures are, and the same for one of them.
+    plural: str = "distances"
+    singular: str = "distance"
 
 
 def _named(table: Table) -> list[list[int]]:

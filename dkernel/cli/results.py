@@ -31,6 +31,7 @@ _STEMS = {
     "indices": "neighbor",
     "neighbor_ids": "neighbor_id",
     "distances": "distance",
+    "similarities": "similarity",
     "components": "component",
 }
 _DRAWN = 20_000

@@ -1,5 +1,7 @@
 """A command's DATA as a square matrix, and whether that holds similarities or distances."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dkernel.cli.inputs import open_data, read_options
@@ -11,7 +13,9 @@ from dkernel.errors import InputError
 from dkernel.matrices.computed import KernelMatrix
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.stored import StoredMatrix
-from dkernel.tables.square import open_square, shows_a_matrix
+from dkernel.neighbors.metrics import Metric
+from dkernel.neighbors.precomputed import DISTANCES, SIMILARITIES
+from dkernel.tables.square import open_square, shows_a_matrix, with_labels
 from dkernel.tables.table import Table
 
 #: The rows that show which kind of matrix it is, and the least correlation that decides it.
@@ -23,10 +27,17 @@ def is_square(data: str, precomputed: bool, reading: Reading, job: Job) -> bool:
 
 
 def open_square_data(
-    report: Report, data: str, reading: Reading, job: Job, labelled: bool = False
+    report: Report, data: str, reading: Reading, job: Job, labels: str | None = None
 ) -> Table[Rows]:
-    """The table's X is the matrix, and its ids are the names of its rows if they have any."""
-    table = open_square(data, read_options(reading, job), labelled)
+    """The table's X is the matrix, and its ids are the names of its rows if they have any.
+
+    `labels` is the file that has them, which may be `data` itself.
+    """
+    options = read_options(reading, job)
+    if labels in (None, data):
+        table = open_square(data, options, labels is not None)
+    else:
+        table = with_labels(open_square(data, replace(options, label=None)), labels, options)
     n = len(table.X)
     named = "" if table.ids is None else ", with names"
     report.say(f"Matrix: {table.place}, {n:,} × {n:,}{named}", path=table.place, n=n)
@@ -83,6 +94,14 @@ def stored_matrix(table: Table[Rows], scale: str | None, *options: object) -> St
             "Leave them out, or give the points."
         )
     return StoredMatrix(table.X)
+
+
+def given_metric(
+    report: Report, table: Table[Rows], distances: bool | None, scale: str | None, *options: object
+) -> Metric:
+    """For the neighbours of a matrix's rows. The `options` are as for `stored_matrix`."""
+    matrix = stored_matrix(table, scale, *options)
+    return DISTANCES if holds_distances(report, matrix, distances) else SIMILARITIES
 
 
 def open_matrix(

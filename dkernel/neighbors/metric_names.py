@@ -12,7 +12,7 @@ from dkernel.engine.passes import sample
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.neighbors.metrics import Correlation, Cosine, Dot, Haversine, Mapped, Metric
-from dkernel.neighbors.precomputed import Precomputed
+from dkernel.neighbors.precomputed import DISTANCES
 from dkernel.neighbors.table_metrics import Cdist, DistanceFunction, Hamming, Jaccard
 from dkernel.parameters import number, one_of
 
@@ -32,7 +32,7 @@ _METRICS = {
         Dot(Key.PRODUCTS, name="dot"),
         Hamming(Key.ABSOLUTES, name="hamming"),
         Jaccard(Key.ABSOLUTES, name="jaccard"),
-        Precomputed(Key.ABSOLUTES, name="precomputed"),
+        DISTANCES,
     ]
 }
 #: Metrics that are measured on the points, with the parameters that can be given instead.

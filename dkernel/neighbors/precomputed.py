@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dkernel.backend.embedding import Key
 from dkernel.backend.search import Index, Pairs, TableIndex, TopK
 from dkernel.backend.sharing import Share, serially
 from dkernel.engine.passes import reduce_rows
@@ -120,3 +121,7 @@ class Similarities(Precomputed):
 
     def keys(self, entries: np.ndarray) -> np.ndarray:
         return np.negative(entries, dtype=np.float64)
+
+
+DISTANCES = Precomputed(Key.ABSOLUTES, name="precomputed")
+SIMILARITIES = Similarities(Key.ABSOLUTES, name="precomputed")

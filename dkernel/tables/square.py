@@ -1,5 +1,6 @@
 """A file that holds a square matrix, perhaps with names in its first row and column."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,12 @@ from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
 from dkernel.tables.arrays import ArraySource
 from dkernel.tables.cells import tidy
+from dkernel.tables.columns import label_roles
 from dkernel.tables.formats import Path, is_sample, is_store, open_source
 from dkernel.tables.input_file import suffixes
 from dkernel.tables.messages import listed
-from dkernel.tables.read import table_from
+from dkernel.tables.read import load, table_from
+from dkernel.tables.scan import Scan
 from dkernel.tables.source import ReadOptions, TableSource
 from dkernel.tables.table import Table
 
@@ -95,3 +98,29 @@ def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Tab
     if table.ids is None and table.y is not None and source.own_label and not labelled:
         table.ids, table.y = table.y, None  # `convert` takes a lone column of text for the label.
     return _in_the_rows_order(table)
+
+
+def with_labels(table: Table[Rows], path: Path, options: ReadOptions) -> Table[Rows]:
+    """With labels from another file: by name if both have names, and otherwise in order."""
+    source = open_source(path, options)
+    roles = label_roles(source, options)
+    values = load(Scan(source, roles, "error"))
+    labels = values["y"]
+    if table.ids is not None and "ids" in values:
+        names = [tidy(str(name)) for name in collect("names", table.ids)[0]]
+        given = [tidy(str(name)) for name in values["ids"]]
+        counts = Counter(given)
+        if odd := [name for name in names if counts[name] != 1]:
+            raise InputError(
+                f"{source.place} does not have one label each for {listed(odd)}. Its first column "
+                f"must have the names of {table.place}."
+            )
+        places = {name: at for at, name in enumerate(given)}
+        labels = labels[[places[name] for name in names]]
+    elif len(labels) != len(table.X):
+        raise InputError(
+            f"{source.place} has {len(labels):,} labels, but {table.place} has {len(table.X):,} "
+            "rows. Give one for each, in the same order."
+        )
+    label = source.own_label if roles.label is None else source.names[roles.label]
+    return replace(table, y=as_rows(labels, source.place), label=label)

@@ -70,3 +70,34 @@ def test_a_zero_diagonal_is_judged_by_the_entries(rng, features):
     noise = rng.random((300, 300))
     with pytest.raises(dk.InputError, match="--distances or --similarities"):
         holds_distances(Report(), dk.StoredMatrix((noise + noise.T) * others), None)
+
+
+@pytest.mark.parametrize("kind", ["similarity", "distance"])
+def test_neighbours_in_a_matrix_have_their_names(facts, frame, points, kind):
+    distances = cdist(points, points)
+    matrix = frame if kind == "similarity" else pd.DataFrame(distances, NAMES, NAMES)
+    matrix.to_csv("W.csv")
+    order = np.argsort(distances, axis=1)
+    facts("neighbors W.csv -k 2 --out near.parquet")
+    found = pd.read_parquet("near.parquet")
+    assert found["id"].tolist() == NAMES
+    assert found["neighbor_id_2"].tolist() == [NAMES[at] for at in order[:, 2]]
+    np.testing.assert_allclose(found[f"{kind}_1"], matrix.to_numpy()[range(40), order[:, 1]])
+
+    matrix.iloc[5:8, ::-1].to_csv("new.csv")
+    facts("neighbors W.csv --queries new.csv -k 2 --out new.parquet")
+    found = pd.read_parquet("new.parquet")
+    assert found["id"].tolist() == found["neighbor_id_1"].tolist() == NAMES[5:8]
+
+    radius = 1 if kind == "distance" else np.exp(-1 / 4)
+    pairs = facts(f"neighbors W.csv --radius {radius}")["pairs"]
+    assert pairs == np.triu(distances <= 1, 1).sum()
+
+
+def test_neighbours_in_a_store(facts, refused, frame, points):
+    np.save("W.npy", frame.to_numpy())
+    facts("convert W.npy --out W.zarr")
+    first = facts("neighbors W.zarr --precomputed")["first_rows"][0]
+    assert first["neighbor_1"] == np.argsort(cdist(points, points)[0])[1]
+    assert "already a matrix" in refused("neighbors W.zarr --precomputed --metric cosine")
+    assert "The diagonal is 1" in refused("neighbors W.zarr --distances")
