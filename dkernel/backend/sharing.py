@@ -31,3 +31,14 @@ def fill_rows(
 
     share(fill_band, len(rows), _VALUE_WORK * rows.size + work * len(rows))
     return arrays
+
+
+def take_rows(rows: np.ndarray, order: np.ndarray, share: Share) -> np.ndarray:
+    """`rows[order]`."""
+
+    def fill(some: np.ndarray, out: np.ndarray) -> None:
+        rows.take(some, axis=0, out=out, mode="clip")  # any other mode goes through a buffer
+
+    return fill_rows(
+        share, fill, order, (rows.shape[1:], rows.dtype), work=_VALUE_WORK * rows.shape[1]
+    )[0]

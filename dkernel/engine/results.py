@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dkernel.backend.arrays import put_rows
 from dkernel.engine import limits, rehearsal
 from dkernel.engine.executor import placed, run, shares_memory
 from dkernel.engine.limits import Span
@@ -35,7 +36,7 @@ def _fill_all(
         if isinstance(places, slice):
             reader.fill(start, stop, out[places])
         else:
-            out[places] = reader.read(start, stop)
+            put_rows(out, places, reader.read(start, stop))
 
 
 def costs(results: Sequence[Rows], start: int, stop: int) -> dict[str, float]:

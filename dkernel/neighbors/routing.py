@@ -101,8 +101,9 @@ def _balls(
 def _around(space: np.ndarray, limit: np.ndarray, power: float) -> np.ndarray:
     """A box around some balls, with room for rounding and underflow."""
     radii = (limit * (1 + 1e-9) + 1e-290) ** (1 / power if power < np.inf else 1)
+    columns = np.ascontiguousarray(space.T)
     with np.errstate(over="ignore"):
-        corners = [(space.T - radii).min(axis=1), (space.T + radii).max(axis=1)]
+        corners = [(columns - radii).min(axis=1), (columns + radii).max(axis=1)]
     return np.nextafter(corners, [[-np.inf], [np.inf]])
 
 

@@ -47,18 +47,35 @@ def reach(
 
 
 @inlined
+def _with_term(total: float, gap: float, power: float) -> float:
+    if power == 2:
+        return total + gap * gap
+    if power == np.inf:
+        return max(total, gap)
+    return total + (gap if power == 1 else gap**power)
+
+
+@inlined
 def _gap(low: np.ndarray, high: np.ndarray, box: np.ndarray, power: float) -> float:
     """Σ|x − y|ᵖ between the nearest points of two boxes."""
     total = 0.0
     for feature in range(len(low)):
         gap = max(box[0, feature] - high[feature], low[feature] - box[1, feature], 0.0)
-        if power == 2:
-            total += gap * gap
-        elif power == np.inf:
-            total = max(total, gap)
-        else:
-            total += gap if power == 1 else gap**power
+        total = _with_term(total, gap, power)
     return total
+
+
+@inlined
+def _gaps_to(columns: np.ndarray, box: np.ndarray, power: float, out: np.ndarray) -> None:
+    """`_gap` of points that lie a feature after another, so that it runs on vectors."""
+    out[:] = 0
+    for feature in range(len(columns)):
+        low = box[0, feature]
+        high = box[1, feature]
+        for at in range(len(out)):
+            value = columns[feature, at]
+            nearest = low if value < low else high if value > high else value
+            out[at] = _with_term(out[at], abs(nearest - value), power)
 
 
 @inlined
@@ -71,14 +88,17 @@ def _keep_near(
     outline: np.ndarray,
 ) -> int:
     """Move to the front the `listed` boxes that the points may reach, and count them."""
-    outline[0] = np.inf
-    outline[1] = -np.inf
     limit = 0.0
     for at in range(len(points)):
-        limit = max(limit, limits[at])
-        for feature in range(points.shape[1]):
-            outline[0, feature] = min(outline[0, feature], points[at, feature])
-            outline[1, feature] = max(outline[1, feature], points[at, feature])
+        limit = limits[at] if limits[at] > limit else limit
+    for feature in range(points.shape[1]):
+        low = np.inf
+        high = -np.inf
+        for at in range(len(points)):
+            low = points[at, feature] if points[at, feature] < low else low
+            high = points[at, feature] if points[at, feature] > high else high
+        outline[0, feature] = low
+        outline[1, feature] = high
     count = 0
     for at in range(len(listed)):
         box = listed[at]
@@ -98,17 +118,27 @@ def _reach(
     outline = np.empty((2, points.shape[1]))
     listed = np.arange(len(boxes))
     listed = listed[: _keep_near(points, limits, power, boxes, listed, outline)]
+    columns = np.empty((points.shape[1], _GROUP))
+    sums = np.empty(_GROUP)
     for start in range(0, len(points) if len(listed) else 0, _GROUP):
-        stop = min(start + _GROUP, len(points))
-        waiting = stop - start
-        near = _keep_near(points[start:stop], limits[start:stop], power, boxes, listed, outline)
+        group = points[start : start + _GROUP]
+        bounds = limits[start : start + _GROUP]
+        flags = reaching[start : start + _GROUP]
+        near = _keep_near(group, bounds, power, boxes, listed, outline)
+        for at in range(len(group) if near else 0):
+            for feature in range(len(columns)):
+                columns[feature, at] = group[at, feature]
+        waiting = len(group)
         for box in listed[:near]:
-            for at in range(start, stop if waiting or np.isnan(gaps[box]) else start):
-                if reaching[at] and not np.isnan(gaps[box]):
-                    continue
-                gap = _gap(points[at], points[at], boxes[box], power)
-                if gap <= limits[at]:
-                    waiting -= 0 if reaching[at] else 1
-                    reaching[at] = True
-                    gaps[box] = gap
+            if not waiting and not np.isnan(gaps[box]):
+                continue
+            _gaps_to(columns, boxes[box], power, sums[: len(group)])
+            hits = waiting = 0
+            for at in range(len(group)):
+                hit = sums[at] <= bounds[at]
+                flags[at] |= hit
+                hits += 1 if hit else 0
+                waiting += 0 if flags[at] else 1
+            if hits and np.isnan(gaps[box]):
+                gaps[box] = sums[: len(group)].min()
     return reaching, gaps

@@ -14,7 +14,7 @@ from dkernel.backend.cpu.kdtree import KDTree, leaves
 from dkernel.backend.cpu.top_k import NO_INDEX, TopK
 from dkernel.backend.cpu.visits import Visitors
 from dkernel.backend.embedding import Embedding
-from dkernel.backend.sharing import Share, fill_rows, serially
+from dkernel.backend.sharing import Share, fill_rows, serially, take_rows
 
 #: Lloyd's algorithm takes so many steps, on so many rows for each cell. Four steps on 32 rows left
 #: a quarter fewer pairs for one recall than two on 16, on images and on sentences.
@@ -57,10 +57,6 @@ def _nearest(centres: DenseIndex, points: np.ndarray, out: np.ndarray) -> None:
         out[start : start + _PIECE] = best.indices
 
 
-def _take(points: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
-    points.take(order, axis=0, out=out, mode="clip")
-
-
 class CellIndex(DenseIndex):
     """As an `Index` it is exact, and scans every cell. It depends on nothing but its rows."""
 
@@ -85,8 +81,7 @@ class CellIndex(DenseIndex):
         order = np.empty(len(space), np.uint32)
         order[counting_places(known[:, 0], self.starts[:-1])] = np.arange(len(space))
         self._known = known[order]
-        shape = space.shape[1:], space.dtype
-        (ordered,) = fill_rows(share, partial(_take, space), order, shape, work=10 * space.shape[1])
+        ordered = take_rows(space, order, share)
         box = np.array([[[space[:, 0].min()], [space[:, 0].max()]]])
         root = leaves(np.array([0]), np.array([len(space)]))
         return KDTree(root, np.full(1, np.inf, space.dtype), box), ordered, order

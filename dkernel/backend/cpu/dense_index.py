@@ -85,8 +85,8 @@ class DenseIndex:
         self, points: ExactPoints, prepared: Queries, best: TopK, indices: np.ndarray
     ) -> None:
         results = Results(best, frozen(indices), frozen(np.empty(0)), Pairs.empty(0))
-        for batch in self._batches(prepared, best.keys[:, -1], best.keys.shape[1]):
-            search(batch.route, batch.buffers, points, results, np.zeros(5, np.int64))
+        for batch in self._batches(prepared, best.keys[:, -1].copy(), best.keys.shape[1]):
+            search(batch.route, batch.buffers, points, results, np.zeros(5, np.int64), None)
         best.sort()
 
     def within_radius(self, queries: np.ndarray, radii: np.ndarray) -> Iterator[Pairs]:
@@ -97,7 +97,9 @@ class DenseIndex:
             while cursor[0] < batch.route.panels:
                 room = Pairs.empty(_PAIRS + len(batch.buffers.log))
                 results = Results(*unused, frozen(radii, float), room)
-                yield room.pick(slice(search(batch.route, batch.buffers, points, results, cursor)))
+                yield room.pick(
+                    slice(search(batch.route, batch.buffers, points, results, cursor, None))
+                )
 
     def with_copies(self, pairs: Pairs) -> Iterator[Pairs]:
         return with_copies(pairs, self._repeats, _PAIRS) if self._repeats else iter([pairs])
@@ -114,8 +116,8 @@ class DenseIndex:
         embedding = self.embedding
         exact, space, gain, base, *_ = embedding.embed_queries(queries, self.unit)
         noise = embedding.noise(queries.shape[1])
-        gains = np.full(len(queries), gain)
-        bases = np.full(len(queries), base + noise)
+        gains = np.broadcast_to(gain, len(queries))
+        bases = np.broadcast_to(base + noise, len(queries))
         if self.projection:
             space, gains, bases = self.projection.queries(space, gains, bases)
         sizes = lengths(space, self.rows.centre)
@@ -162,7 +164,9 @@ class DenseIndex:
         indices = np.arange(self.count)
 
         def fill(band: slice) -> None:
-            self._top_k(*self._own(self._exact[places[band]]), best.pick(band), indices)
+            some = slice(*(-(-edge // (2 * GRAIN)) * 2 * GRAIN for edge in (band.start, band.stop)))
+            if len(rows := self._exact[places[some]]):  # in whole panels
+                self._top_k(*self._own(rows), best.pick(some), indices)
 
         share(fill, len(places), float(len(places)) * self._exact.size)
         return best

@@ -69,13 +69,18 @@ class LimitTerms(NamedTuple):
     slack: np.ndarray
 
 
+def _of_chosen(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """One value that is broadcast to all the queries needs no gathering."""
+    return values.take(chosen) if values.strides[0] else np.full(len(chosen), values[0])
+
+
 def limit_terms(
     sieve: Filter, queries: Queries, chosen: np.ndarray, bounds: np.ndarray
 ) -> LimitTerms:
     units = sieve.scale**sieve.degree
-    growth, slack = sieve.margins(queries.lengths[chosen] * sieve.scale)
-    gains = queries.gains[chosen] * (units * growth)
-    bases = queries.bases[chosen] * (units * growth) + slack
+    growth, slack = sieve.margins(queries.lengths.take(chosen) * sieve.scale)
+    gains = _of_chosen(queries.gains, chosen) * (units * growth)
+    bases = _of_chosen(queries.bases, chosen) * (units * growth) + slack
     with np.errstate(over="ignore"):
         limits = (gains * bounds[chosen] ** queries.exponent + bases).astype(sieve.dtype)
     return LimitTerms(limits, gains, bases, growth, slack)
@@ -140,8 +145,8 @@ def prepare_batch(
         points = queries.space.take(chosen, axis=0)
         arguments |= sieve.query_arrays(sieve.encode(points), np.arange(len(points)), width)
         route = pruned_route(formula, sieve.tree, sieve.moved(points[:, :boxed]), arguments, group)
-    mirror = mirror or Mirror(np.empty(0, dtype), np.empty(0), np.empty(0), np.empty(0, np.int32))
-    arguments["row_limits"] = mirror.limits
+    if mirror:
+        arguments["row_limits"] = mirror.limits
     if ranking:
         ranks = -(-k // RANKS) * RANKS
         noise = 2 * (queries.noise or 0) * units
@@ -167,6 +172,5 @@ def prepare_batch(
         gains=gains,
         bases=bases,
         exponent=float(queries.exponent),
-        mirror=mirror,
     )
     return Batch(route, buffers, arguments)

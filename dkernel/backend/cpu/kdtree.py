@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dkernel.backend.compiling import compiled, frozen, in_place, inlined
-from dkernel.backend.sharing import Share, fill_rows, serially
+from dkernel.backend.sharing import Share, fill_rows, serially, take_rows
 
 #: The columns of `nodes`. A node's children are CHILD and CHILD + 1; a leaf is its own CHILD.
 START, STOP, CHILD, FEATURE = range(4)
@@ -73,13 +73,13 @@ def build_tree(
     find = partial(_find_leaves, steps, thresholds)
     order = _sort_by_leaf(fill_rows(share, find, points, ((), np.uint32), work=200)[0], nodes)
 
-    ordered = np.empty_like(points)
+    ordered = np.empty_like(points) if boxed == points.shape[1] else take_rows(points, order, share)
     boxes = np.empty((len(nodes), 2, boxed), points.dtype)
 
     def fill(band: slice) -> None:
         _fill_leaves(points, order, nodes, band.start, band.stop, ordered, boxes)
 
-    share(fill, len(nodes), 20 * points.size)
+    share(fill, len(nodes), 20 * len(points) * boxed)
     _enclose_children(nodes, boxes)
     return KDTree(nodes, thresholds, boxes), ordered, order
 
@@ -268,20 +268,16 @@ def _fill_leaves(
     ordered: np.ndarray,
     boxes: np.ndarray,
 ) -> None:
-    """For the leaves among some nodes: copy their rows into the tree's order, and box them."""
+    """Box the leaves among some nodes, and copy those features into the tree's order."""
     for node in range(first, end):
         if nodes[node, CHILD] != node:
             continue
         start = np.uint64(nodes[node, START])
         stop = np.uint64(nodes[node, STOP])
-        for row in range(start, stop):
-            source = order[row]
-            for feature in range(points.shape[1]):
-                ordered[row, feature] = points[source, feature]
         for feature in range(boxes.shape[2]):
-            low = high = ordered[start, feature]  # never empty: it holds a row of the sample
+            low = high = points[order[start], feature]  # it holds at least a row of the sample
             for row in range(start, stop):
-                value = ordered[row, feature]
+                ordered[row, feature] = value = points[order[row], feature]
                 low = value if value < low else low
                 high = value if value > high else high
             boxes[node, 0, feature] = low

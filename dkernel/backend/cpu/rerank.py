@@ -43,8 +43,6 @@ class FilterBuffers(NamedTuple):
     gains: np.ndarray
     bases: np.ndarray
     exponent: float
-    #: Empty, unless each distance goes to the lists of both its rows.
-    mirror: Mirror
 
 
 class ExactPoints(NamedTuple):
@@ -125,72 +123,94 @@ def _lower_limit(side: FilterBuffers | Mirror, at: int, worst: float, exponent: 
 
 
 @inlined
-def _offer(
-    results: Results, later: np.ndarray, query: int, row: int, key: float, may_be_listed: bool
-) -> None:
-    """Offer a query's list a row and its copies, in order of index."""
-    keys = results.best.keys[query]
-    indices = results.best.indices[query]
-    counts = results.best.counts
-    last = np.uint64(len(keys) - 1)
-    listed = False
-    for at in range(len(indices) if may_be_listed else 0):
-        listed |= indices[at] == results.indices[row]
-    while row >= 0 and not listed and before(key, results.indices[row], keys[last], indices[last]):
-        replace_worst(keys, indices, counts[query], key, results.indices[row])
+def _offer(results: Results, later: np.ndarray, query: int, row: int, key: float) -> bool:
+    """Offer a query's list a row and its copies, in order of index. Says whether it took any."""
+    keys, indices, counts = results.best
+    last = np.uint64(keys.shape[1] - 1)
+    taken = False
+    while row >= 0:
+        index = results.indices[np.uint64(row)]
+        if not before(key, index, keys[query, last], indices[query, last]):
+            break
+        replace_worst(keys[query], indices[query], counts[query], key, index)
         counts[query] += 1
+        taken = True
         row = later[row] if len(later) else -1
+    return taken
+
+
+@inlined
+def _exact_key(points: ExactPoints, query: int, position: int) -> float:
+    point = points.rows[position if points.ordered else points.order[position]]
+    return exact.key(points.key, points.p, point, points.queries[query])
 
 
 @inlined
 def _rerank(
-    buffers: FilterBuffers, points: ExactPoints, results: Results, width: int, total: int
+    buffers: FilterBuffers, points: ExactPoints, results: Results, count: int, total: int
 ) -> int:
-    """Empty the log into the results. Gives the number of pairs, which was `total`."""
+    """Put so many hits into the results. Gives the number of pairs, which was `total`."""
     keys = results.best.keys
-    pairs = results.pairs
-    mirror = buffers.mirror
-    mirrored = len(mirror.locks) > 0
     last = np.uint64(keys.shape[1] - 1)
-    count = _list_hits(buffers, width)
-    _order_hits(buffers, count)
+    for at in range(count):
+        hit = buffers.ordered_hits[at]
+        lane = buffers.hits[hit, _LANE]
+        if buffers.log[buffers.hits[hit, _VALUE]] > buffers.limits[lane]:
+            continue
+        position = buffers.hits[hit, _ROW]
+        query = buffers.queries[lane]
+        row = np.int64(points.order[position])
+        key = _exact_key(points, query, position)
+        if not len(results.radii):
+            if _offer(results, points.later, query, row, key):
+                _lower_limit(buffers, lane, keys[query, last], buffers.exponent)
+        elif key <= results.radii[query]:
+            results.pairs.queries[total] = query
+            results.pairs.rows[total] = row
+            results.pairs.keys[total] = key
+            total += 1
+    return total
+
+
+@inlined
+def _rerank_mirrored(
+    buffers: FilterBuffers, mirror: Mirror, points: ExactPoints, results: Results, count: int
+) -> None:
+    """Offer each hit to the lists of both its rows. A list is locked while it is changed."""
+    keys, indices, _ = results.best
+    last = np.uint64(keys.shape[1] - 1)
     for at in range(count):
         hit = buffers.ordered_hits[at]
         lane = buffers.hits[hit, _LANE]
         position = buffers.hits[hit, _ROW]
-        limit = buffers.limits[lane]
-        if mirrored and limit > -np.inf:  # which marks a spare lane
-            limit = max(limit, mirror.limits[position])
-        if buffers.log[buffers.hits[hit, _VALUE]] > limit:
-            continue
         query = buffers.queries[lane]
-        row = np.int64(points.order[position])
-        point = points.rows[position if points.ordered else np.uint32(row)]
-        key = exact.key(points.key, points.p, point, points.queries[query])
-        if len(results.radii):
-            if key <= results.radii[query]:
-                pairs.queries[total] = query
-                pairs.rows[total] = row
-                pairs.keys[total] = key
-                total += 1
+        spare = buffers.limits[lane] == -np.inf
+        limit = max(buffers.limits[lane], mirror.limits[position])
+        if spare or buffers.log[buffers.hits[hit, _VALUE]] > limit:
             continue
-        for side in range(2 if mirrored else 1):
-            owner = position if side else query
-            if key <= keys[owner, last]:
-                while mirrored and exchange(mirror.locks, owner, 1):
+        key = _exact_key(points, query, position)
+        for owner, other in ((query, position), (position, query)):
+            if key <= keys[owner, last]:  # which only falls, so an old value is a bound too
+                row = np.int64(points.order[other])
+                while exchange(mirror.locks, owner, 1):
                     pass
-                other = np.int64(points.order[query]) if side else row
-                _offer(results, points.later, owner, other, key, mirrored)
-                if mirrored:
+                listed = False
+                for place in range(indices.shape[1]):
+                    listed |= indices[owner, place] == results.indices[row]
+                if not listed and _offer(results, points.later, owner, row, key):
                     _lower_limit(mirror, owner, keys[owner, last], buffers.exponent)
-                    exchange(mirror.locks, owner, 0)
-                _lower_limit(buffers, lane, keys[query, last], buffers.exponent)
-    return total
+                exchange(mirror.locks, owner, 0)
+        _lower_limit(buffers, lane, keys[query, last], buffers.exponent)
 
 
 @in_place
 def search(
-    route: Route, buffers: FilterBuffers, points: ExactPoints, results: Results, cursor: np.ndarray
+    route: Route,
+    buffers: FilterBuffers,
+    points: ExactPoints,
+    results: Results,
+    cursor: np.ndarray,
+    mirror: Mirror | None,
 ) -> int:
     """Go on along a route until it ends, or a further log might not fit in `results.pairs`.
 
@@ -208,7 +228,12 @@ def search(
             logged = call(buffers.tile, start, stop, first + trailing_zeros(live))
             live &= live - 1
         if ended or logged > buffers.log_limit:
-            total = _rerank(buffers, points, results, route.width, total)
+            count = _list_hits(buffers, route.width)
+            _order_hits(buffers, count)
+            if mirror is None:
+                total = _rerank(buffers, points, results, count, total)
+            else:
+                _rerank_mirrored(buffers, mirror, points, results, count)
         if ended:
             first += route.group
     for at, value in enumerate((first, top, start, stop, live)):

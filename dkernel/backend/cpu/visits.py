@@ -67,7 +67,14 @@ class Visitors:
         batch = prepare_batch(
             self._sieve, traversal, self._queries, chosen, keys[:, -1], keys.shape[1], visits
         )
-        search(batch.route, batch.buffers, self._points, self._results, np.zeros(5, np.int64))
+        search(
+            batch.route,
+            batch.buffers,
+            self._points,
+            self._results,
+            np.zeros(5, np.int64),
+            self._mirror,
+        )
 
     def visit(self, queries: np.ndarray, cells: np.ndarray, starts: np.ndarray) -> None:
         """Each query meets its row of `cells`, whose rows lie between the `starts`.
