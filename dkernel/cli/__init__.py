@@ -27,6 +27,7 @@ COMMANDS = (
     "neighbors",
     "index",
     "classify",
+    "regress",
     "density",
     "cluster",
     "components",

@@ -1,102 +1,119 @@
 """dkernel classify"""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from dkernel.cli.options import (
-    Data,
-    Job,
-    Metric,
-    Out,
-    Power,
-    Queries,
-    Reading,
-    Scale,
-    number_or_word,
-    option,
-)
-from dkernel.cli.places import Angles, on_the_globe
+from dkernel.cli import prediction
+from dkernel.cli.options import Data, Job, Out, Plot, Queries, Reading
+from dkernel.cli.prediction_options import Method, NeighborOptions, Scaling
 from dkernel.errors import InputError
-from dkernel.parameters import integer
+
+if TYPE_CHECKING:
+    from dkernel.engine.rows import Rows
+
+#: Numbers are taken for a quantity if more than so many differ, or ten times as many if they count
+#: up as codes do.
+_MOST_CODES = 100
 
 
 def classify(
     data: Data,
     queries: Queries = None,
-    k: Annotated[str, option("K|cv", "The neighbours that vote, or cv to choose.", "-k")] = "5",
-    weights: Annotated[
-        Literal["uniform", "distance"], Option(help="Whether nearer neighbours count for more.")
-    ] = "uniform",
-    metric: Metric = "euclidean",
-    p: Power = 2,
-    angles: Angles = None,
+    method: Method = "neighbors",
     out: Out = None,
-    scale: Scale = None,
+    plot: Plot = None,
+    scale: Scaling = None,
+    many_classes: Annotated[
+        bool, Option("--many-classes", help="The label's hundreds of numbers are classes.")
+    ] = False,
     *,
+    neighbors: NeighborOptions,
     reading: Reading,
     job: Job,
 ) -> None:
-    """Predict labels by a vote of the nearest neighbours.
+    """Predict labels, by a vote of the nearest neighbours or with a learnt kernel.
 
     Without --queries, each row of DATA is predicted from the other rows, which gives the
     leave-one-out accuracy and a confusion table.
 
     \b
     Examples:
-      dkernel classify sample:wine --scale standard -k cv
+      dkernel classify sample:wine --method kernel --plot confusion.png
       dkernel classify train.csv --label species --queries new.csv --out predictions.csv
     """
     from dkernel.cli.crosstab import Crosstab
-    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
     from dkernel.cli.results import Output, identity
     from dkernel.cli.session import command_session
-    from dkernel.cli.targets import table_target
-    from dkernel.engine.persist import persist
-    from dkernel.neighbors.model import fit_neighbors
+    from dkernel.cli.targets import plot_target, table_target
 
-    count = None if k == "cv" else integer("-k", number_or_word(k), alternative="cv")
+    neighbors.check(method, scale)
     target = table_target(out, [data, queries], job)
-    measure = metric_keywords(metric, p, scale)
+    picture = plot_target(plot, [data, queries], job)
     with command_session(job, out) as report:
-        table = open_data(report, data, reading, scale, job)
-        if table.y is None:
-            raise InputError(
-                f"{table.place} has no label column. Choose one with --label, by its name or its "
-                "position: --label -1 is the last."
+        tables = prediction.open_tables(report, data, queries, scale, neighbors, reading, job)
+        if picture:
+            prediction.require_truth(tables)
+        if not many_classes:
+            _require_classes(tables.labels)
+        fitted = False
+        if method == "neighbors":
+            vote, predictions = prediction.by_neighbors(report, tables, "labels", scale, neighbors)
+            report.facts["classes"] = vote.classes
+        else:
+            from dkernel.learning.classification import fit_classifier
+            from dkernel.learning.regression import RidgeOptions
+
+            options = RidgeOptions(random_state=job.seed)
+            model = fit_classifier(tables.training.X, tables.labels, None, options)
+            prediction.describe_kernel(report, tables.training, model.regression)
+            error = model.validated_error
+            report.say(
+                f"Validated error: {error:.2%}, on {model.regression.validated_rows:,} rows",
+                validated_error=error,
+                classes=model.classes,
             )
-        others = open_queries(report, queries, table, reading, job)
-        table, others, _ = on_the_globe(report, metric, table, others, angles)
-        assert table.y is not None
-        labels = persist(table.y)
-        model = fit_neighbors(table.X, count or "cv", labels=labels, weights=weights, **measure)
-        predictions = model.predict(others.X if others else None)
-        asked = others or table
+            (scores,) = prediction.kernel_rows(report, tables, model.regression)
+            predictions = model.predictions(scores)
+            fitted = model.regression.learnt is None
+
         output = Output(target, job)
         crosstab = Crosstab()
-        results = identity(asked) | {"prediction": predictions}
-        if asked.y is None:
+        results = identity(tables.asked) | {"prediction": predictions}
+        if tables.asked.y is None:
             output.deliver("predict", results)
         else:
             output.deliver(
                 "predict",
-                results | {"label": asked.y},
+                results | {"label": tables.asked.y},
                 lambda block: crosstab.add(block["label"], block["prediction"]),
             )
-        chosen = "" if count else ", chosen by leave-one-out error"
-        report.say(
-            f"Vote: {len(model.classes):,} classes, k = {model.k}{chosen} ({metric})",
-            k=model.k,
-            metric=metric,
-            classes=model.classes,
-        )
+        subject = ""
         if crosstab.total:
             right = crosstab.agreeing
             total = crosstab.total
-            report.say(
-                f"{'Accuracy' if others else 'Leave-one-out accuracy'}: {right / total:.2%} "
-                f"({right:,} of {total:,})",
-                accuracy=right / total,
-            )
+            name = prediction.heading(tables, fitted, "accuracy")
+            subject = f"{name}: {right / total:.2%} ({right:,} of {total:,})"
+            report.say(subject, accuracy=right / total)
             crosstab.describe(report, "confusion", "predicted", square=True)
-        output.describe(report, show=others is not None)
+        output.describe(report, show=queries is not None)
+        if picture:
+            from dkernel.cli import plots, prediction_plots
+
+            figure = prediction_plots.confusion(tables.asked, subject, report.facts["confusion"])
+            plots.save(report, figure, picture, job)
+
+
+def _require_classes(labels: "Rows") -> None:
+    from dkernel.engine.labels import encode
+
+    if labels.dtype.kind not in "iuf":
+        return
+    classes, _ = encode(labels)
+    are_codes = float(classes[-1]) - float(classes[0]) < 2 * len(classes)
+    if len(classes) > (10 * _MOST_CODES if are_codes else _MOST_CODES):
+        raise InputError(
+            f"The label has {len(classes):,} different numbers, from {classes[0]:g} to "
+            f"{classes[-1]:g}, so it looks like a quantity. Use dkernel regress, or add "
+            "--many-classes."
+        )

@@ -32,7 +32,8 @@ def _distinct(labels: np.ndarray, positions: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "f" and (fractional := labels != np.rint(labels)).any():
         raise InputError(
             f"Unknown label type: y is continuous, with {labels[fractional][0]} at row "
-            f"{positions[np.argmax(fractional)]}. Give classes, or use a regressor."
+            f"{positions[np.argmax(fractional)]}. Give classes, or use a regressor, "
+            "such as the command dkernel regress."
         )
     return _sorted(labels)
 

@@ -135,7 +135,8 @@ class KernelRidge(MultiOutputMixin, Regressor, _RidgeEstimator):
         Of a learnt kernel: how far each feature must typically move, in its own unit, to add 1 to
         the kernel's distance. It is infinite for a constant feature.
     feature_importances_ : ndarray of shape (n_features,)
-        Of a learnt kernel: each feature's share of the squared distances.
+        Of a learnt kernel: each feature's share of how far predictions move when one feature is
+        shuffled. With more than 64 features, its share of the squared distances.
     nu_ : float
         Of a learnt kernel: its smoothness. Between 0.5, 1.5 and 2.5 it mixes those two kernels.
     alpha_ : float or ndarray of shape (n_targets,)
@@ -286,7 +287,8 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
         Of a learnt kernel: how far each feature must typically move, in its own unit, to add 1 to
         the kernel's distance. It is infinite for a constant feature.
     feature_importances_ : ndarray of shape (n_features,)
-        Of a learnt kernel: each feature's share of the squared distances.
+        Of a learnt kernel: each feature's share of how far predictions move when one feature is
+        shuffled. With more than 64 features, its share of the squared distances.
     nu_ : float
         Of a learnt kernel: its smoothness. Between 0.5, 1.5 and 2.5 it mixes those two kernels.
     alpha_ : float or ndarray of shape (n_targets,)

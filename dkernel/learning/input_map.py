@@ -79,21 +79,18 @@ class InputMap:
         )
         return mapped.replace(checked=True)
 
-    def relevance(self, squashed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each feature's length scale in its own unit, and its share of the squared distances.
+    def length_scales(self, squashed: np.ndarray) -> np.ndarray:
+        """How far each feature must go, in its own unit, to move z by 1.
 
-        A length scale is how far the feature must go to move z by 1: the ratio of their
-        interquartile ranges or, where that is zero, of their mean deviations from the median.
+        It is the ratio of their interquartile ranges or, where those are zero, of their mean
+        deviations from the median.
         """
         stretched = self.pieces(squashed).sum(axis=0)
         if self.mixing is not None:
             stretched *= np.linalg.norm(self.mixing, axis=1)
         own, moved = (_extent(each) for each in (np.sinh(squashed), stretched))
-        scales = np.divide(
-            own * self.spreads, moved, out=np.full(len(own), np.inf), where=moved > 0
-        )
-        variances = stretched.var(axis=0)
-        return scales, variances / (variances.sum() or 1)
+        never = np.full(len(own), np.inf)
+        return np.divide(own * self.spreads, moved, out=never, where=moved > 0)
 
 
 @np.errstate(over="ignore")

@@ -18,6 +18,7 @@ import numpy as np
 
 from dkernel.backend.entries import LOG2_E, Values, exp2_neg, squared_lengths
 from dkernel.engine.bands import on_threads
+from dkernel.engine.passes import sample_positions
 from dkernel.learning.input_map import MOST_MIXED, InputMap
 from dkernel.linalg import symmetric
 from dkernel.matrices.kernels import DistanceKernel
@@ -27,6 +28,8 @@ _BATCH = 512
 _STEPS = 40
 #: The steps between updates of the coordinates in which a row's nearest are sought.
 _REFRESH = 8
+#: The rows in which each feature is shuffled, to measure its importance.
+_TRIALS = 512
 _LEAST_ALPHA, _MOST_ALPHA = 1e-7, 1e4
 #: ν is rounded to a multiple of this for the last steps, since each value is compiled anew.
 _NU_GRAIN = 0.25
@@ -75,8 +78,16 @@ class MaternBlend(DistanceKernel):
 
     def profile(self, values: Values) -> Values:
         r = np.sqrt(np.minimum(np.maximum(values, 0), 1e6))  # or 0 × infinity could arise
+        return exp2_neg(r * LOG2_E) * self.polynomial(r)
+
+    def polynomial(self, r: Values) -> Values:
         a, b = self.terms
-        return exp2_neg(r * LOG2_E) * ((r * (b / 3) + a if b else a) * r + 1)
+        return (r * (b / 3) + a if b else a) * r + 1
+
+    def steepness(self, r: np.ndarray) -> np.ndarray:
+        """−k′(r) / (r exp(−r))."""
+        a, b = self.terms
+        return (1 - a) / np.maximum(r, 1e-5) + a if a < 1 else (b / 3) * r + (1 - 2 * b / 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,16 +96,15 @@ class LearntKernel:
     kernel: MaternBlend
     #: For a row of weight 1.
     alpha: float
-    #: As `InputMap.relevance` gives them.
+    #: For each feature. The kernel of a fold goes without them.
     length_scales: np.ndarray | None = None
     importances: np.ndarray | None = None
 
 
-def _loo_gradient(
-    z: np.ndarray, targets: np.ndarray, weights: np.ndarray, alpha: float, kernel: MaternBlend
-) -> tuple[np.ndarray, float, float]:
-    """Of log Σ w e²: by z, by log α and by ν."""
-    z = z - z.mean(axis=0)
+def _batch_system(
+    z: np.ndarray, noise: np.ndarray, kernel: MaternBlend
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For centred points: their distances r, exp(−r), and A."""
     lengths = squared_lengths(z)
     r = z @ (-2 * z.T)
     r += lengths
@@ -102,10 +112,18 @@ def _loo_gradient(
     np.sqrt(np.maximum(r, 0, out=r), out=r)
     np.fill_diagonal(r, 0)
     decay = np.exp(-r.clip(max=50))
-    a, b = kernel.terms
-    inverse = decay * ((r * (b / 3) + a if b else a) * r + 1)
+    system = decay * kernel.polynomial(r)
+    np.fill_diagonal(system, 1 + noise)
+    return r, decay, system
+
+
+def _loo_gradient(
+    z: np.ndarray, targets: np.ndarray, weights: np.ndarray, alpha: float, kernel: MaternBlend
+) -> tuple[np.ndarray, float, float]:
+    """Of log Σ w e²: by z, by log α and by ν."""
+    z = z - z.mean(axis=0)
     noise = alpha / weights
-    np.fill_diagonal(inverse, 1 + noise)
+    r, decay, inverse = _batch_system(z, noise, kernel)
     if not symmetric.invert(inverse):  # rounding has outweighed α
         return np.zeros_like(z), -1.0, 0.0
     duals = inverse @ targets
@@ -124,11 +142,7 @@ def _loo_gradient(
     by_alpha = by_entry.diagonal() @ noise
     by_entry *= decay
     by_nu = np.vdot(by_entry, r if kernel.nu < 1.5 else r * r / 3)
-    # k′(r) / r = −exp(−r) ((1 − a) / r + a − 2b/3 + b r / 3).
-    if a < 1:
-        by_entry *= (1 - a) / np.maximum(r, 1e-5) + a
-    elif b:
-        by_entry *= (b / 3) * r + (1 - 2 * b / 3)
+    by_entry *= kernel.steepness(r)
     return 2 * (by_entry @ z - by_entry.sum(axis=1)[:, None] * z), by_alpha, float(by_nu)
 
 
@@ -243,6 +257,31 @@ def _descend(problem: _Problem, point: Parameters, free: set[str], seed: int) ->
     return point
 
 
+def _importances(
+    learnt: LearntKernel, squashed: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Shares of how far a fit to some rows moves when one feature is shuffled: Sobol's total index.
+
+    Wide data would take too many trials, and has the features' shares of the squared distances.
+    """
+    inputs = learnt.inputs
+    stretched = inputs.pieces(squashed).sum(axis=0)
+    effects = stretched.var(axis=0)
+    if inputs.mixing is not None:
+        z = stretched @ inputs.mixing
+        z -= z.mean(axis=0)
+        system = _batch_system(z, learnt.alpha / weights, learnt.kernel)[2]
+        duals = system @ targets if symmetric.invert(system) else np.zeros_like(targets)
+        rows, donors = np.random.default_rng(0).integers(len(z), size=(2, _TRIALS))
+        trials = z[rows]
+        columns = learnt.kernel.against(z, np.float64)
+        fitted = columns(trials) @ duals
+        for feature, moves in enumerate((stretched[donors] - stretched[rows]).T):
+            moved = trials + np.outer(moves, inputs.mixing[feature])
+            effects[feature] = np.sum((columns(moved) @ duals - fitted) ** 2)
+    return effects / (effects.sum() or 1)
+
+
 def learn_kernels(
     points: np.ndarray,
     targets: np.ndarray,
@@ -275,5 +314,7 @@ def learn_kernels(
     mean = {name: np.mean([point[name] for point in found], axis=0) for name in first}
     mean["nu"] = _rounded(mean["nu"])
     kernel, *of_folds = map(problems[0].learnt, [mean, *found])
-    scales, importances = kernel.inputs.relevance(squashed[:: max(len(points) // 4096, 1)])
+    rows = sample_positions(len(points), 2 * _BATCH, seed)
+    scales = kernel.inputs.length_scales(squashed[rows])
+    importances = _importances(kernel, squashed[rows], targets[rows], weights[rows])
     return replace(kernel, length_scales=scales, importances=importances), of_folds

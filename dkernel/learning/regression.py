@@ -145,6 +145,10 @@ class Regression:
         return replace(rows, targets=outward(rows.targets), predictions=outward(rows.predictions))
 
     @property
+    def validated_rows(self) -> int:
+        return len(self._left_out.positions)
+
+    @property
     def validated_error(self) -> float:
         """The root mean square over the rows left out, and over the targets."""
         return math.sqrt(self._left_out.error) * self._units.unit

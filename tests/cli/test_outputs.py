@@ -21,6 +21,7 @@ WRITERS = [
     "compare blobs.csv --columns 5 --repeats 1",
     "neighbors blobs.csv",
     "classify blobs.csv -k cv",
+    "regress blobs.csv --label a --drop kind",
     "density blobs.csv",
     "cluster blobs.csv --clusters 3",
     "convert blobs.csv",
