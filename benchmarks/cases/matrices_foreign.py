@@ -99,15 +99,15 @@ def peers(dense, source):
     """Peers that need the matrix in memory load it first."""
     import dask
     import dask.array as da
+    import zarr
     from scipy.sparse.linalg import eigsh
     from sklearn.utils.extmath import randomized_svd
 
     def lazy():
-        return (
-            da.from_zarr(source)
-            if isinstance(source, str)
-            else da.from_array(source, 3000, name=False)
-        )
+        if not isinstance(source, str):
+            return da.from_array(source, 3000, name=False)
+        array = zarr.open_array(source, mode="r")
+        return da.from_zarr(array, chunks=array.shards or array.chunks)
 
     def loaded():
         return lazy().compute() if isinstance(source, str) else source
