@@ -1,6 +1,6 @@
 """dkernel compare"""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
@@ -18,6 +18,11 @@ from dkernel.cli.options import (
     option,
 )
 from dkernel.cli.report import Report
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dkernel.storage import Location
 
 _SHOWN = {
     "method": "method",
@@ -101,14 +106,16 @@ def _items(values: list[str] | None) -> list[str]:
     return [item.strip() for value in values or () for item in value.split(",")]
 
 
-def _describe(report: Report, frame: Any) -> None:
+def _describe(report: Report, frame: "pd.DataFrame") -> None:
     if frame["estimated"].any():
         report.say("The errors are estimates, since there are more than 50,000 rows.")
     report.facts["results"] = frame.to_dict("records")
     report.table(list(_SHOWN.values()), frame[list(_SHOWN)].itertuples(index=False))
 
 
-def _write(report: Report, frames: list[tuple[str, Any]], target: Any, job: Job) -> None:
+def _write(
+    report: Report, frames: list[tuple[str, "pd.DataFrame"]], target: "Location | str", job: Job
+) -> None:
     import pandas as pd
 
     from dkernel.cli.results import Output, result_rows

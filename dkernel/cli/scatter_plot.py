@@ -47,8 +47,8 @@ def _scatter(
     _colour_by(figure, points, groups, title)
     if table.ids is not None and len(points) <= _NAMED:
         for name, point in zip(plain(take(table.ids, drawn_rows(table))), points, strict=True):
-            beside = {"xytext": (3, 3), "textcoords": "offset points"}
-            axes.annotate(escape_controls(name), point, fontsize=8, parse_math=False, **beside)
+            text = escape_controls(name)
+            axes.annotate(text, point, (3, 3), textcoords="offset points", size=8, parse_math=False)
     name_axes(axes, xlabel=names[0], ylabel=names[1])
     return figure
 

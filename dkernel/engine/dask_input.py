@@ -2,11 +2,13 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from operator import methodcaller
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from dask.base import collections_to_expr
 from dask.task_spec import Task, TaskRef
 from dask.utils import key_split
@@ -147,6 +149,13 @@ def _store_behind(array: da.Array) -> storage.StoredArray | None:
     values = (getattr(task, "value", task) for layer in layers for task in layer.values())
     opened = (storage.open_array(value) for value in values if storage.is_zarr(value))
     return next((each for each in opened if each.is_shared and each.shape == array.shape), None)
+
+
+def with_dense_chunks(array: da.Array) -> da.Array:
+    """Chunks that are SciPy sparse matrices are made dense, one at a time."""
+    if not hasattr(meta_from_array(array), "toarray"):
+        return array
+    return array.map_blocks(methodcaller("toarray"), meta=np.empty((0, 0), array.dtype))
 
 
 def _whole_rows(array: da.Array) -> da.Array:

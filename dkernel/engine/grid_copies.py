@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dkernel.engine import limits, rehearsal
+from dkernel.engine import limits
 from dkernel.engine.cluster import keep_on_cluster
 from dkernel.engine.executor import active_client, run
 from dkernel.engine.grids import Grid
@@ -105,9 +105,6 @@ def copy_grid(grid: Grid, name: str, needed: bool) -> Grid | None:
         for rows in grid.spans(0)
         for columns in grid.spans(1)
     }
-    if rehearsal.rehearsing():
-        rehearsal.record(list(calls.values()))
-        return None
     client = active_client()
     nodes = _on_workers(calls, client, size, needed) if client else _locally(calls, dtype, size)
     if nodes is None:

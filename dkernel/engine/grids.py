@@ -247,10 +247,10 @@ def _own_cells(matrix: Rows, name: str, square: bool) -> tuple[tuple[int, int], 
         shape = shape if square else _whole_chunks(matrix.stored.chunks, columns)
         return shape, partial(_stored_cell, matrix)
     if (array := getattr(matrix, "source", None)) is not None:
-        from dkernel.engine.dask_input import checked_chunks
+        from dkernel.engine.dask_input import checked_chunks, with_dense_chunks
 
         shape = shape if square else _whole_chunks(array.chunksize, columns)
-        chunks = checked_chunks(name, array.rechunk(shape))
+        chunks = checked_chunks(name, with_dense_chunks(array).rechunk(shape))
         return shape, lambda down, across: chunks[down[0] // shape[0], across[0] // shape[1]]
     shape = shape if square else (limits.block_rows(columns), columns)
     return shape, partial(_cell_of_rows, matrix)

@@ -98,8 +98,9 @@ class _Validation:
         whole = self.weights @ self.squares
         unseen *= min(elsewhere / whole, 1) if whole else 1
 
-        margin = 2 * np.std(self.weights * changes) * np.sqrt(len(changes))  # two standard errors
-        if on_landmarks + unseen + self.weights @ changes + margin >= lengths.sum():
+        shares = self.weights * changes / lengths.sum()  # whose squares stay in range
+        margin = 2 * shares.std() * np.sqrt(len(shares))  # two standard errors
+        if (on_landmarks + unseen) / lengths.sum() + shares.sum() + margin >= 1:
             return np.inf
         return on_landmarks + unseen + elsewhere
 

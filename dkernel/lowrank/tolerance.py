@@ -16,9 +16,13 @@ _POWER = 0.25
 _CLOSE = 1.08
 #: The most trials that are set aside as unlucky.
 _RETRIES = 2
-_REMEDY = (
+_NARROW = (
     "The kernel is probably too narrow for the data, which leaves the matrix close to the "
     "identity: lower gamma, or scale the features so that no one of them dominates."
+)
+_FLAT = (
+    "The matrix's eigenvalues fall slowly, as those of noise, rounding, a sparse graph or a narrow "
+    "kernel do: raise tol, or ask for a rank."
 )
 
 
@@ -85,13 +89,18 @@ def _warn(best: LowRank, tol: float, cap: int, met: bool, n: int) -> None:
     if met and 2 * columns <= n:
         return
     error = best.estimate_error().value
+    computed = best.features.kernel is not None
+    cause = _NARROW if computed else _FLAT
+    cannot_grow = best.rank < cap or cap == n
     message = f"tol={tol:g} was not reached: the error is {error:.3g} with {columns} columns. "
     if met:
-        message = f"tol={tol:g} took {columns} of the {n} columns, so little is saved. {_REMEDY}"
-    elif error < 1e-5 and (best.rank < cap or cap == n or error < 10 * np.finfo(best.dtype).eps):
+        message = f"tol={tol:g} took {columns} of the {n} columns, so little is saved. {cause}"
+    elif error < 1e-5 and (cannot_grow or error < 10 * np.finfo(best.dtype).eps):
         message += f"What is left is about the rounding of {best.dtype}: raise tol."
     elif error > 0.05:
-        message += f"{_REMEDY} Otherwise allow more than {cap} columns."
-    else:
+        message += f"{cause} Otherwise allow more than {cap} columns."
+    elif computed:
         message += f"Allow more than {cap} columns, raise tol, lower gamma or scale the features."
+    else:
+        message += f"Allow more than {cap} columns, or raise tol."
     warnings.warn(message, AccuracyWarning, stacklevel=4)

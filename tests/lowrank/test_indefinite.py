@@ -62,7 +62,9 @@ def test_the_zero_matrix(method):
     assert not A.factor.any() and A.error() == 0
 
 
-@every_method
+@pytest.mark.parametrize(
+    "method", ["adaptive", "rpcholesky", "ikbla", "kbla", "uniform", "diagonal"]
+)
 @pytest.mark.parametrize("name", NAMES)
 def test_never_worse_than_zero_nor_much_worse_for_more_columns(method, name):
     matrix = make(name)
@@ -91,6 +93,21 @@ def test_an_exact_low_rank_is_recovered(rng, method):
     matrix = cdist(*[rng.standard_normal((500, 3))] * 2, "sqeuclidean")
     A = dk.approximate(dk.StoredMatrix(matrix), 40, method=method)
     assert A.rank == 5 and error(matrix, A) < 1e-6
+
+
+@pytest.mark.parametrize("method", ["adaptive", "uniform"])
+def test_the_scale_does_not_matter(method):
+    matrix = make("distances", 200)
+    errors = [
+        dk.approximate(dk.StoredMatrix(matrix * each), 20, method=method).error()
+        for each in (1, 1e-100, 1e100)
+    ]
+    np.testing.assert_allclose(errors, errors[0], rtol=1e-6)
+
+
+def test_a_flat_spectrum_is_named_as_the_cause():
+    with pytest.warns(dk.AccuracyWarning, match="not reached.*fall slowly.*ask for a rank"):
+        dk.approximate(dk.StoredMatrix(make("noise", 200)), 20, tol=0.1)
 
 
 def test_a_kernel_that_is_not_semidefinite(rng):

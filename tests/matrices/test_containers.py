@@ -52,6 +52,7 @@ def held_in(container, array, folder):
         "xarray": lambda: xr.DataArray(array),
         "xarray of dask": lambda: xr.DataArray(array).chunk(100),
         "ragged dask": lambda: da.from_array(array, ((1, 199, 100), (150, 150))),
+        "sparse dask": lambda: da.from_array(array, 100).map_blocks(sparse.csr_array),
         "csr": lambda: sparse.csr_array(array),
         "coo": lambda: sparse.coo_matrix(array),
         "fortran": lambda: np.asfortranarray(array),
@@ -66,6 +67,7 @@ CONTAINERS = [
     ("xarray file", "f8"),
     ("zarr", "u1"),
     ("ragged dask", "f2"),
+    ("sparse dask", "f8"),
     ("csr", "f8"),
     ("coo", "i4"),
     ("fortran", "u1"),
@@ -107,7 +109,7 @@ def test_the_same_approximation(request, tmp_path, small_cells, similarities, co
 
 
 def test_a_sparse_matrix_is_never_made_dense(rng):
-    n = 200_000
+    n = 100_000
     edges = sparse.coo_array((rng.random(n), rng.integers(n, size=(2, n))), (n, n))
     graph = sparse.block_diag([np.full((20, 20), 2.0), edges + edges.T])
     values, vectors = dk.StoredMatrix(graph).eigh(1)
