@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-import ctypes
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
-from llvmlite import ir
 
-from dkernel.backend.cpu import machine
-from dkernel.backend.cpu.code import Code, Slots, Variable
-from dkernel.backend.cpu.program import COMPILE_LOCK, frame_of
+from dkernel.backend.cpu.code import Code, Variable
+from dkernel.backend.cpu.panels import aligned
+from dkernel.backend.cpu.program import run_routine
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 #: The vectors in a panel. A row of it fills a cache line in float32.
 PANEL = 16
-_LINE = 64
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, *[ctypes.c_int64] * 3)
 
 
-@cache
-def _compile(dtype: np.dtype) -> tuple[int, Slots, object]:
+def _emit(code: Code) -> None:
     """`steps` of T ← 2 (A − shift) T − T′ on two panels, which change roles after each."""
-    module = ir.Module()
-    slots: Slots = {}
-    code = Code(module, "steps", slots, dtype, PANEL)
     count, steps, _ = code.parameters
     starts = code.array("starts", np.int64)
     columns = code.array("columns", np.int32)
@@ -46,9 +37,6 @@ def _compile(dtype: np.dtype) -> tuple[int, Slots, object]:
             panels.store(place, factor.value * total.value - panels.load(place))
         source.value = target
         factor.value = code.zeros() + 2
-    code.finish()
-    engine = machine.assemble(module)
-    return engine.get_function_address("steps"), slots, engine
 
 
 class Chebyshev:
@@ -71,12 +59,9 @@ class Chebyshev:
 
     def __call__(self, panel: np.ndarray) -> np.ndarray:
         assert panel.shape == self._shape
-        memory = np.zeros(2 * panel.size + _LINE, self._dtype)
-        aligned = memory[-memory.ctypes.data % _LINE // memory.itemsize :]
-        panels = aligned[: 2 * panel.size].reshape(2, *self._shape)
+        panels = aligned((2, *self._shape), self._dtype)
         panels[0] = panel
-        with COMPILE_LOCK:
-            address, slots, _ = _compile(self._dtype)
-        frame = np.array(frame_of(slots, self._arguments | {"panels": panels}), np.int64)
-        _SIGNATURE(address)(frame.ctypes.data, len(panel), self._degree, 0)
+        panels[1] = 0
+        arguments = self._arguments | {"panels": panels}
+        run_routine(_emit, self._dtype, PANEL, arguments, (len(panel), self._degree, 0))
         return panels[self._degree % 2]

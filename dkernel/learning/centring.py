@@ -24,9 +24,8 @@ class CentredPairs:
 
     values: np.ndarray
     vectors: np.ndarray
-    #: H W H times the vectors, and the mean of each row of W.
+    #: H W H times the vectors.
     images: np.ndarray
-    row_means: np.ndarray
 
 
 def centred_pairs(
@@ -43,18 +42,12 @@ def centred_pairs(
     Each residual is within `rtol` of its own eigenvalue.
     """
     n = matrix.shape[0]
-    row_means: list[np.ndarray] = []
 
     def apply(block: Rows) -> Rows:
         (vectors,) = collect("vectors", block)
         vectors = vectors - vectors.mean(axis=0)
-        if not row_means:  # They come with the first pass.
-            vectors = np.column_stack([vectors, np.full(n, 1 / n)])
         (sums,) = collect("product", product(ArrayRows(vectors.astype(matrix.dtype))))
         sums = sums.astype(np.float64)
-        if not row_means:
-            row_means.append(sums[:, -1])
-            sums = sums[:, :-1]
         return ArrayRows(sums - sums.mean(axis=0))
 
     # Independent roundings of n² entries make a matrix of about this norm.
@@ -80,4 +73,4 @@ def centred_pairs(
         )
     real = np.count_nonzero(pairs.values > max(noise, negligible * pairs.values[0] / 10))
     vectors, images = (e[:, :real] for e in collect("eigenvectors", pairs.vectors, pairs.images))
-    return CentredPairs(pairs.values[:real], vectors - vectors.mean(axis=0), images, row_means[0])
+    return CentredPairs(pairs.values[:real], vectors - vectors.mean(axis=0), images)

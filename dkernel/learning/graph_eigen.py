@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 _DENSE_ROWS, _DENSE_ROWS_EACH = 300, 4
 #: The iteration ends once residuals are this share of the gap to the block's last eigenvalue,
 #: which bounds the part of each vector that lies in eigenvectors beyond the block.
-_TOL = 0.02
+_TOL = 0.05
 #: Rounding hides a residual below this, by the size of the type.
 _LEAST_RESIDUAL = {4: 2e-6, 8: 1e-7}
 #: A filter magnifies the eigenvalue 1 by at most e to this power, or rounding would swamp the rest.
 _MOST_GAIN = 8.0
 _FIRST_DEGREE, _MOST_DEGREE, _MOST_ROUNDS = 12, 2000, 40
+#: The rows that are sorted by length together.
+_RUN = 4096
 #: float32 resolves eigenvalues while the block spans more than this.
 _SINGLE_SPAN = 1e-3
 
@@ -107,5 +109,7 @@ def graph_eigenpairs(matrix: csr_array, count: int, seed: int) -> Eigenpairs:
         if size <= max(_DENSE_ROWS, _DENSE_ROWS_EACH * width):
             return leading_eigenpairs(matrix.toarray(), width)
         order = reverse_cuthill_mckee(matrix, symmetric_mode=True)  # keeps neighbours in the cache
+        # Runs of equally long rows let the CPU foresee where each loop ends.
+        order = order[np.lexsort((np.diff(matrix.indptr)[order], np.arange(size) // _RUN))]
         values, vectors = _iterate(matrix[order][:, order], count, width, seed)
     return values, vectors[np.argsort(order)]

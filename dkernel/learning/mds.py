@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dkernel.backend.squared_product import squared_product
 from dkernel.engine.blocks import Block
 from dkernel.engine.passes import sample_positions
 from dkernel.engine.results import collect
@@ -31,8 +32,6 @@ _RTOL = 1e-3
 _DENSE_ROWS = 1000
 #: The columns that give the first vectors, beyond two for each.
 _SAMPLED = 64
-#: The values that are squared at once, so that they stay in the cache for their product.
-_TILE = 1 << 15
 #: Distances from |x|² + |y|² − 2x·y are off by the root of the rounding, as a share of the largest.
 _ROUNDING = {4: 1e-3, 8: 1e-7}
 
@@ -66,37 +65,22 @@ def require_distances(
 
 @dataclass(frozen=True)
 class _SquaresProduct(EntryReduction):
-    """The product of the squared entries with the one extra input."""
+    """The product of the squared entries with the one extra input. They are checked on the way."""
 
     width: int
-    #: If the entries are to be checked, what rounding may have left where there should be zero.
-    slack: float | None
+    slack: float
 
     def empty(self, rows: int) -> State:
         return (np.zeros((rows, self.width)),)
 
-    def _add(
-        self, state: State, other: State | None, entries: np.ndarray, rows: Block, columns: Block
-    ) -> None:
-        if self.slack is not None:
+    def absorb(self, state: State, entries: np.ndarray, rows: Block, columns: Block) -> None:
+        (total,) = state
+        product, least = squared_product(entries, columns.arrays[0])
+        total += product
+        diagonal = entries.diagonal(rows.first - columns.first)
+        if max(-least, diagonal.max(initial=0)) > self.slack:
             down, across = map(np.arange, entries.shape)
             require_distances(entries, rows.first + down, columns.first + across, self.slack)
-        height = max(8, _TILE // entries.shape[1])
-        scratch = np.empty((height, entries.shape[1]), entries.dtype)
-        for top in range(0, len(entries), height):
-            band = slice(top, top + height)
-            squares = np.square(entries[band], out=scratch[: len(entries[band])])
-            state[0][band] += squares @ columns.arrays[0]
-            if other:
-                other[0][...] += squares.T @ rows.arrays[0][band]
-
-    def absorb(self, state: State, entries: np.ndarray, rows: Block, columns: Block) -> None:
-        self._add(state, None, entries, rows, columns)
-
-    def absorb_both(
-        self, state: State, other: State, entries: np.ndarray, rows: Block, columns: Block
-    ) -> None:
-        self._add(state, other, entries, rows, columns)
 
 
 def _inner_products(distances: np.ndarray) -> np.ndarray:
@@ -135,10 +119,10 @@ def _by_passes(matrix: Matrix, count: int) -> tuple[np.ndarray, np.ndarray]:
         )
     products = _inner_products(columns / (largest or 1))
     start = products @ leading_eigenpairs(products.T @ products, width)[1]
-    slacks = [rounding_slack(matrix, largest)]
+    slack = rounding_slack(matrix, largest)
 
     def product(vectors: Rows) -> Rows:
-        reduction = _SquaresProduct(vectors.width, slacks.pop() if slacks else None)
+        reduction = _SquaresProduct(vectors.width, slack)
         halves = ArrayRows(-0.5 * vectors.array)
         result = [like(np.float64, vectors.width)]
         return matrix.reduce("product", reduction, [halves], result, vectors.width + 4)[0]

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from dkernel.engine.persist import persist
+from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Positions, Rows, like, map_rows
 from dkernel.errors import AccuracyWarning, InputError
 from dkernel.learning import defaults
@@ -176,14 +177,16 @@ def _by_passes(
     everyone = matrix.subset(np.arange(matrix.shape[0]))
     largest = np.abs(matrix.subset_diagonal(everyone)).max()
     pairs = centred_pairs(matrix, matrix.product_rows, count, RESIDUAL_RTOL, start, largest, key)
-    if not len(pairs.values) and pairs.row_means.any():
+    weights = ArrayRows(np.full(len(everyone), 1 / len(everyone)))
+    (row_means,) = collect("product", matrix.product_rows(weights))
+    if not len(pairs.values) and matrix.subset_diagonal(everyone).mean() < 0.999 * row_means.mean():
         raise _no_components()
     scales = signs_of(pairs.images) * inverse_roots(pairs.values)
     coefficients = _padded(pairs.vectors * scales, count)
     # A component is about √(λ / n), and the product's rounding is that of the entries over √λ.
     magnification = largest * np.sqrt(len(everyone)) / pairs.values.min(initial=np.inf)
     features = FeatureMap(matrix.kernel, everyone.points, coefficients, magnification)
-    means = pairs.row_means @ coefficients
+    means = row_means @ coefficients
     model = Components(_padded(pairs.values, count), features, means, everyone.indices, shift)
     components = _padded(pairs.images * scales, count).astype(matrix.dtype)
     return model, ArrayRows(components, lazy=matrix.lazy)

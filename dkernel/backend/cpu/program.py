@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 import threading
 from collections.abc import Callable
@@ -13,15 +14,16 @@ from llvmlite import ir
 
 from dkernel.backend.compiling import hold_across_forks
 from dkernel.backend.cpu import machine
-from dkernel.backend.cpu.code import Slots
+from dkernel.backend.cpu.code import Code, Slots
 from dkernel.backend.cpu.tile import Formula, Tile
 from dkernel.backend.cpu.vector import Value
 
 #: Emits the body of a function, and returns its result.
 Emitter = Callable[[Tile], Value | int]
 
-COMPILE_LOCK = threading.Lock()
-hold_across_forks(COMPILE_LOCK)
+_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, *[ctypes.c_int64] * 3)
+_COMPILE_LOCK = threading.Lock()
+hold_across_forks(_COMPILE_LOCK)
 
 
 def emit_update(tile: Tile) -> Value | int:
@@ -44,12 +46,12 @@ def bind(formula: Formula, arguments: dict[str, Any], emit: Emitter = emit_updat
 
     The frame holds bare addresses: keep `arguments` alive while it is in use.
     """
-    with COMPILE_LOCK:
+    with _COMPILE_LOCK:
         address, slots, _ = _compile(formula, emit)
-    return np.array([address, *frame_of(slots, arguments)], np.int64)
+    return np.array([address, *_frame(slots, arguments)], np.int64)
 
 
-def frame_of(slots: Slots, arguments: dict[str, Any]) -> list[int]:
+def _frame(slots: Slots, arguments: dict[str, Any]) -> list[int]:
     """Each argument as 64 bits, in the order of the slots."""
     frame = []
     for name, kind in slots.items():
@@ -61,3 +63,30 @@ def frame_of(slots: Slots, arguments: dict[str, Any]) -> list[int]:
             (value,) = struct.unpack("q", struct.pack("d", value))
         frame.append(value)
     return frame
+
+
+@cache
+def _compile_routine(
+    emit: Callable[[Code], None], dtype: np.dtype, lanes: int
+) -> tuple[int, Slots, Any]:
+    module = ir.Module()
+    slots: Slots = {}
+    code = Code(module, "routine", slots, dtype, lanes)
+    emit(code)
+    code.finish()
+    engine = machine.assemble(module)
+    return engine.get_function_address("routine"), slots, engine
+
+
+def run_routine(
+    emit: Callable[[Code], None],
+    dtype: np.dtype,
+    lanes: int,
+    arguments: dict[str, Any],
+    parameters: tuple[int, int, int],
+) -> None:
+    """Call code that is no tile of a walk, without the GIL."""
+    with _COMPILE_LOCK:
+        address, slots, _ = _compile_routine(emit, dtype, lanes)
+    frame = np.array(_frame(slots, arguments), np.int64)
+    _ROUTINE(address)(frame.ctypes.data, *parameters)
