@@ -228,8 +228,8 @@ def shapes(name, counts):
     figures = []
     for count in counts:
         x, groups = make(count, noise=0.05, random_state=0, **options)
-        seconds, labels = timed(lambda x=x: dk.SpectralClustering(2).fit_predict(x))
-        work = f"Clustering {name}, {count:,} points: adjusted Rand index"
+        seconds, labels = timed(lambda x=x: dk.SpectralClustering(2, kernel="rbf").fit_predict(x))
+        work = f"Clustering {name} by rbf, {count:,} points: adjusted Rand index"
         index = adjusted_rand_score(groups, labels)
         figures.append(Figure(work, index, 0.98, "", detail=duration(seconds)))
     return figures
@@ -246,7 +246,7 @@ def digits():
     from sklearn.metrics import adjusted_rand_score
 
     x, classes = load_digits(return_X_y=True)
-    model = dk.SpectralClustering(10).fit(x)
+    model = dk.SpectralClustering(10, kernel="rbf").fit(x)
     exact = {
         "all columns": dk.SpectralClustering(10, gamma=model.gamma_, n_columns=len(x)),
         "scikit-learn": SpectralClustering(10, gamma=model.gamma_, random_state=0),
@@ -256,5 +256,5 @@ def digits():
         name: adjusted_rand_score(classes, each.fit_predict(x)) for name, each in exact.items()
     }
     detail = "; ".join([f"{ours:.3f}", *(f"{name} {index:.3f}" for name, index in theirs.items())])
-    work = "Clustering digits: adjusted Rand index below exact spectral clustering's"
+    work = "Clustering digits by rbf: adjusted Rand index below exact spectral clustering's"
     return Figure(work, max(0, max(theirs.values()) - ours), 0.02, "", True, detail)

@@ -13,7 +13,7 @@ NEIGHBORS = 10
 #: Weaker links are cut, so that a group that hangs by one counts as a component.
 _LEAST_WEIGHT = 0.01
 #: Links fade where neighbours are this many times as far as the median row's. Of 1, 1.3, 1.5 and
-#: 2, all separated noisy rings and moons, and this did best on fourteen real sets.
+#: 2, all separated noisy rings and moons, and this did best over a dozen real sets.
 _SPARSE, _LEAST_CLOSENESS = 1.5, 1e-3
 
 
