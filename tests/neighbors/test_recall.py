@@ -79,17 +79,19 @@ def test_rows_whose_cells_are_too_small_get_full_lists(points):
     assert best.indices.max() < 900
 
 
-@pytest.mark.parametrize("kind", ["normal", "ties and copies"])
+@pytest.mark.parametrize("kind", ["normal", "ties and copies", "projected"])
 def test_a_mirrored_search_is_exact(rng, monkeypatch, kind):
     x = rng.standard_normal((7300, 50)).astype(np.float32)
-    if kind != "normal":
+    if kind == "projected":
+        x = rng.standard_normal((8400, 130)).astype(np.float32) * np.repeat([1, 0.1], [60, 70])
+    if kind == "ties and copies":
         x = np.sign(x)
         x[rng.choice(7300, 600)] = x[rng.choice(20, 600)]
     calls, mirrored = [], DenseIndex.own_top_k
     monkeypatch.setattr(DenseIndex, "own_top_k", lambda *a: calls.append(1) or mirrored(*a))
     model = dk.NearestNeighbors(4).fit(x)
     distances, indices = model.kneighbors()
-    assert calls
+    assert calls and bool(model._model.searcher._first_index().projection) == (kind == "projected")
     plain = model.kneighbors(x.copy(), 5)
     np.testing.assert_array_equal(distances, plain[0][:, 1:])
     table = reference.distances(x[:400], x)

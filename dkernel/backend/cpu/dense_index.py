@@ -20,7 +20,7 @@ from dkernel.backend.cpu.top_k import Pairs, TopK
 from dkernel.backend.cpu.visits import Visitors
 from dkernel.backend.cpu.walk import LONGEST_RUN
 from dkernel.backend.embedding import Embedding
-from dkernel.backend.sharing import Share, serially
+from dkernel.backend.sharing import Share, serially, take_rows
 
 #: Boxes cover at most this many leading coordinates.
 _BOXED = 16
@@ -66,7 +66,9 @@ class DenseIndex:
         self.filters = sharp_enough(filters_for(self.rows))
         self.filters[0].prepare(share)
 
-        self._ordered = embedded.exact is embedded.space and not self.projection
+        #: Whether the rows can be the queries too, as the methods on own rows need.
+        self.mirrors = embedded.exact is embedded.space
+        self._ordered = self.mirrors and not self.projection
         self._exact = ordered if self._ordered else embedded.exact
         #: The block's row at each place of the tiles' order. Copies have none.
         self.order = self._repeats.firsts[order] if self._repeats else order
@@ -137,26 +139,30 @@ class DenseIndex:
             frozen(queries, np.result_type(queries, self._exact)),
         )
 
-    @property
-    def mirrors(self) -> bool:
-        """Whether the rows that tiles see can be the queries too, as the methods below need."""
-        return self._ordered
-
     def places(self) -> np.ndarray:
         """Each row's place in the tiles' order, or that of its first copy."""
         places = np.empty(self.count, np.int64)
         places[self.order] = np.arange(len(self.order))
         return places[self._repeats.firsts[self._repeats.kinds]] if self._repeats else places
 
-    def _own(self, rows: np.ndarray, share: Share = serially) -> tuple[ExactPoints, Queries]:
-        """`prepare`, for rows that are embedded already."""
+    def _own(
+        self, places: np.ndarray | None, share: Share = serially
+    ) -> tuple[ExactPoints, Queries]:
+        """`prepare` for the rows at some places of the tiles' order, or at all."""
         assert self.mirrors
-        sizes = lengths(rows, self.rows.centre, share)
-        terms = np.ones(len(rows)), np.zeros(len(rows)), self.embedding.exponent
-        return self._exact_points(rows), Queries(rows, sizes, *terms, 0.0 if self._tight else None)
+        some = slice(None) if places is None else places
+        rows = (
+            self._exact[some] if self._ordered else take_rows(self._exact, self.order[some], share)
+        )
+        space, gains, bases = rows, np.ones(len(rows)), np.zeros(len(rows))
+        if self.projection:
+            space, gains, bases = self.projection.queries(rows, gains, bases, share)
+        sizes = lengths(space, self.rows.centre, share)
+        terms = gains, bases, self.embedding.exponent, 0.0 if self._tight else None
+        return self._exact_points(rows), Queries(space, sizes, *terms)
 
     def own_visitors(self, best: TopK, share: Share) -> Visitors:
-        return Visitors(self, self._own(self._exact, share), best, np.arange(self.count), share)
+        return Visitors(self, self._own(None, share), best, np.arange(self.count), share)
 
     def exact_lists(self, places: np.ndarray, k: int, share: Share) -> TopK:
         """`top_k` of the rows at some places."""
@@ -165,8 +171,8 @@ class DenseIndex:
 
         def fill(band: slice) -> None:
             some = slice(*(-(-edge // (2 * GRAIN)) * 2 * GRAIN for edge in (band.start, band.stop)))
-            if len(rows := self._exact[places[some]]):  # in whole panels
-                self._top_k(*self._own(rows), best.pick(some), indices)
+            if len(places[some]):  # in whole panels
+                self._top_k(*self._own(places[some]), best.pick(some), indices)
 
         share(fill, len(places), float(len(places)) * self._exact.size)
         return best
@@ -176,11 +182,13 @@ class DenseIndex:
         places = np.linspace(0, len(self.order) - 1, GRAIN).astype(int)
         with np.errstate(over="ignore"):
             limits = self.exact_lists(places, k, share).keys[:, -1:] ** self.embedding.exponent
+        queries = self._own(places)[1]
+        limits = queries.gains[:, None] * limits + queries.bases[:, None]
         tree = self.rows.tree
         ends = tree.nodes[:, CHILD] == np.arange(len(tree.nodes))
         sizes = tree.nodes[ends, STOP] - tree.nodes[ends, START]
         boxes = tree.boxes[ends].astype(float)
-        points = self._exact[places, None, : boxes.shape[2]]
+        points = queries.space[:, None, : boxes.shape[2]]
         gaps = [
             reach(point, limit, self.rows.power, boxes)[1]
             for point, limit in zip(points, limits, strict=True)

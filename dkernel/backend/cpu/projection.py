@@ -32,7 +32,7 @@ class Projection(NamedTuple):
                 np.matmul(moved, self.basis, out=out[start : start + _PIECE])
 
     def queries(
-        self, points: np.ndarray, gains: np.ndarray, bases: np.ndarray
+        self, points: np.ndarray, gains: np.ndarray, bases: np.ndarray, share: Share = serially
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Projected queries, and bounds on squared distances that allow for the rounding.
 
@@ -42,8 +42,8 @@ class Projection(NamedTuple):
         features, components = self.basis.shape
         blur = (features + 4) * components**0.5 * 2.0**-24
         growth = (1 + 2 * blur) ** 2 * (1 + 1 / 512) * self.scale**2
-        own = lengths(points, self.centre) * self.scale
-        projected = self(points)
+        own = lengths(points, self.centre, share) * self.scale
+        projected = self(points, share)
         bases = bases * growth + 513 * (2 * blur * np.minimum(own, 1e15)) ** 2 + 1e-60
         far = own >= 1e15  # too far out for float32
         projected[far] = 0
