@@ -121,7 +121,7 @@ def within_a_radius(features):
 
 
 def on_itself(name):
-    return search(f"Every row's neighbours, `{name}`", real(name)[0], None, 2)
+    return search(f"Every row's neighbours, `{name}`", real(name)[0], None, 2.5)
 
 
 for features, target in {3: 2, 8: 4, 16: 4, 64: 2.4, 128: 1.7}.items():

@@ -1,6 +1,6 @@
 """Neighbours out of core, at a chosen recall, from a saved index, and among bits.
 
-SENTENCES names a ``.npy`` file of sentence embeddings, which examples/near_duplicates.py describes.
+SENTENCES names a ``.npy`` file with WordNet's 117,659 glosses, embedded by all-MiniLM-L6-v2.
 """
 
 import os
@@ -161,7 +161,7 @@ def nn_descent():
     return graph
 
 
-#: pynndescent from cheap to dear. faiss's HNSW and IVF indexes were slower at these recalls.
+#: pynndescent's settings, from cheap to dear.
 LADDER = [{"n_trees": 4, "n_iters": 2}, {"n_trees": 6, "n_iters": 3}, {}, {"k": 24}]
 
 
