@@ -48,10 +48,12 @@ def classify(
     from dkernel.cli.targets import plot_target, table_target
 
     neighbors.check(method, scale)
-    target = table_target(out, [data, queries], job)
-    picture = plot_target(plot, [data, queries], job)
+    target = table_target(out, [data, queries, neighbors.labels], job)
+    picture = plot_target(plot, [data, queries, neighbors.labels], job)
     with command_session(job, out) as report:
-        tables = prediction.open_tables(report, data, queries, scale, neighbors, reading, job)
+        tables = prediction.open_tables(
+            report, data, queries, method, scale, neighbors, reading, job
+        )
         if picture:
             prediction.require_truth(tables)
         if not many_classes:

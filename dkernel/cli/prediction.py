@@ -15,6 +15,7 @@ from dkernel.errors import InputError
 if TYPE_CHECKING:
     from dkernel.engine.rows import Rows
     from dkernel.learning.regression import Regression
+    from dkernel.neighbors.metrics import Metric
     from dkernel.neighbors.model import NeighborsModel
     from dkernel.tables.table import Table
 
@@ -30,6 +31,8 @@ class Tables(NamedTuple):
     training: Table[Rows]
     labels: Rows
     queries: Table[Rows] | None
+    #: If the tables are matrices: whether of distances or of similarities.
+    metric: Metric | None = None
 
     @property
     def asked(self) -> Table[Rows]:
@@ -40,24 +43,38 @@ def open_tables(
     report: Report,
     data: str,
     queries: str | None,
+    method: str,
     scale: str | None,
     neighbors: NeighborOptions,
     reading: Reading,
     job: Job,
 ) -> Tables:
     from dkernel.cli.inputs import open_data, open_queries
+    from dkernel.cli.squares import given_metric, is_square, open_square_data
     from dkernel.engine.persist import persist
 
-    table = open_data(report, data, reading, None if scale == "none" else scale, job)
+    scale = None if scale == "none" else scale
+    metric = None
+    declared = neighbors.precomputed or bool(neighbors.labels) or neighbors.distances is not None
+    if is_square(data, declared, reading, job):
+        if method != "neighbors":
+            raise InputError("DATA is a matrix, which only --method neighbors takes. Add that.")
+        table = open_square_data(report, data, reading, job, neighbors.labels or data)
+        given = neighbors.metric != "euclidean"
+        metric = given_metric(report, table, neighbors.distances, scale, given)
+        if metric.signed and neighbors.weights == "distance":
+            raise InputError("--weights distance needs distances, but DATA holds similarities.")
+    else:
+        table = open_data(report, data, reading, scale, job)
     if table.y is None:
         raise InputError(
             f"{table.place} has no label column. Choose one with --label, by its name or its "
-            "position: --label -1 is the last."
+            "position: --label -1 is the last." + (" Or give --labels FILE." if metric else "")
         )
     labels = persist(table.y)
     others = open_queries(report, queries, table, reading, job)
     table, others, _ = on_the_globe(report, neighbors.metric, table, others, neighbors.angles)
-    return Tables(table, labels, others)
+    return Tables(table, labels, others, metric)
 
 
 def require_truth(tables: Tables) -> None:
@@ -83,10 +100,13 @@ def by_neighbors(
     points = tables.training.X
     queries = tables.queries.X if tables.queries else None
     candidates = [points]
-    if scale is None and options.metric in _BY_UNITS and not points.sparse and points.width > 1:
+    name = tables.metric.name if tables.metric else options.metric
+    if scale is None and name in _BY_UNITS and not points.sparse and points.width > 1:
         scaling = measure_scaling(points, "standard")
         candidates.append(scaling.apply(points))
-    if len(points) > 1 and (options.k is None or len(candidates) > 1):
+    if tables.metric:
+        keywords["metric"] = tables.metric
+    elif len(points) > 1 and (options.k is None or len(candidates) > 1):
         scales, best = _choose(candidates, role, tables.labels, keywords, options.count)
         if options.k is None:
             keywords["n_neighbors"] = best
@@ -100,10 +120,10 @@ def by_neighbors(
     chosen = "" if options.count else ", chosen by leave-one-out error"
     how = "Mean:" if role == "targets" else f"Vote: {len(model.classes):,} classes,"
     report.say(
-        f"{how} k = {model.k}{chosen} ({options.metric})",
+        f"{how} k = {model.k}{chosen} ({name})",
         method="neighbors",
         k=model.k,
-        metric=options.metric,
+        metric=name,
     )
     return model, model.predict(queries)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from dkernel.cli.options import Metric, Power, number_or_word, option
+from dkernel.cli.options import Distances, Metric, Power, Precomputed, number_or_word, option
 from dkernel.cli.places import Angles
 from dkernel.errors import InputError
 from dkernel.parameters import integer
@@ -32,6 +32,11 @@ class NeighborOptions:
     metric: Metric = "euclidean"
     p: Power = 2
     angles: Angles = None
+    precomputed: Precomputed = False
+    distances: Distances = None
+    labels: Annotated[
+        str | None, option("FILE", "The table of points whose labels are a matrix's.")
+    ] = None
 
     @property
     def count(self) -> int | None:
@@ -45,8 +50,8 @@ class NeighborOptions:
 
         if method == "kernel" and self != NeighborOptions():
             raise InputError(
-                "-k, --weights, --metric, --p and --angles belong to the neighbours. Add --method "
-                "neighbors."
+                "-k, --weights, --metric, --p, --angles and the options of a matrix belong to the "
+                "neighbours. Add --method neighbors."
             )
         measure = metric_keywords(self.metric, self.p, None if scale == "none" else scale)
         return measure | {"weights": self.weights, "n_neighbors": self.count or "cv"}

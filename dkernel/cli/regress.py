@@ -47,10 +47,12 @@ def regress(
     neighbors.check(method, scale)
     if std and method != "kernel":
         raise InputError("--std belongs to the kernel. Leave out --method neighbors.")
-    target = table_target(out, [data, queries], job)
-    picture = plot_target(plot, [data, queries], job)
+    target = table_target(out, [data, queries, neighbors.labels], job)
+    picture = plot_target(plot, [data, queries, neighbors.labels], job)
     with command_session(job, out) as report:
-        tables = prediction.open_tables(report, data, queries, scale, neighbors, reading, job)
+        tables = prediction.open_tables(
+            report, data, queries, method, scale, neighbors, reading, job
+        )
         if picture:
             prediction.require_truth(tables)
         tables = tables._replace(labels=_quantities(tables.training, tables.labels))

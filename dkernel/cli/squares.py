@@ -1,7 +1,5 @@
 """A command's DATA as a square matrix, and whether that holds similarities or distances."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from dkernel.cli.inputs import open_data, read_options
@@ -37,7 +35,8 @@ def open_square_data(
     if labels in (None, data):
         table = open_square(data, options, labels is not None)
     else:
-        table = with_labels(open_square(data, replace(options, label=None)), labels, options)
+        matrix = open_square(data, read_options(reading, job, columns=False))
+        table = with_labels(matrix, labels, options)
     n = len(table.X)
     named = "" if table.ids is None else ", with names"
     report.say(f"Matrix: {table.place}, {n:,} × {n:,}{named}", path=table.place, n=n)

@@ -107,23 +107,6 @@ def choose_roles(source: TableSource, options: ReadOptions) -> ColumnRoles:
     return ColumnRoles(features, label, id, own)
 
 
-def label_roles(source: TableSource, options: ReadOptions) -> ColumnRoles:
-    """For a file of which only the labels are wanted. A first column of other text names them."""
-    everything = list(range(len(source.names)))
-    if source.own_label and (options.label is None or _is_own(options.label, source.own_label)):
-        return ColumnRoles([], None, None, True)
-    if options.label is None:
-        others = everything[1:] if 0 in source.text and len(everything) > 1 else everything
-        label = _usual_label(source, others)
-        label = others[0] if len(others) == 1 else label
-        label = _usual_label(source, everything) if label is None else label
-    else:
-        label = _position(source, options.label, "--label")
-    if label is None:
-        raise InputError(f"{source.place} has no label column. Choose one with --label.")
-    return ColumnRoles([], label, 0 if 0 in source.text and label != 0 else None, False)
-
-
 def match_roles(source: TableSource, options: ReadOptions, like: Table) -> ColumnRoles:
     """The columns that match a training table's: by name if both have names, else by position."""
     names = source.names

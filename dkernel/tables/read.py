@@ -21,7 +21,7 @@ from dkernel.tables.table import Table, table_of
 _LARGE = "Convert it with `dkernel convert`, and pass the store's path, which is read in blocks."
 
 
-def load(scan: Scan) -> dict[str, Points]:
+def _load(scan: Scan) -> dict[str, Points]:
     """The whole arrays. Joining their blocks takes as much memory again."""
     what = f"Reading {scan.source.place}"
     if scan.source.n_rows:
@@ -35,7 +35,7 @@ def load(scan: Scan) -> dict[str, Points]:
         limits.require_memory(size, what, _LARGE)
     if scan.widened:
         blocks.clear()
-        return load(scan)
+        return _load(scan)
     names = [name for name in blocks[0] if name != "y" or not scan.unlabelled]
     return {name: join([block[name] for block in blocks]) for name in names}
 
@@ -77,7 +77,7 @@ def table_from(
     if lazy and isinstance(source, ArraySource) and source.can_stay_stored(options.missing):
         arrays = {"rows": Positions(len(source.X)), **source.select(roles)}
     else:
-        values = load(scan)
+        values = _load(scan)
         if like:
             values["X"] = _in_format_of(like, values["X"])
         arrays = {name: as_rows(each, source.place) for name, each in values.items()}

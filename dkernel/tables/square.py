@@ -13,12 +13,10 @@ from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
 from dkernel.tables.arrays import ArraySource
 from dkernel.tables.cells import tidy
-from dkernel.tables.columns import label_roles
 from dkernel.tables.formats import Path, is_sample, is_store, open_source
 from dkernel.tables.input_file import suffixes
 from dkernel.tables.messages import listed
-from dkernel.tables.read import load, table_from
-from dkernel.tables.scan import Scan
+from dkernel.tables.read import open_table, table_from
 from dkernel.tables.source import ReadOptions, TableSource
 from dkernel.tables.table import Table
 
@@ -52,11 +50,15 @@ def shows_a_matrix(path: Path, options: ReadOptions) -> bool:
     return _names_its_rows(source) and 0 in source.text and len(set(seen)) == len(seen)
 
 
+def _names(ids: Rows) -> list[str]:
+    return [tidy(str(name)) for name in collect("names", ids)[0]]
+
+
 def _in_the_rows_order(table: Table[Rows]) -> Table[Rows]:
     """If the columns have the rows' names, a name must meet itself on the diagonal."""
     if table.ids is None or not table.named:
         return table
-    names = [tidy(str(name)) for name in collect("names", table.ids)[0]]
+    names = _names(table.ids)
     if names == table.columns or not set(names) & set(table.columns):
         return table
     places = {name: at for at, name in enumerate(table.columns)}
@@ -77,21 +79,24 @@ def _in_the_rows_order(table: Table[Rows]) -> Table[Rows]:
 def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Table[Rows]:
     """A table whose X is the matrix, and whose ids are its names if it has any.
 
-    Unless it is `labelled`, no column is guessed to be a label: a row may well be named "class".
+    If it is `labelled`, a second column of text is the label. Names are no guide to that, since a
+    row may well be named "class".
     """
     if options.missing != "error":
         raise InputError("A matrix cannot lose a row and keep its column. Fill in missing values.")
     source = _matrix_store(path, options) or open_source(path, options)
     if options.id is None and (_names_its_rows(source) or 0 in source.text):
         options = replace(options, id=0)
-    if options.label is None and not labelled and not source.own_label:
-        options = replace(options, label=False)
+    if options.label is None and not source.own_label:
+        words = [at for at in source.text if at and labelled]
+        options = replace(options, label=words[0] if len(words) == 1 else False)
     table = table_from(source, options)
     rows, columns = table.X.shape
     if rows != columns:
         raise InputError(
             f"{table.place} has {rows:,} rows and {columns:,} columns of numbers, so it is not "
             "square. Give an n×n matrix, with any names in its first row and column."
+            + (" Name its column of labels with --label." if labelled else "")
         )
     if isinstance(source, ArraySource) and source.X.lazy and source.X.shape == (rows, columns):
         table.X = as_rows(source.X, table.place)  # whose own chunks a sweep can follow
@@ -101,26 +106,25 @@ def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Tab
 
 
 def with_labels(table: Table[Rows], path: Path, options: ReadOptions) -> Table[Rows]:
-    """With labels from another file: by name if both have names, and otherwise in order."""
-    source = open_source(path, options)
-    roles = label_roles(source, options)
-    values = load(Scan(source, roles, "error"))
-    labels = values["y"]
-    if table.ids is not None and "ids" in values:
-        names = [tidy(str(name)) for name in collect("names", table.ids)[0]]
-        given = [tidy(str(name)) for name in values["ids"]]
+    """With the labels of a table of points: by name if both have names, and otherwise in order."""
+    points = open_table(path, options)
+    if points.y is None:
+        raise InputError(f"{points.place} has no label column. Choose one with --label.")
+    labels = points.y
+    if table.ids is not None and points.ids is not None:
+        names = _names(table.ids)
+        given = _names(points.ids)
         counts = Counter(given)
         if odd := [name for name in names if counts[name] != 1]:
             raise InputError(
-                f"{source.place} does not have one label each for {listed(odd)}. Its first column "
-                f"must have the names of {table.place}."
+                f"{points.place} does not have one label each for {listed(odd)}. Its ids must be "
+                f"the names of {table.place}."
             )
         places = {name: at for at, name in enumerate(given)}
-        labels = labels[[places[name] for name in names]]
+        labels = ArrayRows(collect("labels", labels)[0][[places[name] for name in names]])
     elif len(labels) != len(table.X):
         raise InputError(
-            f"{source.place} has {len(labels):,} labels, but {table.place} has {len(table.X):,} "
+            f"{points.place} has {len(labels):,} labels, but {table.place} has {len(table.X):,} "
             "rows. Give one for each, in the same order."
         )
-    label = source.own_label if roles.label is None else source.names[roles.label]
-    return replace(table, y=as_rows(labels, source.place), label=label)
+    return replace(table, y=labels, label=points.label)

@@ -101,3 +101,45 @@ def test_neighbours_in_a_store(facts, refused, frame, points):
     assert first["neighbor_1"] == np.argsort(cdist(points, points)[0])[1]
     assert "already a matrix" in refused("neighbors W.zarr --precomputed --metric cosine")
     assert "The diagonal is 1" in refused("neighbors W.zarr --distances")
+
+
+KINDS = np.array(["oak", "yew"] * 20)
+TREES = pd.DataFrame({"height": np.arange(40) / 7, "kind": KINDS}, NAMES)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_matrix_is_classified_with_labels_from_a_table(facts, frame, by_name):
+    frame.to_csv("W.csv")
+    frame[:3].to_csv("new.csv")
+    (TREES[::-1] if by_name else TREES).to_csv("y.csv", index=by_name)
+    found = facts("classify W.csv --labels y.csv")
+    assert found["accuracy"] == 1 and found["entries"] == "similarities"
+    rows = facts("classify W.csv --labels y.csv --queries new.csv")["first_rows"]
+    assert [row["prediction"] for row in rows] == ["oak", "yew", "oak"]
+
+
+def test_a_stored_matrix_votes_as_its_points_do(facts):
+    facts("similarity sample:wine --out W.zarr")
+    given = facts("classify W.zarr --labels sample:wine -k 5")
+    assert given["accuracy"] == facts("classify sample:wine --scale none -k 5")["accuracy"]
+
+
+def test_a_matrix_with_a_column_of_labels(facts, refused, frame, points):
+    frame.assign(kind=KINDS).to_csv("W.csv")
+    frame[:3].to_csv("new.csv")
+    rows = facts("classify W.csv --queries new.csv -k 3")["first_rows"]
+    assert [(row["id"], row["prediction"]) for row in rows] == [
+        *zip(NAMES, KINDS[:3], strict=False)
+    ]
+    assert "holds similarities" in refused("classify W.csv --label kind --weights distance")
+    assert "only --method neighbors" in refused("classify W.csv --label kind --method kernel")
+
+
+def test_labels_that_do_not_match_are_refused(refused, frame):
+    frame.to_csv("W.csv")
+    assert "--labels FILE" in refused("classify W.csv")
+    TREES[1:].to_csv("y.csv")
+    assert "one label each for 'class'" in refused("classify W.csv --labels y.csv")
+    TREES[1:].to_csv("y.csv", index=False)
+    assert "39 labels" in refused("classify W.csv --labels y.csv")
+    assert "y.csv" in refused("classify W.csv --labels y.csv --out y.csv --overwrite")
