@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
@@ -104,6 +105,32 @@ def test_a_cluster_gives_the_same(put, coarse_plans, request):
     expected = answers(put, "numpy")
     request.getfixturevalue("client")
     assert_same_answers(put, "zarr", expected)
+
+
+def adaptive_answers(put, container, folder):
+    rng = np.random.default_rng(2)
+    prices = rng.lognormal(0, 1, (1500, 1)) * (rng.random((1500, 1)) > 0.2)
+    bounded = dk.KernelDensity(bounds=(0, None)).fit(put(prices, container))
+    places = put(rng.standard_t(3, (1500, 2)).clip(-30, 30) / 20, container)
+    sphere = dk.KernelDensity(metric="haversine").fit(places)
+    assert bounded.adaptive_ > 0 and sphere.adaptive_ > 0
+    logs = bounded.score_samples()
+    if container != "numpy":
+        dk.to_zarr(logs, folder / "logs.zarr")
+        logs = zarr.open_array(folder / "logs.zarr", mode="r")[:]
+    results = [logs, bounded.cdf(put(prices[:99], container)), bounded.grid(32)[1]]
+    return [*map(np.asarray, results), np.asarray(sphere.score_samples()), sphere.sample(5)]
+
+
+@pytest.mark.parametrize("container", ["zarr", "dask"])
+def test_adaptive_windows_bounds_and_the_sphere_on_a_cluster(
+    put, coarse_plans, monkeypatch, request, tmp_path, container
+):
+    monkeypatch.setattr("dkernel.density.survey.SURVEYED", 256)
+    expected = adaptive_answers(put, "numpy", tmp_path)
+    request.getfixturevalue("client")
+    for got, wanted in zip(adaptive_answers(put, container, tmp_path), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, 1e-9, 1e-12)
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])

@@ -144,11 +144,13 @@ def _add_moments(
                 for third in range(order - first - second):
                     moments[cell, np.uint32(at + third)] += factor * powers[2, np.uint32(third)]
                 at += order - first - second
-        remainder = 0.0
+        remainder = 1.0
         power = 1.0
-        for coefficient in hermite:
-            remainder = remainder * square + coefficient * power
-            power *= abs(1 - t)
+        for term in range(1, len(hermite)):
+            remainder *= square
+            if squared_ratios is not None:
+                power *= abs(1 - t)
+                remainder += hermite[term] * power
         moments[cell, terms] += weight * remainder
         moments[cell, terms + 1] = max(moments[cell, terms + 1], square)
 
