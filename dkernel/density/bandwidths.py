@@ -26,12 +26,11 @@ Regularise = Callable[[np.ndarray], np.ndarray]
 _EXPONENTS = 0.0, 0.25, 0.5, 0.75, 1.0
 #: The most doublings or halvings from the rule of thumb.
 _RANGE = 40
-#: The most steps of expectation-maximisation.
-_SHAPE_STEPS = 7
+#: The most steps of expectation-maximisation. Taken much further, it flattens windows onto the
+#: heaps of one feature, and ranks outliers worse.
+_SHAPE_STEPS = 6
 #: With fewer rows for each feature, its gains are too often chance.
 _ROWS_EACH = 25
-#: Its steps are short, so each is taken to a power, which grows until it overshoots.
-_OVER_RELAXATION = 3.0
 #: In standard errors: by how much a new shape must beat the last, and a bandwidth on more
 #: rows the one that the survey suggests.
 _RESHAPED, _REFINED = 2, 3
@@ -145,7 +144,6 @@ class _Search:
             best = trial if trial.score > best.score else best
         # The rows that a shape is learnt from would flatter it, so the others judge it.
         unseen = np.arange(self.criterion.count) >= self.criterion.count // 2
-        power = _OVER_RELAXATION
         for _ in range(_SHAPE_STEPS if self.criterion.count >= _ROWS_EACH * features else 0):
             windows, pilot = self.shapes[best.shape]
             windows = replace(windows, bandwidths=(best.climb.value(best.place),))
@@ -155,20 +153,13 @@ class _Search:
             # Shrinkage, as if 2d more rows had shown the last shape.
             share = 4 * features / (4 * features + self.criterion.count)
             variances = variances.clip(0) / variances.mean() * (1 - share) + share
-            root = windows.whitening.triangle @ axes * variances ** (power / 2)
-            if not is_singular(covariance := root @ root.T):
-                trial = self._with_shape(best, covariance)
-                if likelihood.beats(np.where(unseen, trial.logs, best.logs), best.logs, _RESHAPED):
-                    best = trial
-                    power *= 1.5
-                    continue
-                if (
-                    trial.score > best.score
-                ):  # the step was not too long, and gained next to nothing
-                    break
-            if power == 1:
+            root = windows.whitening.triangle @ axes * np.sqrt(variances)
+            if is_singular(covariance := root @ root.T):
                 break
-            power = max(1, power / 3)
+            trial = self._with_shape(best, covariance)
+            if not likelihood.beats(np.where(unseen, trial.logs, best.logs), best.logs, _RESHAPED):
+                break
+            best = trial
         return best
 
     def results(self) -> dict[str, np.ndarray]:
