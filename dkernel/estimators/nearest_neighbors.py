@@ -14,6 +14,7 @@ from dkernel.engine.passes import check
 from dkernel.engine.results import collect, to_output
 from dkernel.engine.rows import Rows
 from dkernel.engine.write import Target
+from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.neighbors import graphs
 from dkernel.neighbors.metric_names import MetricChoice, takes_bits
@@ -284,6 +285,8 @@ class NearestNeighbors(NeighborsEstimator):
         """
         if not hasattr(self, "n_features_in_"):
             return self.fit(X)
+        if not self._model.searcher.metric.has_features:
+            raise InputError("Given distances cannot gain rows. Fit the larger square matrix.")
         self._match_names(X, reset=False)
         more = self._query_points(self._paired(X, None, None, None, hold=True)[0])
         check(more)

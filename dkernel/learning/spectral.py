@@ -84,6 +84,8 @@ def fit_spectral(
         _refuse(kernel, **by_landmarks)
         if metric == "dot":
             raise InputError('metric="dot" is no distance, so it gives no graph. Use "cosine".')
+        if metric == "precomputed":
+            raise InputError('For given distances, use kernel="precomputed_nearest_neighbors".')
         return cluster_by_neighbors(persist(data), request, n_neighbors, metric)
     _refuse(kernel, n_neighbors=n_neighbors, metric=metric)
     points = persist(data)

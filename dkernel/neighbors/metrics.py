@@ -53,7 +53,10 @@ class Metric(Embedding):
         return None
 
     def own_keys(self, points: Array, positions: np.ndarray) -> np.ndarray | None:
-        """Each point's key with itself, unless no other row's can be less."""
+        """Each point's key with itself, unless no other row's can be less.
+
+        Without `has_features`, the points are the rows at those `positions`.
+        """
         return None
 
     def no_sparse_input(self) -> InputError:

@@ -104,7 +104,7 @@ class Nearest(Search):
     def prepare(self, strip: Block) -> _Strip:
         points, *own = strip.arrays
         floats = isinstance(points, np.ndarray) and points.dtype.kind == "f"
-        repeats = find_repeats(points) if floats else None
+        repeats = find_repeats(points) if floats and self.metric.has_features else None
         if repeats is None:
             return _Strip(points, None, own)
         return _Strip(points.take(repeats.firsts, axis=0), repeats.kinds, own)
@@ -115,9 +115,7 @@ class Nearest(Search):
         tied = np.zeros((shape[0], self.tally_width))
         own_keys = None
         if self.tally and self.on_itself:
-            positions = np.empty(shape[0], np.int64)
-            positions[slice(None) if strip.kinds is None else strip.kinds] = strip.own[0]
-            own_keys = self.metric.own_keys(strip.points, positions)
+            own_keys = self.metric.own_keys(strip.points, strip.own[0])
         return _State(TopK.empty(*shape), carried, tied, own_keys, strip.kinds, strip.own)
 
     def bounds(self, state: _State, strip: _Strip) -> np.ndarray:

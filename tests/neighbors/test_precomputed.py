@@ -111,3 +111,13 @@ def test_queries_need_a_distance_to_each_row():
         model.kneighbors(QUERIES)
     with pytest.raises(dk.InputError, match="Negative values"):
         model.kneighbors(-ASKED)
+    with pytest.raises(dk.InputError, match="cannot gain rows"):
+        model.partial_fit(ASKED)
+
+
+def test_a_saved_index_gives_the_same(tmp_path):
+    model = dk.NearestNeighbors(metric="precomputed").fit(D)
+    model.to_zarr(tmp_path / "index.zarr")
+    opened = dk.NearestNeighbors.from_zarr(tmp_path / "index.zarr")
+    for queries in None, ASKED:
+        np.testing.assert_array_equal(opened.kneighbors(queries)[1], model.kneighbors(queries)[1])
