@@ -1,4 +1,4 @@
-"""Give t-SNE a graph of neighbours from dkernel, in place of its own search.
+"""Give t-SNE a graph of neighbours from dkernel, in place of its own search, and draw digits.png.
 
 UMAP takes the same neighbours as arrays, each row being its own first:
 
@@ -6,6 +6,7 @@ UMAP takes the same neighbours as arrays, each row being its own first:
     umap.UMAP(n_neighbors=15, precomputed_knn=(indices, distances)).fit_transform(X)
 """
 
+import matplotlib.pyplot as plt
 from sklearn.datasets import load_digits
 from sklearn.manifold import TSNE
 
@@ -23,3 +24,5 @@ plane = tsne.fit_transform(graph)
 
 agreeing = (dk.KNeighborsClassifier().fit(plane, y).predict() == y).mean()
 print(f"In the plane, {agreeing:.1%} of {len(y)} digits lie among their own kind.")
+plt.scatter(*plane.T, c=y, s=6)
+plt.savefig("digits.png")

@@ -68,6 +68,9 @@ def test_docstring_examples(tmp_path, monkeypatch):
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
 def test_an_example_runs(script, tmp_path, rng):
     arguments = []
+    if script.name == "near_duplicates.py":
+        (tmp_path / "lines.txt").write_text("A made-up line.\nSomething else.\nA made-up line.\n")
+        arguments = ["lines.txt"]
     if script.name == "gao.py":
         np.savetxt(
             tmp_path / "made-up.csv",
