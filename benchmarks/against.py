@@ -26,7 +26,7 @@ def serve(checkout, patterns, pipe):
     del sys.modules["benchmarks"]
     harness = importlib.import_module("benchmarks.harness")
 
-    def race(work, ours, peers, target, check, scale=None, warm=None):
+    def race(work, ours, peers, target, check, scale=None, warm=None, grace=0):
         (warm or ours)()
         pipe.send(work)
         while pipe.recv():

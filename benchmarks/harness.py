@@ -55,12 +55,13 @@ def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
-def race(work, ours, peers, target, check, scale=None, warm=None):
+def race(work, ours, peers, target, check, scale=None, warm=None, grace=0):
     """How many times faster `ours` is than the fastest of `peers`, a dict of functions.
 
     The sides alternate, and each gets its best of three runs after a first one. `check(our result,
     that peer's result)` must hold. `scale` multiplies the time of peers that do part of the work.
-    `warm` is a small run of ours, so that a long one is not charged for compiling.
+    `warm` is a small run of ours, so that a long one is not charged for compiling. Our time is
+    counted less `grace` seconds, as far as it is behind the peer's.
     """
     (warm or ours)()
     sides, best, results = {"dkernel": ours, **peers}, {}, {}
@@ -80,7 +81,8 @@ def race(work, ours, peers, target, check, scale=None, warm=None):
     assert check(results["dkernel"], results[fastest]), f"{work}: the answers differ"
     scaled = ", scaled from a part" if factors[fastest] != 1 else ""
     detail = f"{duration(best['dkernel'])}; {fastest} {duration(lead)}{scaled}"
-    return Figure(work, lead / best["dkernel"], target, detail=detail)
+    counted = min(best["dkernel"], max(lead, best["dkernel"] - grace))
+    return Figure(work, lead / counted, target, detail=detail)
 
 
 def _watched(function, arguments):

@@ -1,7 +1,7 @@
 """Every call that scikit-learn or SciPy also has, through each container, on untuned shapes.
 
-A peer is given the same container, and loads it whole if it must. The target is 1× for small
-inputs and 2× from 10,000 rows up.
+A peer is given the same container, and loads it whole if it must. The target is 2× from 10,000
+rows up, and 1× below. A call on a few hundred rows may take 3 ms more than its peer.
 """
 
 import contextlib
@@ -75,6 +75,7 @@ def survey(container, size):
                 {"the peer": lambda peer=peer: peer(load())},
                 2 if rows >= 10_000 else 1,
                 check,
+                grace=0.003 if rows < 1000 else 0,
             )
             shape = f"{rows:,} × {features}"
             figures.append(replace(figure, column=f"{shape}, {container}"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -115,12 +114,3 @@ def collect(name: str, *wanted: Rows, places: np.ndarray | None = None) -> list[
 def rows_behind(array: object) -> Rows | None:
     """The rows that `lazy.to_dask` made an array from, unless it has been changed since."""
     return getattr(array, "dkernel_rows", {}).get(getattr(array, "name", None))
-
-
-def to_output(name: str, *results: Rows, lazy: bool | None = None) -> list[Any]:
-    """Dask arrays if the results are for stored or dask rows, and otherwise NumPy arrays."""
-    if not (results[0].lazy if lazy is None else lazy):
-        return collect(name, *results)
-    from dkernel.engine.lazy import to_dask
-
-    return to_dask(name, *results)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from sklearn.utils import Tags
 
-from dkernel.engine.results import to_output
+from dkernel.engine.output import to_output
 from dkernel.estimators.base import Estimator, all_or_nothing
 from dkernel.learning.mds import fit_mds
 from dkernel.matrices.public import Data, Result

@@ -8,8 +8,8 @@ from sklearn.base import DensityMixin
 from dkernel.density.classes import Pool
 from dkernel.density.fit import Fitted
 from dkernel.density.sample import Sample
+from dkernel.engine.output import to_output
 from dkernel.engine.passes import reduce_rows
-from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import Estimator, all_or_nothing
 

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from dkernel.density.classes import Pool, likeliest, posterior, split
 from dkernel.density.sample import Sample
 from dkernel.engine.labels import encode
-from dkernel.engine.results import to_output
+from dkernel.engine.output import to_output
 from dkernel.engine.rows import like, map_rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing

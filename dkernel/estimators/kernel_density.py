@@ -13,7 +13,7 @@ from dkernel.density.fit import Fitted, KDEOptions, RandomState, fit_kde
 from dkernel.density.grid import grid
 from dkernel.density.sample import Sample
 from dkernel.engine.inputs import as_numbers, is_dask, is_stored
-from dkernel.engine.results import to_output
+from dkernel.engine.output import to_output
 from dkernel.engine.rows import ArrayRows
 from dkernel.errors import InputError
 from dkernel.estimators.density_base import DensityEstimator

@@ -9,7 +9,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from dkernel.engine.inputs import as_points, require_features
-from dkernel.engine.results import collect, to_output
+from dkernel.engine.output import to_output
+from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows
 from dkernel.errors import InputError
 from dkernel.estimators.base import all_or_nothing

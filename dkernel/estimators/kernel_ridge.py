@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from dkernel.engine.results import to_output
+from dkernel.engine.output import to_output
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator

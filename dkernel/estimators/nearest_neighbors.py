@@ -10,8 +10,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dkernel import storage
 from dkernel.engine.inputs import as_rows, numeric_columns
+from dkernel.engine.output import to_output
 from dkernel.engine.passes import check
-from dkernel.engine.results import collect, to_output
+from dkernel.engine.results import collect
 from dkernel.engine.rows import Rows
 from dkernel.engine.write import Target
 from dkernel.errors import InputError

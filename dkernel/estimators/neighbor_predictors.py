@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dkernel.engine.results import to_output
+from dkernel.engine.output import to_output
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.nearest_neighbors import NeighborsEstimator

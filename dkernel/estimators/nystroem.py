@@ -9,8 +9,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from dkernel.engine.inputs import as_points
+from dkernel.engine.output import to_output
 from dkernel.engine.passes import check
-from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.kernel_base import KernelEstimator

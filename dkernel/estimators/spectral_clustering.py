@@ -8,8 +8,9 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
 from dkernel.engine.inputs import is_sparse
+from dkernel.engine.output import to_output
 from dkernel.engine.persist import pin
-from dkernel.engine.results import collect, to_output
+from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator, all_or_nothing

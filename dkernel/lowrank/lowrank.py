@@ -15,8 +15,8 @@ from dkernel.engine import limits
 from dkernel.engine.cache import Cache
 from dkernel.engine.grids import Grid, outer
 from dkernel.engine.inputs import as_points, require_features
+from dkernel.engine.output import to_output
 from dkernel.engine.persist import persist
-from dkernel.engine.results import to_output
 from dkernel.engine.rows import Rows, StoredRows, like, map_rows
 from dkernel.engine.write import Target, write
 from dkernel.errors import InputError

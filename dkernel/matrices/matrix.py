@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from dkernel.engine.cache import Cache
 from dkernel.engine.grids import Grid
 from dkernel.engine.inputs import as_numbers
+from dkernel.engine.output import to_output
 from dkernel.engine.passes import reduce_rows, sample_positions, take
 from dkernel.engine.persist import persist
-from dkernel.engine.results import collect, to_output
+from dkernel.engine.results import collect
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.engine.snapshots import snapshot
 from dkernel.errors import AccuracyWarning, InputError

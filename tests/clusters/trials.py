@@ -26,8 +26,8 @@ import dkernel as dk
 from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.inputs import as_points
+from dkernel.engine.output import to_output
 from dkernel.engine.passes import check
-from dkernel.engine.results import to_output
 from dkernel.neighbors.search import Searcher
 from tests.clusters.processes import private_mounts, wait_until
 
