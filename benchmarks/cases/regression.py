@@ -244,11 +244,13 @@ def solve():
     learnt = dk.KernelRidge().fit(x, y)._model.kernel
     (points,) = collect("points", learnt.inputs.rows(as_points(x), np.dtype(float)))
     system = points, learnt.kernel, learnt.alpha, (y - y.mean()) / y.std()
-    ours, theirs = (
-        in_fresh_process(solve_by, side, *system) for side in (by_iteration, by_cholesky)
-    )
-    (peak, _, (before, seconds, found)), (their_peak, _, (_, their_seconds, exact)) = ours, theirs
-    assert np.linalg.norm(found - exact) < 0.01 * np.linalg.norm(exact)
+    peak, _, (before, seconds, found) = in_fresh_process(solve_by, by_iteration, *system)
+    residual = dk.KernelMatrix(points, kernel=learnt.kernel) @ found + learnt.alpha * found
+    assert np.linalg.norm(residual - system[3]) < 1e-4 * np.linalg.norm(system[3])
+    # The peer solves half the rows: its time grows as n³, and its memory is the matrix.
+    half = points[:10_000], learnt.kernel, learnt.alpha, system[3][:10_000]
+    their_seconds = 8 * in_fresh_process(solve_by, by_cholesky, *half)[2][1]
+    their_memory = 8 * len(points) ** 2 / 1e9
 
     def converges(products):
         with warnings.catch_warnings(record=True, category=dk.AccuracyWarning) as caught:
@@ -257,14 +259,14 @@ def solve():
 
     work = "solve, 20,000 rows of california_housing with its learnt kernel, to 1e-4"
     products = next((count for count in (20, 25, 30, 40) if converges(count)), np.inf)
-    times = f"{duration(seconds)}; {duration(their_seconds)}"
-    memory = f"{peak - before:.2f} GB (process {peak:.2f}); process {their_peak:.2f} GB"
+    times = f"{duration(seconds)}; {duration(their_seconds)}, scaled from a part"
+    memory = f"{peak - before:.2f} GB (process {peak:.2f}); {their_memory:.1f} GB"
     return [
         Figure(f"{work}: products that suffice, of 20, 25, 30 and 40", products, 25, "", True),
         Figure(f"{work}: time against a dense Cholesky", their_seconds / seconds, 4, detail=times),
         Figure(
             f"{work}: memory beyond the data",
-            (their_peak - before) / (peak - before),
+            their_memory / (peak - before),
             10,
             detail=memory,
         ),
