@@ -42,7 +42,7 @@ COMMANDS = {
         "result = np.hstack(NearestNeighbors(n_jobs=-1).fit(X).kneighbors())" + SAVE,
     ),
     "classify": (
-        "",
+        "-k 5 --scale none",
         "from sklearn.neighbors import KNeighborsClassifier\n"
         "result = KNeighborsClassifier(n_jobs=-1).fit(X, y).predict(None)" + SAVE,
     ),
