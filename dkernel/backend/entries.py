@@ -101,7 +101,8 @@ class PreparedQueries:
 
         If `on_diagonal`, the rows are the queries, and the two add up to their sums.
         """
-        query_sums, row_sums = [], np.zeros(len(rows))
+        query_sums = []
+        row_sums = np.zeros(len(rows))
         for first, strip in self._strips.items():
             met = slice(first if on_diagonal else 0, None)
             own, others = strip.mirrored_sums(rows[met], on_diagonal)

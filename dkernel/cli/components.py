@@ -63,10 +63,12 @@ def components(
         if matrix.kernel is None and holds_distances(report, matrix, distances):
             if columns:
                 raise InputError("--columns is for similarities. Distances are all read.")
-            method, stem = "classical scaling", "coordinate"
+            method = "classical scaling"
+            stem = "coordinate"
             values, rows = fit_mds(matrix, count)
         else:
-            method, stem = "kernel PCA", "component"
+            method = "kernel PCA"
+            stem = "component"
             model, rows = fit_pca(matrix, count, n_columns=columns, random_state=job.seed)
             values = model.values
             report.facts["n_columns"] = len(model.landmark_indices)

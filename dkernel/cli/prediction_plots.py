@@ -31,8 +31,9 @@ def confusion(table: Table, subject: str, counts: dict[str, dict[str, int]]) -> 
     figure.colorbar(image, label="share of the true class")
     if len(names) <= _NAMED:
         shown = [escape_controls(name) for name in names]
-        turned = {"rotation": 45, "ha": "right"} if max(map(len, shown)) > 3 else {}
-        axes.set_xticks(range(len(shown)), shown, parse_math=False, **turned)
+        turn = 45 if max(map(len, shown)) > 3 else 0
+        side = "right" if turn else "center"
+        axes.set_xticks(range(len(shown)), shown, parse_math=False, rotation=turn, ha=side)
         axes.set_yticks(range(len(counts)), shown[: len(counts)], parse_math=False)
     if len(names) <= _COUNTED:
         for row, column in zip(*cells.nonzero(), strict=True):

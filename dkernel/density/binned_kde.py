@@ -67,7 +67,8 @@ def binned_densities(kde: KDE, axes: Sequence[np.ndarray]) -> np.ndarray | None:
     narrowest = kde.bandwidth * window.deviation(len(axes))
     narrowest /= np.linalg.norm(np.linalg.inv(triangle), axis=0)
     least, greatest = kde.sample.extent
-    below, above = np.clip(low - least, 0, cut), np.clip(greatest - high, 0, cut)
+    below = np.clip(low - least, 0, cut)
+    above = np.clip(greatest - high, 0, cut)
     for fineness in (32, 16, 8, 4, 2) if window.decay == 2 else (32, 16, 8, 4):
         splits = np.ceil(spacing * fineness / narrowest)
         nodes = np.prod((high - low + below + above + 2 * cut) / spacing * splits)

@@ -117,7 +117,8 @@ class _GrowEmptyBalls(Reduction):
         return self.merge(state, _Balls(strip.radii, found))
 
     def merge(self, first: _Balls, second: _Balls) -> _Balls:
-        a, b = first.nearest, second.nearest
+        a = first.nearest
+        b = second.nearest
         least = np.minimum(a.least, b.least)
         ties = np.where(a.least == least, a.ties, 0) + np.where(b.least == least, b.ties, 0)
         return _Balls(first.radii, Distinct(a.copies + b.copies, least, ties))

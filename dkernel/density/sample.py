@@ -41,7 +41,8 @@ def _block_mass(weights: np.ndarray) -> Mass:
 def _joint_mass(first: Mass, second: Mass) -> Mass:
     lesser, largest = sorted([first.largest, second.largest])
     total = (first.total + second.total) or 1
-    a, b = first.total / total, second.total / total
+    a = first.total / total
+    b = second.total / total
     crossed = first.crossed * a * a + second.crossed * b * b + 2 * a * b
     return Mass(largest, first.rest + second.rest + lesser, crossed)
 

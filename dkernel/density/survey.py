@@ -115,7 +115,8 @@ def _adjacent_weights(rows: np.ndarray, weights: np.ndarray, steps: np.ndarray) 
             continue
         order = np.lexsort((column, others))
         beside = (np.diff(others[order]) == 0) & (abs(np.diff(column[order]) - step) < step / 100)
-        lower, upper = order[:-1][beside], order[1:][beside]
+        lower = order[:-1][beside]
+        upper = order[1:][beside]
         adjacent[lower] = np.maximum(adjacent[lower], weights[upper])
         adjacent[upper] = np.maximum(adjacent[upper], weights[lower])
     return adjacent

@@ -78,7 +78,8 @@ class Grid:
         """The same entries in cells of the usual size, each cut from those that it overlaps."""
 
         def cell(rows: Span, columns: Span) -> Node:
-            down, across = self._overlapping(0, rows), self._overlapping(1, columns)
+            down = self._overlapping(0, rows)
+            across = self._overlapping(1, columns)
             parts = [self.cell(*spans) for spans in itertools.product(down, across)]
             return Inline(_recut, rows, columns, tuple(down), tuple(across), parts)
 

@@ -93,7 +93,8 @@ def instead_of(nodes: Sequence[Node], kept_bytes: float = 0) -> Iterator[None]:
     assert plan is not None
     record(nodes)
     plan.kept_bytes = max(plan.kept_bytes, kept_bytes)
-    muted, plan.muted = plan.muted, True
+    muted = plan.muted
+    plan.muted = True
     try:
         yield
     finally:

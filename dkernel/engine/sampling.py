@@ -44,7 +44,8 @@ class WeightedSampler:
         self.weights = weights
         self._inputs = weights, Positions(len(weights))
         starts, totals = zip(*reduce_rows("total", _block_total, *self._inputs), strict=True)
-        self._starts, self._edges = np.array(starts), np.cumsum([0, *totals])
+        self._starts = np.array(starts)
+        self._edges = np.cumsum([0, *totals])
         self.total = float(self._edges[-1])
 
     def blended(self, other: "WeightedSampler", share: float) -> "WeightedSampler":
@@ -59,7 +60,8 @@ class WeightedSampler:
         marks = np.minimum(shares[order] * self.total, np.nextafter(self.total, 0))
         locate = partial(_locate, self._starts, self._edges, marks)
         found = reduce_rows("draw", locate, *self._inputs)
-        rows, weights = np.empty(len(shares), np.int64), np.empty(len(shares))
+        rows = np.empty(len(shares), np.int64)
+        weights = np.empty(len(shares))
         rows[order], weights[order] = map(np.concatenate, zip(*found, strict=True))
         return rows, weights
 
@@ -85,5 +87,6 @@ def _leading_of_both(count: int, first: tuple, second: tuple) -> tuple[np.ndarra
 
 def largest(weights: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of largest weight, and their weights. Among equals, lower rows come first."""
-    inputs, merge = (weights, Positions(len(weights))), partial(_leading_of_both, count)
+    inputs = (weights, Positions(len(weights)))
+    merge = partial(_leading_of_both, count)
     return reduce_rows("largest", partial(_leading, count), *inputs, merge=merge, work=500)[::-1]

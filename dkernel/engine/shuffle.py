@@ -154,9 +154,11 @@ def permute(
         return _in_memory(calls, likes, count)
     size = slab_rows(likes)
     if needs_cluster(calls):
-        slabs, cheap = _on_cluster(name, calls, count, size), True
+        slabs = _on_cluster(name, calls, count, size)
+        cheap = True
     else:
-        slabs, cheap = _spooled(name, calls, likes, count, size), False
+        slabs = _spooled(name, calls, likes, count, size)
+        cheap = False
     return [
         ComputedRows(each, count, size, slabs, member, cheap=cheap)
         for member, each in enumerate(likes)

@@ -83,7 +83,8 @@ def _rotated(centres: np.ndarray, directions: np.ndarray) -> np.ndarray:
     for _ in range(_MOST_ROTATIONS):
         sums = np.zeros_like(centres)
         np.add.at(sums, nearest_centre(centres, directions), directions)
-        previous, centres = centres, _orthonormal(sums)
+        previous = centres
+        centres = _orthonormal(sums)
         if np.array_equal(previous, centres):
             break
     return centres

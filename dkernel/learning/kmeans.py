@@ -43,14 +43,16 @@ def plus_plus_seeds(rows: np.ndarray, gram: np.ndarray, draws: np.ndarray) -> np
             for feature in range(rows.shape[1]):
                 points[trial, feature] = rows[candidates[trial], feature]
         after = gram[candidates] if len(gram) else points @ rows.T
-        best, least = 0, np.inf
+        best = 0
+        least = np.inf
         for trial in range(len(candidates)):
             total = 0.0
             for row in range(len(rows)):
                 after[trial, row] = min(gaps[row], max(2 - 2 * after[trial, row], 0))
                 total += after[trial, row]
             if total < least:
-                best, least = trial, total
+                best = trial
+                least = total
         chosen[step] = candidates[best]
         gaps = after[best]
     return chosen
@@ -70,21 +72,25 @@ def lloyd(rows: np.ndarray, centres: np.ndarray) -> float:
                 squares[centre] += centres[centre, feature] ** 2
         scatter = 0.0
         moved = 0.0
-        farthest, widest = 0, 0.0
+        farthest = 0
+        widest = 0.0
         for start in range(0, len(rows), _STRIP):
             products = rows[start : start + _STRIP] @ centres.T
             for row in range(len(products)):
-                label, least = 0, np.inf
+                label = 0
+                least = np.inf
                 for centre in range(count):
                     gap = 1 + squares[centre] - 2 * products[row, centre]
                     if gap < least:
-                        label, least = centre, gap
+                        label = centre
+                        least = gap
                 scatter += max(least, 0)
                 sizes[label] += 1
                 for feature in range(features):
                     sums[label, feature] += rows[start + row, feature]
                 if least > widest:
-                    farthest, widest = start + row, least
+                    farthest = start + row
+                    widest = least
         for centre in range(count):
             for feature in range(features):
                 size = sizes[centre]  # a centre without rows goes to the one that is served worst

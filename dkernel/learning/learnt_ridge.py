@@ -267,7 +267,8 @@ def _in_full(
     if found is None:
         return None
     solved, diagonal = found
-    duals, of_ones = solved[:, :-1], solved[:, -1]
+    duals = solved[:, :-1]
+    of_ones = solved[:, -1]
     intercepts = np.zeros(duals.shape[1])
     if problem.intercept:
         intercepts = duals.sum(axis=0) / of_ones.sum()

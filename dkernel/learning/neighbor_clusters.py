@@ -103,7 +103,8 @@ def _nearest_among(
     points: Block, metric: str, among: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows outside a mask, their distances to the nearest row within it, and that row."""
-    inside, outside = np.flatnonzero(among), np.flatnonzero(~among)
+    inside = np.flatnonzero(among)
+    outside = np.flatnonzero(~among)
     found = Searcher(ArrayRows(points[inside]), metric).nearest(ArrayRows(points[outside]), 1)
     distances, indices = collect("neighbors", *found)
     return outside, _lengths(distances[:, 0], metric), inside[indices[:, 0]]
@@ -163,7 +164,8 @@ def cluster_by_neighbors(
     searcher = Searcher(ArrayRows(rows), metric)
     others = len(sample.keys) - 1
     k = min(n_neighbors or default_neighbors(others + 1, request.clusters), others)
-    labels, eigenvalues = np.zeros(1, np.int64), np.ones(1)
+    labels = np.zeros(1, np.int64)
+    eigenvalues = np.ones(1)
     if others:
         link = partial(_graph, searcher, metric, sample.counts, request.clusters)
         graph = link(k)

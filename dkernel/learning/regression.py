@@ -157,7 +157,8 @@ class Regression:
     @np.errstate(over="ignore")
     def trials(self) -> Trials:
         """The values of α that were scored, and their mean squared errors."""
-        values, errors = self.alphas[:1], np.array([self._left_out.error])
+        values = self.alphas[:1]
+        errors = np.array([self._left_out.error])
         if self.ridge and self.ridge.trials:
             values, errors = self.ridge.trials
         return values, errors * self._units.unit * self._units.unit
@@ -257,7 +258,8 @@ def _checked_alphas(alpha: Alpha, targets: int) -> np.ndarray | None:
 
 def _shrinkage(left_out: LeftOut) -> np.ndarray:
     """1 for a target that is predicted better than by its mean, and else the best factor."""
-    weights, predictions = left_out.weights, left_out.predictions
+    weights = left_out.weights
+    predictions = left_out.predictions
     agreement = weights @ (predictions * left_out.targets)
     size = weights @ predictions**2
     best = np.divide(agreement, size, out=np.ones_like(size), where=size > 0)

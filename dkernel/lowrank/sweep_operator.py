@@ -19,7 +19,8 @@ def eliminate(
     Only their two `diagonals` change. A dropped candidate gets infinity in the second. `updates`
     receives each step's row of U⁻¹, its s and its p.
     """
-    pivots, weights = diagonals[0], diagonals[1]
+    pivots = diagonals[0]
+    weights = diagonals[1]
     size = len(pivots)
     for step in range(updates.shape[1]):
         drop = -1
@@ -30,13 +31,16 @@ def eliminate(
                 drop = at
                 least = loss
 
-        row, s, p = updates[0, step], updates[1, step], updates[2, step]
+        row = updates[0, step]
+        s = updates[1, step]
+        p = updates[2, step]
         for at in range(size):
             row[at] = inverse[drop, at]
         for at in range(size):
             p[at] = gram[drop, at]
         for earlier in range(step):
-            earlier_s, earlier_p = updates[1, earlier], updates[2, earlier]
+            earlier_s = updates[1, earlier]
+            earlier_p = updates[2, earlier]
             row_entry = updates[0, earlier, drop]
             s_entry = earlier_s[drop]
             p_entry = earlier_p[drop]
@@ -60,7 +64,8 @@ def eliminate(
 @in_place
 def sweep(swept: np.ndarray, gram: np.ndarray, index: int, scratch: np.ndarray) -> None:
     """Sweep a candidate in if it is out, and out if it is in. `scratch` has two rows."""
-    s, p = scratch[0], scratch[1]
+    s = scratch[0]
+    p = scratch[1]
     pivot = swept[index, index]
     weight = gram[index, index]
     size = len(swept)

@@ -234,7 +234,8 @@ class KernelMatrix(Matrix):
 
     def transposed(self) -> KernelMatrix:
         twin = copy(self)
-        twin._x, twin._y = self._y, self._x
+        twin._x = self._y
+        twin._y = self._x
         twin.shape = self.shape[::-1]
         twin.kernel = self.kernel.transposed()
         return twin

@@ -160,7 +160,9 @@ def block_krylov(
         scale = np.abs(values).max() or 1.0
         keys = (np.abs(values) if by_magnitude else values) / scale
         order = np.argsort(-keys, kind="stable")
-        values, axes, keys = values[order], axes[:, order], keys[order]
+        values = values[order]
+        axes = axes[:, order]
+        keys = keys[order]
         terms = (images, axes[:, :width]), (basis, -axes[:, :width] * values[:width])
         scaled = ((side_by_side(blocks), right / scale) for blocks, right in terms)
         block = _keep(combination(*scaled), "residuals")

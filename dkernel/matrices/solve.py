@@ -90,7 +90,8 @@ def conjugate_gradients(
             residuals -= steps * images
             previous = current
         residuals = sides - times(values)
-        before, checked = checked, worst(residuals)
+        before = checked
+        checked = worst(residuals)
         if checked > before / 2:
             break
     return Solution(values * units, checked, products)

@@ -154,7 +154,9 @@ class DenseIndex:
         rows = (
             self._exact[some] if self._ordered else take_rows(self._exact, self.order[some], share)
         )
-        space, gains, bases = rows, np.ones(len(rows)), np.zeros(len(rows))
+        space = rows
+        gains = np.ones(len(rows))
+        bases = np.zeros(len(rows))
         if self.projection:
             space, gains, bases = self.projection.queries(rows, gains, bases, share)
         sizes = lengths(space, self.rows.centre, share)

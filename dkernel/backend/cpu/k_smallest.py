@@ -21,7 +21,9 @@ def _select(values: np.ndarray, count: int, k: int) -> float:
     stop = np.uint64(count)
     one = np.uint64(1)
     while True:
-        a, b, c = values[start], values[(start + stop) >> one], values[stop - one]
+        a = values[start]
+        b = values[(start + stop) >> one]
+        c = values[stop - one]
         pivot = max(min(a, b), min(max(a, b), c))
         middle = start
         for at in range(start, stop):  # a partition without a branch

@@ -32,7 +32,9 @@ class Pairs:
     """Queries packed once, to meet any number of blocks of rows."""
 
     def __init__(self, form: Form, queries: np.ndarray, dtype: Any) -> None:
-        self.form, self.queries, self.dtype = form, queries, np.dtype(dtype)
+        self.form = form
+        self.queries = queries
+        self.dtype = np.dtype(dtype)
         count, features = queries.shape
         geometry = Geometry() if form.power is None else Differences(form.power)
         profile = TileProfile(form.profile, scales=form.power is None)
@@ -69,7 +71,8 @@ class Pairs:
     def variants(self, rows: np.ndarray) -> list[tuple[Formula, dict[str, Any], np.ndarray]]:
         """For each geometry in use: its formula, its arguments and the panels that it serves."""
         require_width(rows.shape, self.formula.features)
-        variants, left = [], np.ones_like(self._safe)
+        variants = []
+        left = np.ones_like(self._safe)
         if self._safe.any():
             shifted, norms = centred(rows, self._centre, self.form.scale**0.5, self.dtype)
             if norms.max() < 1e30:  # nothing overflows

@@ -14,7 +14,8 @@ class Entries(Reduction):
     """Write the values to `out`, a matrix of rows × `columns` queries."""
 
     def update(self, tile: Tile) -> int:
-        out, columns = tile.array("out"), tile.integer("columns")
+        out = tile.array("out")
+        columns = tile.integer("columns")
         whole = tile.queries[-1] + tile.lanes <= columns
         for step in tile.steps():
             places = [

@@ -74,7 +74,8 @@ def _products(
         sums = out[row]
         sums[:] = 0
         for at in range(rows.starts[row], rows.starts[row + 1]):
-            feature, value = rows.places[at], rows.values[at]
+            feature = rows.places[at]
+            value = rows.values[at]
             if slots[feature] >= 0:
                 column = common[slots[feature]]
                 for query in range(len(sums)):
@@ -86,16 +87,20 @@ def _products(
 
 @inlined
 def _differences(rows: _Lists, row: int, queries: _Lists, query: int) -> float:
-    at, stop = np.int64(rows.starts[row]), np.int64(rows.starts[row + 1])
-    other, end = np.int64(queries.starts[query]), np.int64(queries.starts[query + 1])
-    total, differ = 0.0, False
+    at = np.int64(rows.starts[row])
+    stop = np.int64(rows.starts[row + 1])
+    other = np.int64(queries.starts[query])
+    end = np.int64(queries.starts[query + 1])
+    total = 0.0
+    differ = False
     while at < stop or other < end:
         left = at < stop and (other == end or rows.places[at] <= queries.places[other])
         right = other < end and (at == stop or queries.places[other] <= rows.places[at])
         gap = (rows.values[at] if left else 0) - (queries.values[other] if right else 0)
         total += gap * gap
         differ |= gap != 0
-        at, other = at + left, other + right
+        at = at + left
+        other = other + right
     return max(total, UNDERFLOW) if differ else 0.0
 
 
@@ -122,14 +127,16 @@ class SparsePairs:
     """
 
     def __init__(self, queries: Any, on_sphere: bool = False) -> None:
-        queries, self.on_sphere = as_csr(queries), on_sphere
+        queries = as_csr(queries)
+        self.on_sphere = on_sphere
         self.width = queries.shape[1]
         #: The features that the queries use, if all are too many to list.
         self.used: np.ndarray | None = None
         if self.width > max(_TABLED_FEATURES, queries.nnz):
             self.used = np.unique(queries.indices).astype(np.int64)
         by_feature = self._listed(queries).tocsc()
-        self.queries, self.by_feature = _lists(queries), _lists(by_feature)
+        self.queries = _lists(queries)
+        self.by_feature = _lists(by_feature)
         self.norms = self._norms(queries)
         common = np.flatnonzero(np.diff(by_feature.indptr) > _COMMON * queries.shape[0] + 4)
         self.slots = np.full(by_feature.shape[1], -1, np.int32)
