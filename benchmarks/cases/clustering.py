@@ -215,6 +215,8 @@ def eigenvalues(name, data, kernel):
 
 
 def fit_store(name, path):
+    if name == "neighbors":
+        return dk.StoredMatrix(path).neighbors(10)[0].compute()
     models = {
         "ClassicalMDS": dk.ClassicalMDS(metric="precomputed"),
         "KernelPCA": dk.KernelPCA(2, kernel="precomputed"),
@@ -235,6 +237,7 @@ def distances_of(first, second):
 
 @case("clustering/memory-mds", "ClassicalMDS", distances_of, 50_000)
 @case("clustering/memory-pca", "KernelPCA", similarities_of, 50_000)
+@case("matrices/memory-neighbors", "neighbors", similarities_of, 50_000)
 @case("clustering/memory-clusters", "SpectralClustering", similarities_of, 50_000)
 def memory(name, entries, count):
     import dask.array as da

@@ -89,8 +89,8 @@ def stored_matrix(table: Table[Rows], scale: str | None, *options: object) -> St
     """`options` are those that only points can take, and are refused if any is given."""
     if scale or any(options):
         raise InputError(
-            "DATA is already a matrix, so options for its kernel, metric or scale cannot apply. "
-            "Leave them out, or give the points."
+            "DATA is already a similarity matrix, or one of distances, so options for its kernel, "
+            "metric or scale cannot apply. Leave them out, or give the points."
         )
     return StoredMatrix(table.X)
 

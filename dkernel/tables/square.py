@@ -79,8 +79,8 @@ def _in_the_rows_order(table: Table[Rows]) -> Table[Rows]:
 def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Table[Rows]:
     """A table whose X is the matrix, and whose ids are its names if it has any.
 
-    If it is `labelled`, a second column of text is the label. Names are no guide to that, since a
-    row may well be named "class".
+    A lone column of text after the first is the label. Names are no guide to that, since a row
+    may well be named "class". `labelled` says whether the caller needs one.
     """
     if options.missing != "error":
         raise InputError("A matrix cannot lose a row and keep its column. Fill in missing values.")
@@ -88,7 +88,7 @@ def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Tab
     if options.id is None and (_names_its_rows(source) or 0 in source.text):
         options = replace(options, id=0)
     if options.label is None and not source.own_label:
-        words = [at for at in source.text if at and labelled]
+        words = [at for at in source.text if at]
         options = replace(options, label=words[0] if len(words) == 1 else False)
     table = table_from(source, options)
     rows, columns = table.X.shape

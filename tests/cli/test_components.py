@@ -48,8 +48,8 @@ def test_a_matrix_is_clustered(facts, squares, name):
     "command, message",
     [
         ("components near.csv --distances", "diagonal is not zero"),
-        ("components far.csv --gamma 1", "already a matrix"),
-        ("cluster near.csv --clusters 2 --metric cosine", "already a matrix"),
+        ("components far.csv --gamma 1", "already a similarity matrix"),
+        ("cluster near.csv --clusters 2 --metric cosine", "already a similarity matrix"),
         ("cluster sample:iris --clusters 2 --neighbors 5 --gamma 1", "only one"),
     ],
 )
