@@ -1,6 +1,8 @@
-"""Results whose plan needs passes of its own, and so is made only once they are read."""
+"""Results whose best plan needs passes of its own, and so is made only once they are read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,24 @@ from dkernel.engine.executor import active_client
 from dkernel.engine.nodes import Node
 from dkernel.engine.rows import Rows
 
+_WITHOUT_PASSES = ContextVar("without_passes", default=False)
+
+
+@contextmanager
+def for_dask() -> Iterator[None]:
+    """While dask waits for a graph it holds a lock that a client needs, so no pass may start."""
+    token = _WITHOUT_PASSES.set(active_client() is not None)
+    try:
+        yield
+    finally:
+        _WITHOUT_PASSES.reset(token)
+
 
 class _DeferredRows(Rows):
     def __init__(
         self,
         make: Callable[[], list[Rows]],
+        plain: Callable[[], list[Rows]],
         made: Cache,
         member: int,
         shape: tuple[int, ...],
@@ -23,28 +38,35 @@ class _DeferredRows(Rows):
     ) -> None:
         super().__init__(shape, dtype, cheap=False, **fields)
         self.make = make
+        self.plain = plain
         self.made = made
         self.member = member
 
     def window(self, start: int, stop: int, shared: bool = True) -> Node:
-        results = self.made.get("results", self.make, getattr(active_client(), "id", None))
+        name, make = ("plain", self.plain) if _WITHOUT_PASSES.get() else ("results", self.make)
+        results = self.made.get(name, make, getattr(active_client(), "id", None))
         return results[self.member].window(start, stop, shared)
 
 
 def deferred(
     make: Callable[[], list[Rows]],
+    plain: Callable[[], list[Rows]],
     likes: Sequence[np.ndarray],
     count: int,
     unit: int,
     recipe: object,
     **fields: Any,
 ) -> list[Rows]:
-    """What `make` will give: so many rows of each of `likes`, best read `unit` at a time."""
+    """What `make` will give: so many rows of each of `likes`, best read `unit` at a time.
+
+    `plain` gives the same by a plan that needs no pass.
+    """
     made = Cache()
     fields |= {"unit": unit, "part": unit}
     return [
         _DeferredRows(
             make,
+            plain,
             made,
             member,
             (count, *each.shape[1:]),

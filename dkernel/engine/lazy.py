@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
+from dkernel.engine.deferred import for_dask
 from dkernel.engine.executor import active_client
 from dkernel.engine.graphs import Graph
 from dkernel.engine.grids import Grid
@@ -50,8 +51,10 @@ class _Tasks(Mapping):
     @cached_property
     def _tasks(self) -> dict:
         graph = Graph(active_client(), lasting=True)
-        for key, call in self._outputs().items():
-            graph.key(Call(call.name, _reading, self._origins, call.function, *call.arguments), key)
+        with for_dask():
+            for key, call in self._outputs().items():
+                reading = Call(call.name, _reading, self._origins, call.function, *call.arguments)
+                graph.key(reading, key)
         return graph.flat()
 
     def __getitem__(self, key: object) -> object:

@@ -252,11 +252,15 @@ class LandmarkVariance:
 
     ridge: Ridge
     landmark_weights: np.ndarray
-    #: The points of the rows that were left out.
-    validated: Block
+    #: The points of the rows that were left out. A pickle has their variances instead.
+    validated: Block | None
     #: A new observation has the mean weight.
     mean_weight: float
+    _variances: np.ndarray | None = None
     _cache: Cache = field(default_factory=Cache)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"validated": None, "_variances": self.left_out()}
 
     @classmethod
     def of(cls, ridge: Ridge, landmarks: Landmarks, problem: Problem) -> LandmarkVariance:
@@ -294,6 +298,8 @@ class LandmarkVariance:
 
     def left_out(self) -> np.ndarray:
         """Of the rows left out. Given the others, a landmark has the variance 1 / (A⁻¹)ᵢᵢ."""
+        if self._variances is not None:
+            return self._variances
         (variances,) = collect("validate", self.rows(ArrayRows(self.validated)))
         features, noise = self._cache.get("inverse", self._factorise)
         positions = self.ridge.left_out.positions, self.ridge.landmark_indices

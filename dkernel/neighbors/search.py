@@ -239,15 +239,16 @@ class Searcher:
         points = self.points if sides is None else sides[0]
         if not points.lazy:  # before the planning, which would take long for such a result
             require_room(name, len(points), bytes_per_row(*likes))
+        plain = partial(self._by_blocks, name, search, sides, likes, k, state)
         if not self._is_routed(len(points)):
-            return self._by_blocks(name, search, self._sides(sides), likes, k, state)
+            return plain()
         route = partial(self._by_cells, name, search, sides, likes, k, state)
         if not points.lazy:
             return route()
         given = tuple(self.references.inputs if sides is None else sides)
         recipe = search, given, self.references.recipe
         fields = provenance(*given, *self.references.inputs) | {"work": self.work(k, True)}
-        return deferred(route, likes, len(points), slab_rows(likes), recipe, **fields)
+        return deferred(route, plain, likes, len(points), slab_rows(likes), recipe, **fields)
 
     def _routed_calls(
         self, name: str, search: Search, sides: Sequence[Rows] | None, k: float, state: int
@@ -273,17 +274,18 @@ class Searcher:
         points = self.points if sides is None else sides[0]
         if calls := self._routed_calls(name, search, sides, k, state + bytes_per_row(*likes)):
             return permute(name, calls, likes, len(points), in_memory=not points.lazy)
-        return self._by_blocks(name, search, self._sides(sides), likes, k, state)
+        return self._by_blocks(name, search, sides, likes, k, state)
 
     def _by_blocks(
         self,
         name: str,
         search: Search,
-        sides: Sequence[Rows],
+        sides: Sequence[Rows] | None,
         likes: Sequence[np.ndarray],
         k: float,
         state: int,
     ) -> list[Rows]:
+        sides = self._sides(sides)
         points = sides[0]
         work = self.work(k) + search.summary_work
         index = self._first_index()

@@ -99,7 +99,9 @@ def test_neighbours_in_a_store(facts, refused, frame, points):
     facts("convert W.npy --out W.zarr")
     first = facts("neighbors W.zarr --precomputed")["first_rows"][0]
     assert first["neighbor_1"] == np.argsort(cdist(points, points)[0])[1]
-    assert "already a similarity matrix" in refused("neighbors W.zarr --precomputed --metric cosine")
+    assert "already a similarity matrix" in refused(
+        "neighbors W.zarr --precomputed --metric cosine"
+    )
     assert "The diagonal is 1" in refused("neighbors W.zarr --distances")
 
 

@@ -16,7 +16,12 @@ from tests.clusters import trials
 from tests.clusters.processes import Deployment
 from tests.s3 import KEY, SECRET
 
-ESTIMATORS = [name for name in dk.__all__ if hasattr(getattr(dk, name), "fit")]
+QUERIES = "predict", "transform", "score_samples", "kneighbors"
+ESTIMATORS = [
+    name
+    for name in dk.__all__
+    if hasattr(getattr(dk, name), "fit") and set(QUERIES) & set(dir(getattr(dk, name)))
+]
 
 
 def in_bucket(s3, array, **layout):
@@ -106,9 +111,7 @@ def test_a_pickle_holds_the_path_and_only_the_given_credentials(name, s3, rng, m
     )
     labels = (points[:, 0] > 0).astype(int if is_classifier(model) else float)
     model.fit(in_bucket(s3, points), in_bucket(s3, labels))
-    method = next(
-        m for m in ("predict", "transform", "score_samples", "kneighbors") if hasattr(model, m)
-    )
+    method = next(m for m in QUERIES if hasattr(model, m))
 
     def answer(model):
         result = getattr(model, method)(points[:5] + 0.1)

@@ -88,3 +88,12 @@ def test_a_lazy_result_is_written_once(inline, put, tmp_path):
     for _ in range(2):  # the second write recognises the first as its own
         dk.to_zarr(getattr(model, method)(source), target)
     np.testing.assert_allclose(da.from_zarr(target), expected, atol=1e-8)
+
+
+def test_a_pickle_has_the_deviations_without_the_rows_that_calibrate_them(rng):
+    points = rng.normal(size=(300, 2))
+    model = dk.KernelRidge(n_columns=8).fit(points, np.sin(points[:, 0]))
+    kept = pickle.dumps(model)
+    assert sum(row.tobytes() in kept for row in points) <= 8
+    twin = pickle.loads(pickle.dumps(pickle.loads(kept)))
+    np.testing.assert_allclose(*(each.predict(points, return_std=True) for each in (model, twin)))

@@ -56,5 +56,5 @@ def test_never_dense_as_a_whole(rng):
 def test_other_distances_are_refused(points):
     with pytest.raises(dk.InputError, match="laplacian kernel does not take sparse"):
         dk.KernelMatrix(sparse.csr_array(points), kernel="laplacian")
-    with pytest.raises(dk.InputError, match="manhattan metric does not take sparse"):
-        dk.NearestNeighbors(metric="manhattan").fit(sparse.csr_array(points))
+    with pytest.raises(dk.InputError, match="chebyshev metric does not take sparse"):
+        dk.NearestNeighbors(metric="chebyshev").fit(sparse.csr_array(points))
