@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dkernel.engine.cache import Cache
-from dkernel.engine.executor import active_client
+from dkernel.engine.executor import active_client, run_locally
 from dkernel.engine.nodes import Node
 from dkernel.engine.rows import Rows
 
@@ -43,8 +43,11 @@ class _DeferredRows(Rows):
         self.member = member
 
     def window(self, start: int, stop: int, shared: bool = True) -> Node:
-        name, make = ("plain", self.plain) if _WITHOUT_PASSES.get() else ("results", self.make)
-        results = self.made.get(name, make, getattr(active_client(), "id", None))
+        if _WITHOUT_PASSES.get():
+            with run_locally():
+                results = self.made.get("plain", self.plain)
+        else:
+            results = self.made.get("results", self.make, getattr(active_client(), "id", None))
         return results[self.member].window(start, stop, shared)
 
 
@@ -62,6 +65,8 @@ def deferred(
     `plain` gives the same by a plan that needs no pass.
     """
     made = Cache()
+    if active_client():  # Even this plan asks the client, which dask's lock may later hold up.
+        made.put("plain", plain())
     fields |= {"unit": unit, "part": unit}
     return [
         _DeferredRows(
