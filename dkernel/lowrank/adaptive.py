@@ -41,12 +41,6 @@ def _plan(n: int, count: int, features: int) -> tuple[int, int]:
     return count, 0
 
 
-def working_bytes(n: int, count: int, features: int) -> int:
-    """The pool's factor, and the matrices of the candidates."""
-    most, size = _plan(n, count, features)
-    return 8 * most * (size + 6 * most)
-
-
 def _pool(pivots: Pivots, size: int, most: int) -> Pool:
     """Drawn by the last bounds if that is efficient, and otherwise after a pass."""
     n = pivots.matrix.shape[0]
