@@ -16,12 +16,12 @@ _MODULES = {
     "LowRank": "lowrank.lowrank",
     "Nystroem": "estimators.nystroem",
     "KernelRidge": "estimators.kernel_ridge",
-    "KernelRidgeClassifier": "estimators.kernel_ridge",
+    "KernelRidgeClassifier": "estimators.kernel_ridge_classifier",
     "KernelPCA": "estimators.kernel_pca",
     "ClassicalMDS": "estimators.classical_mds",
     "SpectralClustering": "estimators.spectral_clustering",
     "NearestNeighbors": "estimators.nearest_neighbors",
-    "KNeighborsTransformer": "estimators.nearest_neighbors",
+    "KNeighborsTransformer": "estimators.neighbors_transformer",
     "KNeighborsClassifier": "estimators.neighbor_predictors",
     "KNeighborsRegressor": "estimators.neighbor_predictors",
     "KernelDensity": "estimators.kernel_density",
@@ -44,12 +44,16 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from dkernel.estimators.kernel_density import KernelDensity as KernelDensity
     from dkernel.estimators.kernel_pca import KernelPCA as KernelPCA
     from dkernel.estimators.kernel_ridge import KernelRidge as KernelRidge
-    from dkernel.estimators.kernel_ridge import KernelRidgeClassifier as KernelRidgeClassifier
-    from dkernel.estimators.nearest_neighbors import KNeighborsTransformer as KNeighborsTransformer
+    from dkernel.estimators.kernel_ridge_classifier import (
+        KernelRidgeClassifier as KernelRidgeClassifier,
+    )
     from dkernel.estimators.nearest_neighbors import NearestNeighbors as NearestNeighbors
     from dkernel.estimators.neighbor_predictors import KNeighborsClassifier as KNeighborsClassifier
     from dkernel.estimators.neighbor_predictors import KNeighborsRegressor as KNeighborsRegressor
     from dkernel.estimators.neighbors_density import KNeighborsDensity as KNeighborsDensity
+    from dkernel.estimators.neighbors_transformer import (
+        KNeighborsTransformer as KNeighborsTransformer,
+    )
     from dkernel.estimators.nystroem import Nystroem as Nystroem
     from dkernel.estimators.spectral_clustering import SpectralClustering as SpectralClustering
     from dkernel.lowrank.approximate import approximate as approximate

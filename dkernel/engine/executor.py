@@ -133,7 +133,8 @@ def run_ahead(calls: Iterable[Call]) -> Iterator[Any]:
     """The values of calls without inputs, in order, while this process's threads make the next."""
     calls = iter(calls)
     first = list(islice(calls, 2))
-    if len(first) < 2 or threads.in_pool() or rehearsal.rehearsing():
+    alone = threads.in_pool() or threads.thread_limit() == 1
+    if len(first) < 2 or alone or rehearsal.rehearsing():
         for call in chain(first, calls):
             rehearsal.record([call])
             yield evaluate(call, {})

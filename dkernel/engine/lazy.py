@@ -18,6 +18,7 @@ from dkernel.engine.nodes import Call
 from dkernel.engine.origins import Origins
 from dkernel.engine.results import block_call, collect, result_spans, rows_behind
 from dkernel.engine.rows import Rows
+from dkernel.engine.threads import limit_threads, thread_limit
 
 
 class LazyResult(da.Array):
@@ -26,7 +27,14 @@ class LazyResult(da.Array):
     Its blocks are then put in place as they are made, and it is refused if it cannot fit.
     """
 
+    #: That of the call that made it.
+    _thread_limit: int | None = None
+
     def compute(self, **options: Any) -> np.ndarray:
+        with limit_threads(self._thread_limit):
+            return self._compute(**options)
+
+    def _compute(self, **options: Any) -> np.ndarray:
         if options or (source := rows_behind(self)) is None:
             return super().compute(**options)
         name = self.name.rpartition("-")[0]
@@ -77,6 +85,7 @@ def _array(tasks: _Tasks, name: str, source: Rows | Grid, *spans: list[Span]) ->
     graph = HighLevelGraph({name: MaterializedLayer(tasks)}, {name: set()})
     array = LazyResult(graph, name, chunks, meta=np.empty((0,) * len(chunks), source.dtype))
     array.dkernel_rows = {name: source}  # Any change to the array changes its name.
+    array._thread_limit = thread_limit()
     return array
 
 

@@ -1,13 +1,17 @@
 """What every estimator does with its input."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from dkernel.engine import limits
@@ -25,8 +29,10 @@ from dkernel.engine.persist import persist_together, pin
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.engine.snapshots import snapshot
+from dkernel.engine.threads import limit_threads
 from dkernel.errors import InputError
 from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.public import Data, StorageOptions
 from dkernel.matrices.stored import StoredMatrix
 
 E = TypeVar("E")
@@ -41,8 +47,44 @@ class _Private(dict):
         return "{...}"
 
 
+class LeftOut:
+    """A fitted attribute of scikit-learn's that has no meaning here, and what to use instead."""
+
+    def __init__(self, remedy: str) -> None:
+        self.remedy = remedy
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, estimator: object, owner: type) -> Self:
+        if estimator is None:
+            return self
+        raise AttributeError(f"dkernel's {owner.__name__} has no {self.name}: {self.remedy}")
+
+
+def _n_jobs_limit(estimator: object) -> AbstractContextManager:
+    n_jobs = getattr(estimator, "n_jobs", None)
+    if not isinstance(n_jobs, int | np.integer | None) or n_jobs == 0:
+        raise InputError(f"n_jobs must be a whole number other than 0, or None, not {n_jobs!r}.")
+    return limit_threads(None if n_jobs is None else int(n_jobs))
+
+
+def within_n_jobs(method: Callable[Concatenate[E, P], R]) -> Callable[Concatenate[E, P], R]:
+    """Run on no more threads than the estimator's `n_jobs`, if it has one."""
+
+    @wraps(method)
+    def call(self: E, /, *arguments: P.args, **options: P.kwargs) -> R:
+        with _n_jobs_limit(self):
+            return method(self, *arguments, **options)
+
+    return call
+
+
 def all_or_nothing(method: Callable[Concatenate[E, P], R]) -> Callable[Concatenate[E, P], R]:
-    """Fit an unfitted twin, and take over its attributes in one step only if that succeeds."""
+    """Fit an unfitted twin, and take over its attributes in one step only if that succeeds.
+
+    It keeps within `n_jobs`.
+    """
 
     @wraps(method)
     def fit(self: E, /, *arguments: P.args, **options: P.kwargs) -> R:
@@ -50,7 +92,8 @@ def all_or_nothing(method: Callable[Concatenate[E, P], R]) -> Callable[Concatena
         earlier = vars(self).get("_fitted_names", ())
         given = {name: value for name, value in vars(self).items() if name not in earlier}
         vars(twin).update(given)
-        result = method(twin, *arguments, **options)
+        with _n_jobs_limit(self):
+            result = method(twin, *arguments, **options)
         vars(twin)["_fitted_names"] = (*vars(twin).keys() - given, "_fitted_names")
         self.__dict__ = vars(twin)
         return cast(R, self) if result is twin else result
@@ -65,7 +108,7 @@ class Estimator(BaseEstimator):
     _takes_sparse = False
     #: Whether the fitted model reads its training data again.
     _holds_data = True
-    storage_options: Any
+    storage_options: StorageOptions
 
     def __setattr__(self, name: str, value: Any) -> None:
         hide = name == "storage_options" and type(value) is dict and value
@@ -76,12 +119,12 @@ class Estimator(BaseEstimator):
         if self.storage_options:
             restore_credentials(self, self.storage_options)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
         return tags
 
-    def _points(self, X: Any) -> Rows:
+    def _points(self, X: Data) -> Rows:
         if isinstance(X, Matrix):
             if not self.__sklearn_tags__().input_tags.pairwise:
                 raise InputError(
@@ -94,17 +137,21 @@ class Estimator(BaseEstimator):
             raise InputError(f"{type(self).__name__} does not take sparse input. Make X dense.")
         return points
 
-    def _match_names(self, X: Any, reset: bool) -> None:
+    def _match_names(self, X: Data, reset: bool) -> None:
         """Record or compare the columns' names. Other containers have none, and skip the cost."""
-        named = hasattr(X, "columns") and not isinstance(X, Matrix)
-        if named or hasattr(self, "feature_names_in_"):
+        columns = None if isinstance(X, Matrix) else getattr(X, "columns", None)
+        if columns is not None or hasattr(self, "feature_names_in_"):
             import pandas as pd
 
-            header = pd.DataFrame(columns=X.columns) if named else np.empty((0, 0))
+            header = np.empty((0, 0)) if columns is None else pd.DataFrame(columns=columns)
             validate_data(self, header, reset=reset, skip_check_array=True, ensure_2d=False)
 
     def _training(
-        self, X: Any, y: Any = None, sample_weight: Any = None, read_y: Callable | None = None
+        self,
+        X: Data,
+        y: Data | None = None,
+        sample_weight: Data | None = None,
+        read_y: Callable | None = None,
     ) -> tuple[Rows, Any, Rows | None]:
         """`_paired` inputs, whose features later queries must match."""
         self._match_names(X, reset=True)
@@ -112,7 +159,7 @@ class Estimator(BaseEstimator):
         self.n_features_in_ = inputs[0].shape[1]
         return inputs
 
-    def _training_matrix(self, X: Any) -> Matrix:
+    def _training_matrix(self, X: Data) -> Matrix:
         """A square matrix in any container. Nothing may read it once the fit is over."""
         self._match_names(X, reset=True)
         if not isinstance(X, Matrix):
@@ -130,7 +177,7 @@ class Estimator(BaseEstimator):
         return ArrayRows(collect(name, rows)[0], lazy=rows.lazy)
 
     def _paired(
-        self, X: Any, y: Any, sample_weight: Any, read_y: Callable | None, hold: bool
+        self, X: Data, y: Data, sample_weight: Data | None, read_y: Callable | None, hold: bool
     ) -> tuple[Rows, Any, Rows | None]:
         """The points, `read_y` of y, and the weights. To `hold`, they stay as they are now."""
         given = together(X=numeric_columns(X, "X"), y=y, sample_weight=sample_weight)
@@ -155,9 +202,10 @@ class Estimator(BaseEstimator):
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "n_features_in_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+            name = type(self).__name__
+            raise NotFittedError(f"This {name} instance is not fitted yet. Call `fit` first.")
 
-    def _query_points(self, X: Any) -> Rows:
+    def _query_points(self, X: Data) -> Rows:
         self._require_fitted()
         if not isinstance(X, Rows):
             self._match_names(X, reset=False)
@@ -169,12 +217,12 @@ class Estimator(BaseEstimator):
             )
         return points
 
-    def _require_y(self, y: Any) -> None:
+    def _require_y(self, y: Data) -> None:
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
 
-    def _targets(self, y: Any, count: int) -> Rows:
+    def _targets(self, y: Data, count: int) -> Rows:
         """One or several finite numbers for each point."""
         self._require_y(y)
         targets = as_numbers(y, "y", self.storage_options)
@@ -183,7 +231,7 @@ class Estimator(BaseEstimator):
             raise InputError(f"y has shape {targets.shape}. Give a dense vector or matrix.")
         return targets
 
-    def _labels(self, y: Any, count: int) -> Rows:
+    def _labels(self, y: Data, count: int) -> Rows:
         """A label of any type for each point."""
         self._require_y(y)
         labels = as_rows(y, "y", self.storage_options)
@@ -191,11 +239,13 @@ class Estimator(BaseEstimator):
         if labels.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=5)
-        elif len(labels.shape) > 1:
+        elif len(labels.shape) > 1 and not self.__sklearn_tags__().target_tags.multi_output:
             raise InputError(f"y has shape {labels.shape}. Give one label for each point.")
+        if len(labels.shape) > 2 or labels.sparse or not labels.width:
+            raise InputError(f"y has shape {labels.shape}. Give a dense vector or matrix.")
         return labels
 
-    def _weights(self, sample_weight: Any, count: int) -> Rows | None:
+    def _weights(self, sample_weight: Data | None, count: int) -> Rows | None:
         """A float64 weight for each point."""
         if sample_weight is None:
             return None

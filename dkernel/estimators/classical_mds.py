@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 from sklearn.utils import Tags
 
 from dkernel.engine.output import to_output
-from dkernel.estimators.base import Estimator, all_or_nothing
+from dkernel.engine.rows import Rows
+from dkernel.estimators.base import Estimator, LeftOut, all_or_nothing
+from dkernel.estimators.metric_functions import pairwise
 from dkernel.learning.mds import fit_mds
-from dkernel.matrices.public import Data, Result
-from dkernel.parameters import one_of
+from dkernel.matrices.computed import KernelMatrix
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.public import Data, Result, StorageOptions
 
 
 class ClassicalMDS(Estimator):
@@ -23,9 +27,12 @@ class ClassicalMDS(Estimator):
     ----------
     n_components : int, default=2
         The number of coordinates. Those past the last positive eigenvalue are zero.
-    metric : {"euclidean", "precomputed"}, default="euclidean"
+    metric : str or callable, default="euclidean"
         With "euclidean", `fit` takes points, and gives their principal components. With
-        "precomputed" it takes their distances, which need not be Euclidean.
+        "precomputed" it takes their distances, which need not be Euclidean. Any other metric of
+        scikit-learn's `pairwise_distances` is computed anew in each pass.
+    metric_params : dict, default=None
+        That metric's keyword arguments. "seuclidean" needs "V", and "mahalanobis" needs "VI".
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -60,16 +67,19 @@ class ClassicalMDS(Estimator):
     """
 
     _takes_sparse = True
+    dissimilarity_matrix_ = LeftOut("it never holds n² values. Use pairwise_distances.")
 
     def __init__(
         self,
         n_components: int = 2,
         *,
         metric: str = "euclidean",
-        storage_options: dict[str, Any] | None = None,
+        metric_params: dict[str, Any] | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.n_components = n_components
         self.metric = metric
+        self.metric_params = metric_params
         self.storage_options = storage_options
 
     def __sklearn_tags__(self) -> Tags:
@@ -78,6 +88,15 @@ class ClassicalMDS(Estimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
         tags.input_tags.sparse = not precomputed
         return tags
+
+    def _points_or_distances(self, X: Data) -> Rows | Matrix:
+        if self.metric == "precomputed":
+            return self._training_matrix(X)
+        points = self._training(X)[0]
+        if self.metric == "euclidean" and not self.metric_params:
+            return points
+        distances = partial(pairwise, self.metric, **(self.metric_params or {}))
+        return KernelMatrix(points, kernel=distances)
 
     @all_or_nothing
     def fit(self, X: Data, y: None = None) -> Self:
@@ -102,9 +121,7 @@ class ClassicalMDS(Estimator):
             If a parameter or the data is unusable, as distances are that are negative, not
             symmetric, or not zero on the diagonal. The estimator then stays as it was.
         """
-        precomputed = one_of("metric", self.metric, ("euclidean", "precomputed")) != "euclidean"
-        data = self._training_matrix(X) if precomputed else self._training(X)[0]
-        values, rows = fit_mds(data, self.n_components)
+        values, rows = fit_mds(self._points_or_distances(X), self.n_components)
         self.eigenvalues_ = values.astype(rows.dtype)
         self._coordinates = self._held("coordinates", rows)
         return self

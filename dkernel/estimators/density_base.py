@@ -1,5 +1,7 @@
 """What the density estimators share."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +14,10 @@ from dkernel.engine.output import to_output
 from dkernel.engine.passes import reduce_rows
 from dkernel.engine.rows import Rows
 from dkernel.estimators.base import Estimator, all_or_nothing
+from dkernel.matrices.public import Data, Result
 
 
-def _as_table(X: Any) -> Any:
+def _as_table(X: Data) -> Any:
     """A Series of pandas or dask is one feature."""
     return X.to_frame() if hasattr(X, "to_frame") else X
 
@@ -38,12 +41,12 @@ class DensityEstimator(DensityMixin, Estimator):
             self.cv_results_ = fitted.trials
 
     @all_or_nothing
-    def _fit_on(self, X: Any, sample_weight: Any = None) -> Self:
+    def _fit_on(self, X: Data, sample_weight: Data | None = None) -> Self:
         points, _, weights = self._training(_as_table(X), None, sample_weight)
         self._fit(Sample(points, weights))
         return self
 
-    def _scores(self, X: Any) -> tuple[Rows, bool]:
+    def _scores(self, X: Data) -> tuple[Rows, bool]:
         """The log densities, and whether the user gets them as a dask array."""
         self._require_fitted()
         if X is None:
@@ -51,7 +54,7 @@ class DensityEstimator(DensityMixin, Estimator):
         queries = self._query_points(_as_table(X))
         return self._model.log_densities(queries), queries.lazy
 
-    def score_samples(self, X: Any = None) -> Any:
+    def score_samples(self, X: Data | None = None) -> Result:
         """The natural log of the density at each row of X.
 
         Parameters
@@ -72,7 +75,7 @@ class DensityEstimator(DensityMixin, Estimator):
         logs, lazy = self._scores(X)
         return to_output("density", logs, lazy=lazy)[0]
 
-    def score(self, X: Any = None, y: None = None) -> float:
+    def score(self, X: Data | None = None, y: None = None) -> float:
         """The total log likelihood.
 
         Parameters

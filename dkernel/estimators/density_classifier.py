@@ -1,5 +1,7 @@
 """Classification by a density for each class."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -18,6 +20,7 @@ from dkernel.estimators.base import all_or_nothing
 from dkernel.estimators.density_base import DensityEstimator
 from dkernel.estimators.kernel_density import KernelDensity
 from dkernel.estimators.scoring import Classifier
+from dkernel.matrices.public import Data, Result, StorageOptions
 
 
 class DensityClassifier(Classifier):
@@ -65,14 +68,14 @@ class DensityClassifier(Classifier):
         estimator: DensityEstimator | None = None,
         *,
         priors: ArrayLike | None = None,
-        storage_options: dict | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.estimator = estimator
         self.priors = priors
         self.storage_options = storage_options
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Data, y: Data) -> Self:
         """Fit a density to the rows of each class.
 
         Parameters
@@ -120,7 +123,7 @@ class DensityClassifier(Classifier):
             )
         return priors / priors.sum()
 
-    def _answer(self, X: Any, finish: Callable, result: np.ndarray) -> Any:
+    def _answer(self, X: Data, finish: Callable, result: np.ndarray) -> Any:
         queries = self._query_points(X)
         logs = [estimator._model.log_densities(queries) for estimator in self.estimators_]
         with np.errstate(divide="ignore"):
@@ -128,11 +131,11 @@ class DensityClassifier(Classifier):
         rows = map_rows(function, *logs, like=result, work=100 * len(logs))
         return to_output("predict", rows, lazy=queries.lazy)[0]
 
-    def _per_class(self, X: Any, finish: Callable) -> Any:
+    def _per_class(self, X: Data, finish: Callable) -> Any:
         self._require_fitted()
         return self._answer(X, finish, like(np.float64, len(self.classes_)))
 
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Data) -> Result:
         """The logs of `predict_proba`.
 
         Parameters
@@ -147,7 +150,7 @@ class DensityClassifier(Classifier):
         """
         return self._per_class(X, np.asarray)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Data) -> Result:
         """Each class's probability.
 
         Parameters
@@ -162,7 +165,7 @@ class DensityClassifier(Classifier):
         """
         return self._per_class(X, np.exp)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Data) -> Result:
         """The most probable class of each row.
 
         Parameters

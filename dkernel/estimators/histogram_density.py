@@ -1,6 +1,8 @@
 """Histogram densities."""
 
-from typing import Any, Self
+from __future__ import annotations
+
+from typing import Self
 
 from numpy.typing import ArrayLike
 
@@ -9,6 +11,7 @@ from dkernel.density.classes import Pool
 from dkernel.density.fit import Fitted, HistogramOptions, RandomState, fit_histogram
 from dkernel.density.sample import Sample
 from dkernel.estimators.density_base import DensityEstimator
+from dkernel.matrices.public import Data, StorageOptions
 
 
 class HistogramDensity(DensityEstimator):
@@ -61,14 +64,14 @@ class HistogramDensity(DensityEstimator):
         *,
         range: Ranges | None = HistogramOptions.range,
         random_state: RandomState = HistogramOptions.random_state,
-        storage_options: dict | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.bins = bins
         self.range = range
         self.random_state = random_state
         self.storage_options = storage_options
 
-    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Data, y: None = None, sample_weight: Data | None = None) -> Self:
         """Count the samples in each cell.
 
         Parameters

@@ -1,5 +1,7 @@
 """What estimators share that take any kernel, or its matrix."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 
@@ -8,11 +10,12 @@ from sklearn.utils import Tags
 
 from dkernel.backend.entries import Block
 from dkernel.engine.rows import Rows, like, view_rows
-from dkernel.errors import InputError
 from dkernel.estimators.base import Estimator
+from dkernel.estimators.kernel_functions import usable_kernel
 from dkernel.matrices.computed import KernelMatrix
 from dkernel.matrices.kernels import KernelFunction
 from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.public import Data
 from dkernel.matrices.stored import StoredMatrix
 
 
@@ -41,18 +44,11 @@ class KernelEstimator(Estimator):
         tags.input_tags.pairwise = self._precomputed
         return tags
 
-    def _bound_kernel(self) -> str | KernelFunction:
-        """The kernel's name, or its function with `kernel_params`."""
-        if not self.kernel_params:
-            return self.kernel
-        if not callable(self.kernel):
-            raise InputError(
-                "kernel_params is for a kernel function. Give a named kernel's parameters as "
-                "gamma, coef0, degree and nu."
-            )
-        return partial(self.kernel, **self.kernel_params)
+    def _usable_kernel(self, points: Rows) -> str | KernelFunction:
+        parameters = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        return usable_kernel(self.kernel, points, self.kernel_params, **parameters)
 
-    def _fit_matrix(self, X: Any, points: Rows | None = None) -> Matrix:
+    def _fit_matrix(self, X: Data, points: Rows | None = None) -> Matrix:
         """The matrix of the training points, which may have been read already."""
         points = self._training(X)[0] if points is None else points
         self._takes_matrix = self._precomputed
@@ -60,14 +56,14 @@ class KernelEstimator(Estimator):
             if isinstance(X, Matrix):
                 return X
             return StoredMatrix(X if points.lazy else points, self.storage_options)
-        kernel = self._bound_kernel()
+        kernel = self._usable_kernel(points)
         given = {"coef0": self.coef0, "degree": self.degree}
         options: dict[str, Any] = {
             name: value for name, value in given.items() if value is not None
         }
         return KernelMatrix(points, kernel=kernel, gamma=self.gamma, nu=self.nu, **options)
 
-    def _query_inputs(self, X: Any) -> Rows:
+    def _query_inputs(self, X: Data) -> Rows:
         """What a `FeatureMap` takes: the points, or else their similarities to the landmarks."""
         points = self._query_points(X)
         if not self._takes_matrix:

@@ -1,6 +1,9 @@
 """Kernel density estimation."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +19,13 @@ from dkernel.engine.inputs import as_numbers, is_dask, is_stored
 from dkernel.engine.output import to_output
 from dkernel.engine.rows import ArrayRows
 from dkernel.errors import InputError
+from dkernel.estimators.base import LeftOut
 from dkernel.estimators.density_base import DensityEstimator
+from dkernel.matrices.public import Data, Result, StorageOptions
 from dkernel.parameters import integer, integers, seed
 
 
-def _numbers(name: str, values: ArrayLike) -> np.ndarray:
+def _numbers(name: str, values: object) -> np.ndarray:
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked values. Leave them out.")
     try:
@@ -62,6 +67,10 @@ class KernelDensity(DensityEstimator):
         A bound on each density's relative error, which buys speed. Zero is exact to rounding.
     random_state : int, NumPy generator or None, default=0
         Picks the rows that "cv" scores and that r is measured among, if there are very many.
+    metric_params : None
+        Neither metric has parameters.
+    algorithm, atol, breadth_first, leaf_size : object
+        scikit-learn's ways to compute, which change nothing here.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -99,6 +108,8 @@ class KernelDensity(DensityEstimator):
     [0.5, 0.25]
     """
 
+    tree_ = LeftOut("its search is private. Use NearestNeighbors to search the samples.")
+
     def __init__(
         self,
         *,
@@ -110,7 +121,12 @@ class KernelDensity(DensityEstimator):
         metric: str = KDEOptions.metric,
         rtol: float = KDEOptions.rtol,
         random_state: RandomState = KDEOptions.random_state,
-        storage_options: dict | None = None,
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        atol: float = 0,
+        breadth_first: bool = True,
+        leaf_size: int = 40,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.kernel = kernel
         self.bandwidth = bandwidth
@@ -120,9 +136,14 @@ class KernelDensity(DensityEstimator):
         self.metric = metric
         self.rtol = rtol
         self.random_state = random_state
+        self.metric_params = metric_params
+        self.algorithm = algorithm
+        self.atol = atol
+        self.breadth_first = breadth_first
+        self.leaf_size = leaf_size
         self.storage_options = storage_options
 
-    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Data, y: None = None, sample_weight: Data | None = None) -> Self:
         """Choose the window, and keep the samples.
 
         Parameters
@@ -145,8 +166,25 @@ class KernelDensity(DensityEstimator):
         """
         return self._fit_on(X, sample_weight)
 
+    def _metric(self) -> str:
+        """scikit-learn has several names for the Euclidean distance."""
+        if self.metric_params and (self.metric, self.metric_params) != ("minkowski", {"p": 2}):
+            raise InputError(
+                "metric_params is not supported: windows are round, so that they integrate to 1. "
+                'Shape them with covariance, or use kernel="box" for a cube.'
+            )
+        if self.metric in ("minkowski", "l2", "p"):
+            return "euclidean"
+        if self.metric not in ("euclidean", "haversine"):
+            raise InputError(
+                f"metric must be one of 'euclidean', 'haversine', not {self.metric!r}. Shape the "
+                'windows with covariance, or use kernel="box" for a cube.'
+            )
+        return self.metric
+
     def _estimate(self, sample: Sample, pool: Pool | None) -> Fitted:
-        fitted = fit_kde(sample, KDEOptions(**self._options()), pool)
+        given = {field.name: getattr(self, field.name) for field in fields(KDEOptions)}
+        fitted = fit_kde(sample, replace(KDEOptions(**given), metric=self._metric()), pool)
         self.bandwidth_ = fitted.model.bandwidth
         self.covariance_ = fitted.model.windows.covariance
         self.adaptive_ = fitted.model.exponent
@@ -177,7 +215,7 @@ class KernelDensity(DensityEstimator):
             )
         return Cumulative(self._model)
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: Data) -> float | Result:
         """The estimate's mass at or below each value, for one feature.
 
         Parameters

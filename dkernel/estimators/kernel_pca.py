@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from operator import itemgetter
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -11,16 +14,25 @@ from sklearn.utils import Tags
 from dkernel.engine.inputs import as_points, require_features
 from dkernel.engine.output import to_output
 from dkernel.engine.results import collect
-from dkernel.engine.rows import ArrayRows
+from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.errors import InputError
-from dkernel.estimators.base import all_or_nothing
+from dkernel.estimators.base import LeftOut, all_or_nothing, within_n_jobs
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.learning import defaults
-from dkernel.learning.pca import eigenvector_rows, fit_pca
+from dkernel.learning.pca import Components, eigenvector_rows, fit_pca
 from dkernel.learning.preimage import fit_preimage
 from dkernel.matrices.kernels import KernelFunction
+from dkernel.matrices.public import Data, Result, StorageOptions
 from dkernel.matrices.tall import as_type
 from dkernel.parameters import RandomState
+
+
+def _without_zeros(model: Components, rows: Rows) -> tuple[Components, Rows]:
+    """Without the components past the rank. One is always left."""
+    kept = slice(max(int(np.count_nonzero(model.values)), 1))
+    features = replace(model.features, coefficients=model.features.coefficients[:, kept].copy())
+    model = replace(model, values=model.values[kept], features=features, means=model.means[kept])
+    return model, view_rows(itemgetter((..., kept)), rows, like=like(rows.dtype, kept.stop))
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
@@ -35,10 +47,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         The number of components, at most the number of points. Those past the last positive
         eigenvalue are zero. By default, all that are not.
     kernel : str or callable, default="rbf"
-        "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or a function that maps two
-        blocks of rows to their block of the matrix. With "precomputed", `fit` takes the square
-        matrix, which need not be semidefinite, and `transform` the new points' similarities to all
-        training points.
+        "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or at plain speed "sigmoid",
+        "chi2", "additive_chi2" or a function: of two blocks of rows, or, far slower, of two rows.
+        With "precomputed", `fit` takes the square matrix, which need not be semidefinite, and
+        `transform` the new points' similarities to all training points.
     gamma : float, "median" or None, default="median"
         The kernel's γ. "median" is 1 over the median distance in the kernel's exponent, and None
         is 1 over the number of features, as is "median" for "polynomial".
@@ -62,10 +74,14 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         That regression's penalty. With a number it is scikit-learn's: the same kernel, and no
         intercept. None takes an "rbf" kernel as wide as the components, an intercept, and the
         penalty with the least leave-one-out error.
-    eigen_solver, n_jobs : object, default=None
-        Accepted for scikit-learn's sake, and ignored.
     random_state : int, numpy.random.Generator or None, default=0
         The seed. None takes a fresh one.
+    remove_zero_eig : bool, default=False
+        Whether to leave out the components that are zero, though `n_components` asks for them.
+    eigen_solver, tol, max_iter, iterated_power, copy_X : object
+        scikit-learn's ways to compute, which change nothing here.
+    n_jobs : int, default=None
+        The most threads of this process to work on. None and -1 are all, and -2 is all but one.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -77,6 +93,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         The training rows' components at unit length. They are lazy if X was stored or a dask array.
     landmark_indices_ : ndarray of shape (n_landmarks,)
         The rows whose columns were selected: all of them, after passes.
+    X_transformed_fit_ : ndarray of shape (n_inverse_landmarks, n_components)
+        With `fit_inverse_transform`: the components of that regression's landmarks.
+    dual_coef_ : ndarray of shape (n_inverse_landmarks, n_features)
+        With `fit_inverse_transform`: the coefficient of each one's column.
     gamma_ : float or None
         The kernel's γ, where it has one.
     n_features_in_ : int
@@ -100,6 +120,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     #: The training rows' components are computed on demand if they are many.
     _holds_data = True
+    X_fit_ = LeftOut("it keeps only the landmarks. They are X[landmark_indices_].")
 
     def __init__(
         self,
@@ -118,7 +139,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         eigen_solver: str | None = None,
         n_jobs: int | None = None,
         random_state: RandomState = 0,
-        storage_options: dict[str, Any] | None = None,
+        remove_zero_eig: bool = False,
+        tol: float = 0,
+        max_iter: int | None = None,
+        iterated_power: int | str = "auto",
+        copy_X: bool = True,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.n_components = n_components
         self.kernel = kernel
@@ -134,6 +160,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         self.eigen_solver = eigen_solver
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.remove_zero_eig = remove_zero_eig
+        self.tol = tol
+        self.max_iter = max_iter
+        self.iterated_power = iterated_power
+        self.copy_X = copy_X
         self.storage_options = storage_options
 
     def __sklearn_tags__(self) -> Tags:
@@ -141,7 +172,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _fit(self, X: Any) -> None:
+    def _fit(self, X: Data) -> None:
         if self.fit_inverse_transform and self._precomputed:
             raise InputError("fit_inverse_transform needs the points, and not only their matrix.")
         self._takes_matrix = self._precomputed
@@ -154,6 +185,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             method=self.method,
             random_state=self.random_state,
         )
+        if self.remove_zero_eig:
+            self._model, rows = _without_zeros(self._model, rows)
         self.eigenvalues_ = self._model.values.astype(matrix.dtype)
         self.gamma_ = matrix.gamma
         self.landmark_indices_ = self._model.landmark_indices
@@ -165,15 +198,19 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         if self.fit_inverse_transform and points is not None:
             options = self.alpha, self.n_columns, self.random_state
             self._inverse = fit_preimage(self._components, points, matrix, *options)
+            assert self._inverse.ridge
+            self.X_transformed_fit_ = self._inverse.ridge.features.landmarks
+            self.dual_coef_ = self._inverse.coefficients
 
     @property
-    def eigenvectors_(self) -> Any:
+    @within_n_jobs
+    def eigenvectors_(self) -> Result:
         """The centred matrix's eigenvectors."""
         self._require_fitted()
         return to_output("eigenvectors", eigenvector_rows(self._model.values, self._components))[0]
 
     @all_or_nothing
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: Data, y: None = None) -> Self:
         """Find the components of the rows of X.
 
         Parameters
@@ -203,7 +240,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         return self
 
     @all_or_nothing
-    def fit_transform(self, X: Any, y: None = None) -> Any:
+    def fit_transform(self, X: Data, y: None = None) -> Result:
         """Fit, and give the components of the same points.
 
         Parameters
@@ -230,11 +267,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             over 50,000 points.
         """
         self._fit(X)
-        return to_output("components", as_type(self._components, self._components.dtype))[
-            0
-        ]  # a copy
+        copy = as_type(self._components, self._components.dtype)
+        return to_output("components", copy)[0]
 
-    def transform(self, X: Any) -> Any:
+    @within_n_jobs
+    def transform(self, X: Data) -> Result:
         """The components of some points.
 
         Parameters
@@ -255,7 +292,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         inputs = self._query_inputs(X)
         return to_output("components", self._model.rows(inputs))[0]
 
-    def inverse_transform(self, X: Any) -> Any:
+    @within_n_jobs
+    def inverse_transform(self, X: Data) -> Result:
         """Points that have about these components.
 
         Parameters

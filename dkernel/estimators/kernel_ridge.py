@@ -1,89 +1,20 @@
-"""Ridge regression in the space of a kernel, for quantities and for classes."""
+"""Ridge regression in the space of a kernel."""
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from dkernel.engine.output import to_output
-from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.estimators.base import all_or_nothing
-from dkernel.estimators.kernel_base import KernelEstimator
-from dkernel.estimators.scoring import Classifier, Regressor
-from dkernel.learning import defaults
-from dkernel.learning.classification import fit_classifier
-from dkernel.learning.regression import Alpha, Regression, RidgeOptions, fit_ridge
-from dkernel.matrices.kernels import KernelFunction
-from dkernel.matrices.matrix import Matrix
-from dkernel.matrices.public import Data, Result, StorageOptions
-from dkernel.parameters import RandomState
+from dkernel.estimators.ridge_base import RidgeEstimator, flatten
+from dkernel.estimators.scoring import Regressor
+from dkernel.learning.regression import fit_ridge
+from dkernel.matrices.public import Data, Result
 
 
-def _flat(rows: Rows) -> Rows:
-    return map_rows(np.ravel, rows, like=like(rows.dtype))
-
-
-class _RidgeEstimator(KernelEstimator):
-    def __init__(
-        self,
-        alpha: Alpha = defaults.ALPHA,
-        *,
-        kernel: str | KernelFunction = defaults.AUTO,
-        gamma: float | str | None = defaults.AUTO,
-        degree: int = defaults.DEGREE,
-        coef0: float = defaults.COEF0,
-        nu: float | str = defaults.AUTO,
-        kernel_params: dict[str, Any] | None = None,
-        fit_intercept: bool = True,
-        n_columns: int | str = defaults.AUTO,
-        method: str = defaults.AUTO,
-        random_state: RandomState = 0,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.nu = nu
-        self.kernel_params = kernel_params
-        self.fit_intercept = fit_intercept
-        self.n_columns = n_columns
-        self.method = method
-        self.random_state = random_state
-        self.storage_options = storage_options
-
-    def _options(self) -> RidgeOptions:
-        given = {field.name: getattr(self, field.name) for field in fields(RidgeOptions)}
-        options = replace(RidgeOptions(**given), kernel=self._bound_kernel())
-        self._holds_data = options.learns
-        self._takes_matrix = False
-        return options
-
-    def _source(self, X: Data, points: Rows) -> Rows | Matrix:
-        return self._fit_matrix(X, points) if self._precomputed else points
-
-    def _describe(self, model: Regression, single: bool) -> None:
-        """Set the fitted attributes. Those of a `single` target have no axis for it."""
-        self.solver_ = model.solver
-        self.gamma_ = model.gamma
-        self.alpha_ = model.alphas if len(model.alphas) > 1 else float(model.alphas[0])
-        self.landmark_indices_ = model.landmark_indices
-        self.dual_coef_ = model.coefficients[:, 0] if single else model.coefficients
-        self.intercept_ = float(model.intercepts[0]) if single else model.intercepts
-        if isinstance(self.alpha, str):
-            values, errors = model.trials
-            self.cv_results_ = {"value": values, "score": -errors}
-        if model.kernel:
-            self.length_scales_ = model.kernel.length_scales
-            self.feature_importances_ = model.kernel.importances
-            self.nu_ = model.kernel.kernel.nu
-
-
-class KernelRidge(MultiOutputMixin, Regressor, _RidgeEstimator):
+class KernelRidge(MultiOutputMixin, Regressor, RidgeEstimator):
     """The function f with the least Σ w (y − f(x))² + α ‖f‖², with a kernel that is learnt.
 
     By default it learns a length scale for each feature, the smoothness and the penalty, so it
@@ -97,10 +28,10 @@ class KernelRidge(MultiOutputMixin, Regressor, _RidgeEstimator):
         leave-one-out error.
     kernel : str or callable, default="auto"
         "auto" learns a Matérn kernel, unless `gamma`, `n_columns` or `method` is given: then it is
-        "rbf". Otherwise "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or a
-        function that maps two blocks of rows to their block of the matrix. With "precomputed",
-        `fit` takes the square matrix, and `predict` the new points' similarities to all training
-        points.
+        "rbf". Otherwise "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or at plain
+        speed "sigmoid", "chi2", "additive_chi2" or a function: of two blocks of rows, or, far
+        slower, of two rows. With "precomputed", `fit` takes the square matrix, and `predict` the
+        new points' similarities to all training points.
     gamma : float, "median", None or "auto", default="auto"
         The γ of a kernel that is not learnt. "median" and "auto" are 1 over the median distance in
         the kernel's exponent. None is 1 over the number of features, as they are for "polynomial".
@@ -147,6 +78,8 @@ class KernelRidge(MultiOutputMixin, Regressor, _RidgeEstimator):
         The rows whose columns make up f. The solver "neighbors" has none.
     dual_coef_ : ndarray of shape (n_landmarks,) or (n_landmarks, n_targets)
         The coefficient of each one's column.
+    X_fit_ : ndarray or sparse matrix of shape (n_landmarks, n_features)
+        Their points, unless the kernel is learnt or precomputed.
     intercept_ : float or ndarray of shape (n_targets,)
         The constant term.
     cv_results_ : dict of ndarray
@@ -198,9 +131,8 @@ class KernelRidge(MultiOutputMixin, Regressor, _RidgeEstimator):
         InputError
             If a parameter or the data is unusable. The estimator then stays as it was.
         """
-        options = self._options()
-        points, targets, weights = self._training(X, y, sample_weight, self._targets)
-        self._model = fit_ridge(self._source(X, points), targets, weights, options)
+        source, targets, weights, options = self._inputs(X, y, sample_weight, self._targets)
+        self._model = fit_ridge(source, targets, weights, options)
         self.validation_error_ = self._model.validated_error
         self._describe(self._model, single=len(targets.shape) == 1)
         return self
@@ -231,194 +163,5 @@ class KernelRidge(MultiOutputMixin, Regressor, _RidgeEstimator):
         """
         inputs = self._query_inputs(X)
         rows = self._model.rows(inputs, return_std)
-        results = to_output("predict", *(map(_flat, rows) if self.dual_coef_.ndim == 1 else rows))
+        results = to_output("predict", *(map(flatten, rows) if self.dual_coef_.ndim == 1 else rows))
         return (results[0], results[1]) if return_std else results[0]
-
-
-class KernelRidgeClassifier(Classifier, _RidgeEstimator):
-    """`KernelRidge` of each class's indicator of ±1, with calibrated probabilities.
-
-    The scores become probabilities through a softmax of a rising function, which is fitted to rows
-    that were left out. Two classes need one target, and more need one each.
-
-    Parameters
-    ----------
-    alpha : float or "cv", default="cv"
-        The penalty α, or "cv" for the one with the least leave-one-out squared error.
-    kernel : str or callable, default="auto"
-        "auto" learns a Matérn kernel, unless `gamma`, `n_columns` or `method` is given: then it is
-        "rbf". Otherwise "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or a
-        function that maps two blocks of rows to their block of the matrix. With "precomputed",
-        `fit` takes the square matrix, and `predict` the new points' similarities to all training
-        points.
-    gamma : float, "median", None or "auto", default="auto"
-        The γ of a kernel that is not learnt. "median" and "auto" are 1 over the median distance in
-        the kernel's exponent. None is 1 over the number of features, as they are for "polynomial".
-    degree : int, default=3
-        Of the polynomial kernel, (γ x·y + coef0) ** degree.
-    coef0 : float, default=1.0
-        The polynomial kernel's constant.
-    nu : {0.5, 1.5, 2.5, "auto"}, default="auto"
-        The Matérn kernel's smoothness. "auto" is learnt with the kernel, and is otherwise 1.5.
-    kernel_params : dict, default=None
-        Keyword arguments for a kernel function.
-    fit_intercept : bool, default=True
-        Whether f has a constant term, which bears no penalty.
-    n_columns : int or "auto", default="auto"
-        The most landmarks of a kernel that is not learnt: 1,000 for "auto". With at least as many
-        as rows, nothing is approximated.
-    method : str, default="auto"
-        How those are selected: one of the methods of `approximate`, and "rpcholesky" for "auto".
-    random_state : int, numpy.random.Generator or None, default=0
-        The seed. None takes a fresh one.
-    storage_options : dict, default=None
-        Passed to fsspec for a URL.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    validation_error_ : float
-        The share misclassified of up to 2,048 rows, each predicted from all the others.
-    solver_ : {"full", "neighbors", "landmarks"}
-        Whether it solved the whole system, solves for each query on its nearest rows, or solved in
-        the span of some landmarks.
-    length_scales_ : ndarray of shape (n_features,)
-        Of a learnt kernel: how far each feature must typically move, in its own unit, to add 1 to
-        the kernel's distance. It is infinite for a constant feature.
-    feature_importances_ : ndarray of shape (n_features,)
-        Of a learnt kernel: each feature's share of how far predictions move when one feature is
-        shuffled. With more than 64 features, its share of the squared distances.
-    nu_ : float
-        Of a learnt kernel: its smoothness. Between 0.5, 1.5 and 2.5 it mixes those two kernels.
-    alpha_ : float or ndarray of shape (n_targets,)
-        The penalty.
-    gamma_ : float or None
-        The kernel's γ, where it has one. It is 1 if the length scales were learnt.
-    landmark_indices_ : ndarray of shape (n_landmarks,)
-        The rows whose columns make up f. The solver "neighbors" has none.
-    dual_coef_ : ndarray of shape (n_landmarks,) or (n_landmarks, n_targets)
-        The coefficient of each one's column.
-    intercept_ : float or ndarray of shape (n_targets,)
-        The constant term.
-    cv_results_ : dict of ndarray
-        After "cv": each α that was scored as "value", and its mean squared error, negated, as
-        "score". With a learnt kernel that is the last α of the descent alone.
-    n_features_in_ : int
-        The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if X had any.
-
-    References
-    ----------
-    Rifkin and Klautau, "In defense of one-vs-all classification", JMLR 5, 2004.
-
-    Examples
-    --------
-    >>> import dkernel as dk
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = dk.KernelRidgeClassifier().fit(X, y)
-    >>> model.predict(X[[0, 100]]).tolist()
-    [0, 2]
-    >>> model.predict_proba(X[:1]).round(1).tolist()
-    [[1.0, 0.0, 0.0]]
-    """
-
-    @all_or_nothing
-    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
-        """Fit the classes, and calibrate their probabilities.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
-        y : array-like, path or URL of shape (n_samples,)
-            The labels, of at most 1,000 classes.
-        sample_weight : array-like, path or URL of shape (n_samples,), default=None
-            What each row's squared error is multiplied by.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-
-        Raises
-        ------
-        InputError
-            If a parameter or the data is unusable. The estimator then stays as it was.
-        """
-        options = self._options()
-        points, labels, weights = self._training(X, y, sample_weight, self._labels)
-        self._model = fit_classifier(self._source(X, points), labels, weights, options)
-        self.classes_ = self._model.classes
-        self.validation_error_ = self._model.validated_error
-        self._describe(self._model.regression, single=len(self.classes_) == 2)
-        return self
-
-    def _scores(self, X: Data) -> Rows:
-        inputs = self._query_inputs(X)
-        return self._model.scores(inputs)
-
-    def decision_function(self, X: Data) -> Result:
-        """Each class's score, about 1 inside it and −1 outside. Of two, the second's alone.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
-
-        Returns
-        -------
-        ndarray or dask array of shape (n_samples,) or (n_samples, n_classes)
-            The scores. They are lazy if X is stored or a dask array.
-
-        Raises
-        ------
-        InputError
-            If X has other features than in `fit`, or a value that is not finite.
-        """
-        scores = self._scores(X)
-        return to_output("scores", _flat(scores) if len(self.classes_) == 2 else scores)[0]
-
-    def predict(self, X: Data) -> Result:
-        """The class with the highest score, which is also the likeliest.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
-
-        Returns
-        -------
-        ndarray or dask array of shape (n_samples,)
-            The labels. They are lazy if X is stored or a dask array.
-
-        Raises
-        ------
-        InputError
-            If X has other features than in `fit`, or a value that is not finite.
-        """
-        scores = self._scores(X)
-        return to_output("predict", self._model.predictions(scores))[0]
-
-    def predict_proba(self, X: Data) -> Result:
-        """The probability of each of `classes_`.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, path or URL of shape (n_samples, n_features)
-            The points, in any container.
-
-        Returns
-        -------
-        ndarray or dask array of shape (n_samples, n_classes)
-            The probabilities. They are lazy if X is stored or a dask array.
-
-        Raises
-        ------
-        InputError
-            If X has other features than in `fit`, or a value that is not finite.
-        """
-        scores = self._scores(X)
-        return to_output("probabilities", self._model.probabilities(scores))[0]

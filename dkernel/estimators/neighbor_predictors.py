@@ -1,16 +1,22 @@
 """Classes and values predicted from the nearest training rows."""
 
+from __future__ import annotations
+
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import Tags
 
 from dkernel.engine.output import to_output
 from dkernel.engine.rows import Rows
-from dkernel.estimators.base import all_or_nothing
-from dkernel.estimators.nearest_neighbors import NeighborsEstimator
+from dkernel.estimators.base import all_or_nothing, within_n_jobs
+from dkernel.estimators.neighbors_base import NeighborsEstimator
 from dkernel.estimators.scoring import Classifier, Regressor
+from dkernel.matrices.public import Data, Result, StorageOptions
 from dkernel.neighbors.metric_names import MetricChoice
 from dkernel.neighbors.model import NeighborsModel
+from dkernel.neighbors.multilabel import Votes
 from dkernel.neighbors.voting import Weighting
 
 
@@ -24,7 +30,10 @@ class _Predictor(NeighborsEstimator):
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         recall: float = 1,
-        storage_options: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        n_jobs: int | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -32,6 +41,9 @@ class _Predictor(NeighborsEstimator):
         self.p = p
         self.metric_params = metric_params
         self.recall = recall
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.n_jobs = n_jobs
         self.storage_options = storage_options
 
     @property
@@ -67,8 +79,9 @@ class KNeighborsClassifier(Classifier, _Predictor):
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
         "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
         radians) or "dot" (the inner product, negated). At plain speed, any other metric of
-        `scipy.spatial.distance.cdist`, or a function of two rows. With "precomputed", X holds
-        distances to the training rows, as a dense matrix or a sparse graph.
+        `scipy.spatial.distance.cdist`, "nan_euclidean" (which lets X hold NaN), a function of two
+        rows, or a `DistanceMetric` of scikit-learn's. With "precomputed", X holds distances to the
+        training rows, as a dense matrix or a sparse graph.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
     metric_params : dict, default=None
@@ -77,6 +90,10 @@ class KNeighborsClassifier(Classifier, _Predictor):
     recall : float, default=1
         The share of the true neighbours to find. Below 1, a search of many queries with many
         features tunes itself on a sample to reach it. Distances are always exact.
+    algorithm, leaf_size : object
+        scikit-learn's ways to compute, which change nothing here.
+    n_jobs : int, default=None
+        The most threads of this process to work on. None and -1 are all, and -2 is all but one.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -87,7 +104,13 @@ class KNeighborsClassifier(Classifier, _Predictor):
     cv_results_ : dict of ndarray
         After "cv": each k as "value", and its error rate, negated, as "score".
     classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+        The labels, sorted. If y has several columns, a list of those of each.
+    outputs_2d_ : bool
+        Whether y has several columns.
+    effective_metric_ : str or callable
+        The metric in use: "euclidean", for instance, for "minkowski" with p = 2.
+    effective_metric_params_ : dict
+        Its `metric_params`, and the Minkowski metric's "p" and "w".
     n_samples_fit_ : int
         The number of training rows.
     n_features_in_ : int
@@ -111,16 +134,21 @@ class KNeighborsClassifier(Classifier, _Predictor):
     ['b']
     """
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
+
     @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Index the rows of X, with a label for each.
+    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
+        """Index the rows of X, with one or several labels for each.
 
         Parameters
         ----------
         X : array-like, sparse matrix, dask or zarr array, or path, (n_samples, n_features)
             The training rows.
-        y : array-like, dask or zarr array, or path, of shape (n_samples,)
-            Labels of any one type.
+        y : array-like, dask or zarr array, or path, (n_samples,) or (n_samples, n_outputs)
+            Labels of any one type. Each column has a vote of its own.
         sample_weight : array-like of shape (n_samples,), default=None
             Multiplies each row's weight as a neighbour.
 
@@ -136,10 +164,15 @@ class KNeighborsClassifier(Classifier, _Predictor):
         """
         points, labels, weights = self._training(X, y, sample_weight, self._labels)
         self._fit_predictor(points, labels=labels, sample_weight=weights)
-        self.classes_ = self._model.classes
+        ballot = self._model.ballot
+        self._edges = ballot.edges[1:-1] if isinstance(ballot, Votes) else None
+        self.outputs_2d_ = self._edges is not None
+        classes = self._model.classes
+        self.classes_ = classes if self._edges is None else np.split(classes, self._edges)
         return self
 
-    def predict(self, X: Any = None) -> Any:
+    @within_n_jobs
+    def predict(self, X: Data | None = None) -> Result:
         """The class of each query.
 
         Parameters
@@ -149,13 +182,14 @@ class KNeighborsClassifier(Classifier, _Predictor):
 
         Returns
         -------
-        ndarray or dask array of shape (n_queries,)
+        ndarray or dask array of shape (n_queries,) or (n_queries, n_outputs)
             Lazy if the queries are a dask array, a zarr array or a path.
         """
         queries = self._queries(X)
         return to_output("predict", self._current.predict(queries))[0]
 
-    def predict_proba(self, X: Any = None) -> Any:
+    @within_n_jobs
+    def predict_proba(self, X: Data | None = None) -> Result | list[Result]:
         """Each class's share of the votes.
 
         Parameters
@@ -167,10 +201,13 @@ class KNeighborsClassifier(Classifier, _Predictor):
         -------
         ndarray or dask array of shape (n_queries, n_classes)
             In the order of `classes_`. A winner on a tie is raised by one rounding unit, so that
-            the largest share is the prediction.
+            the largest share is the prediction. If y had several columns, a list of such arrays.
         """
         queries = self._queries(X)
-        return to_output("predict", self._current.probabilities(queries))[0]
+        (shares,) = to_output("predict", self._current.probabilities(queries))
+        if self._edges is None:
+            return shares
+        return [shares[:, start:stop] for start, stop in pairwise([0, *self._edges, None])]
 
 
 class KNeighborsRegressor(Regressor, _Predictor):
@@ -189,8 +226,9 @@ class KNeighborsRegressor(Regressor, _Predictor):
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation",
         "seuclidean", "mahalanobis", "hamming", "jaccard", "haversine" (latitude and longitude in
         radians) or "dot" (the inner product, negated). At plain speed, any other metric of
-        `scipy.spatial.distance.cdist`, or a function of two rows. With "precomputed", X holds
-        distances to the training rows, as a dense matrix or a sparse graph.
+        `scipy.spatial.distance.cdist`, "nan_euclidean" (which lets X hold NaN), a function of two
+        rows, or a `DistanceMetric` of scikit-learn's. With "precomputed", X holds distances to the
+        training rows, as a dense matrix or a sparse graph.
     p : float, default=2
         The power of the Minkowski metric: any number above 0, or infinity.
     metric_params : dict, default=None
@@ -199,6 +237,10 @@ class KNeighborsRegressor(Regressor, _Predictor):
     recall : float, default=1
         The share of the true neighbours to find. Below 1, a search of many queries with many
         features tunes itself on a sample to reach it. Distances are always exact.
+    algorithm, leaf_size : object
+        scikit-learn's ways to compute, which change nothing here.
+    n_jobs : int, default=None
+        The most threads of this process to work on. None and -1 are all, and -2 is all but one.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -208,6 +250,10 @@ class KNeighborsRegressor(Regressor, _Predictor):
         The k in use.
     cv_results_ : dict of ndarray
         After "cv": each k as "value", and its squared error, negated, as "score".
+    effective_metric_ : str or callable
+        The metric in use: "euclidean", for instance, for "minkowski" with p = 2.
+    effective_metric_params_ : dict
+        Its `metric_params`, and the Minkowski metric's "p" and "w".
     n_samples_fit_ : int
         The number of training rows.
     n_features_in_ : int
@@ -226,13 +272,13 @@ class KNeighborsRegressor(Regressor, _Predictor):
     [1.5]
     """
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
         """Index the rows of X, with one or several targets for each.
 
         Parameters
@@ -258,7 +304,8 @@ class KNeighborsRegressor(Regressor, _Predictor):
         self._fit_predictor(points, targets=targets, sample_weight=weights)
         return self
 
-    def predict(self, X: Any = None) -> Any:
+    @within_n_jobs
+    def predict(self, X: Data | None = None) -> Result:
         """The value at each query.
 
         Parameters

@@ -1,11 +1,14 @@
 """Nearest-neighbour densities."""
 
-from typing import Any, Self
+from __future__ import annotations
+
+from typing import Self
 
 from dkernel.density.classes import Pool
 from dkernel.density.fit import Fitted, KNNOptions, fit_knn
 from dkernel.density.sample import Sample
 from dkernel.estimators.density_base import DensityEstimator
+from dkernel.matrices.public import Data, StorageOptions
 
 
 class KNeighborsDensity(DensityEstimator):
@@ -50,12 +53,12 @@ class KNeighborsDensity(DensityEstimator):
         self,
         n_neighbors: int | None = KNNOptions.n_neighbors,
         *,
-        storage_options: dict | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.storage_options = storage_options
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: Data, y: None = None) -> Self:
         """Index the samples.
 
         Parameters

@@ -12,7 +12,7 @@ from dkernel.engine.inputs import as_points
 from dkernel.engine.output import to_output
 from dkernel.engine.passes import check
 from dkernel.engine.rows import Rows
-from dkernel.estimators.base import all_or_nothing
+from dkernel.estimators.base import all_or_nothing, within_n_jobs
 from dkernel.estimators.kernel_base import KernelEstimator
 from dkernel.lowrank.nystroem import fit_nystroem
 from dkernel.matrices.kernels import KernelFunction
@@ -26,9 +26,10 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
     Parameters
     ----------
     kernel : str or callable, default="rbf"
-        "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or a function that maps two
-        blocks of rows to their block of the matrix. With "precomputed", `fit` takes the square
-        matrix, and `transform` the new points' similarities to all training points.
+        "rbf", "laplacian", "matern", "polynomial", "linear", "cosine", or at plain speed "sigmoid",
+        "chi2", "additive_chi2" or a function: of two blocks of rows, or, far slower, of two rows.
+        With "precomputed", `fit` takes the square matrix, and `transform` the new points'
+        similarities to all training points.
     gamma : float, "median" or None, default="median"
         The scale of the distance or product. "median" is 1 over the median distance in the
         kernel's exponent. None, and "median" for "polynomial", are 1 / n_features.
@@ -52,6 +53,8 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         Points of your own, in place of a selection. There is a feature for each.
     random_state : int, numpy.random.Generator or None, default=0
         A seed, a generator to draw one from, or None for a fresh one.
+    n_jobs : int, default=None
+        The most threads of this process to work on. None and -1 are all, and -2 is all but one.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 
@@ -102,6 +105,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         method: str = "adaptive",
         landmarks: Data | None = None,
         random_state: RandomState = 0,
+        n_jobs: int | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
         self.kernel = kernel
@@ -115,6 +119,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         self.method = method
         self.landmarks = landmarks
         self.random_state = random_state
+        self.n_jobs = n_jobs
         self.storage_options = storage_options
 
     def __sklearn_tags__(self) -> Tags:
@@ -185,6 +190,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimato
         inputs = self._fit(X)
         return to_output("features", self._features.rows(inputs))[0]
 
+    @within_n_jobs
     def transform(self, X: Data) -> Result:
         """The features of some points.
 

@@ -14,7 +14,7 @@ from dkernel.engine.passes import reduce_rows, take
 from dkernel.engine.results import rows_behind
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
-from dkernel.estimators.base import Estimator
+from dkernel.estimators.base import Estimator, within_n_jobs
 from dkernel.matrices.public import Data
 
 
@@ -31,7 +31,7 @@ def _sums(function: Callable, predicted: Rows, y: Rows, weights: Rows | None) ->
 
 
 def _predictions(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, read_y: Callable
+    estimator: Any, X: Data, y: Data, sample_weight: Data | None, read_y: Callable
 ) -> tuple[Rows, Rows, Rows | None]:
     """The predictions, the truth and the weights, with their rows paired."""
     estimator._require_fitted()
@@ -55,7 +55,7 @@ def _weighted(
 
 
 def _hits(predicted: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple:
-    return weights @ (predicted == labels)[:, 0], weights.sum()
+    return weights @ (predicted == labels).all(axis=1), weights.sum()
 
 
 def _moments(
@@ -67,6 +67,7 @@ def _moments(
 
 
 class Classifier(ClassifierMixin, Estimator):
+    @within_n_jobs
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """The (weighted) share of rows whose class is predicted rightly.
 
@@ -90,6 +91,7 @@ class Classifier(ClassifierMixin, Estimator):
 
 
 class Regressor(RegressorMixin, Estimator):
+    @within_n_jobs
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """The (weighted) R² of the predictions, averaged over the targets.
 

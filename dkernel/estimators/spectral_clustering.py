@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
@@ -13,10 +15,17 @@ from dkernel.engine.persist import pin
 from dkernel.engine.results import collect
 from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
-from dkernel.estimators.base import Estimator, all_or_nothing
+from dkernel.estimators.base import Estimator, LeftOut, all_or_nothing, within_n_jobs
+from dkernel.estimators.kernel_functions import usable_kernel
 from dkernel.learning import defaults
-from dkernel.learning.spectral import fit_spectral
+from dkernel.learning.spectral import NEIGHBORS, fit_spectral
+from dkernel.matrices.computed import KernelMatrix
+from dkernel.matrices.kernels import KERNELS, KernelFunction
+from dkernel.matrices.matrix import Matrix
+from dkernel.matrices.public import Data, Result, StorageOptions
 from dkernel.parameters import RandomState
+
+_BY_LANDMARKS = [name for name, kind in KERNELS.items() if kind.of_distance]
 
 
 class SpectralClustering(ClusterMixin, Estimator):
@@ -30,13 +39,15 @@ class SpectralClustering(ClusterMixin, Estimator):
     ----------
     n_clusters : int, default=8
         The number of clusters.
-    kernel : str, default=None
+    kernel : str or callable, default=None
         "nearest_neighbors", "rbf", "laplacian" or "matern". None is the first, but "rbf" if
         `gamma`, `n_columns` or `method` is given. With "precomputed", `fit` takes a square matrix
         of similarities, dense or sparse and none negative, whose diagonal is ignored. With
         "precomputed_nearest_neighbors" it takes one of distances, and links the nearest.
-    affinity : str, default=None
-        scikit-learn's name for `kernel`.
+        Any other kernel of `Nystroem`'s is computed in full, in each of a few passes.
+    affinity : str or callable, default=None
+        scikit-learn's name for `kernel`. As there, a graph then ignores `gamma`, and a kernel
+        `n_neighbors`.
     n_neighbors : int, default=None
         The distinct rows that each is linked to. By default 10: fewer if clusters are very small,
         and up to 80 if the graph would fall to pieces. With "precomputed", giving it keeps only
@@ -63,8 +74,16 @@ class SpectralClustering(ClusterMixin, Estimator):
         The number of starts of k-means.
     random_state : int, numpy.random.Generator or None, default=0
         The seed. None takes a fresh one.
-    eigen_solver, n_jobs : object, default=None
-        Accepted for scikit-learn's sake, and ignored.
+    degree : int, default=3
+        Of the polynomial kernel, (γ x·y + coef0) ** degree.
+    coef0 : float, default=1.0
+        The constant of the polynomial and sigmoid kernels.
+    kernel_params : dict, default=None
+        Keyword arguments for a kernel function.
+    eigen_solver, eigen_tol, verbose : object
+        scikit-learn's ways to compute, which change nothing here.
+    n_jobs : int, default=None
+        The most threads of this process to work on. None and -1 are all, and -2 is all but one.
     storage_options : dict, default=None
         Passed to fsspec for a URL.
 
@@ -107,13 +126,16 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     _takes_sparse = True
     _holds_data = False
+    affinity_matrix_ = LeftOut(
+        "it keeps no matrix. Use NearestNeighbors.kneighbors_graph for the graph, or KernelMatrix."
+    )
 
     def __init__(
         self,
         n_clusters: int = 8,
         *,
-        kernel: str | None = None,
-        affinity: str | None = None,
+        kernel: str | KernelFunction | None = None,
+        affinity: str | KernelFunction | None = None,
         n_neighbors: int | None = None,
         metric: str | None = None,
         n_components: int | None = None,
@@ -126,7 +148,12 @@ class SpectralClustering(ClusterMixin, Estimator):
         random_state: RandomState = 0,
         eigen_solver: str | None = None,
         n_jobs: int | None = None,
-        storage_options: dict[str, Any] | None = None,
+        degree: int = defaults.DEGREE,
+        coef0: float = defaults.COEF0,
+        kernel_params: dict[str, Any] | None = None,
+        eigen_tol: float | str = "auto",
+        verbose: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.kernel = kernel
@@ -143,10 +170,15 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.random_state = random_state
         self.eigen_solver = eigen_solver
         self.n_jobs = n_jobs
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.eigen_tol = eigen_tol
+        self.verbose = verbose
         self.storage_options = storage_options
 
     @property
-    def _kernel(self) -> str | None:
+    def _kernel(self) -> str | KernelFunction | None:
         return self.affinity if self.kernel is None else self.kernel
 
     @property
@@ -158,8 +190,30 @@ class SpectralClustering(ClusterMixin, Estimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._precomputed
         return tags
 
+    def _source(self, X: Data) -> tuple[Rows | Matrix, dict[str, Any]]:
+        """What is clustered, and the parameters of `fit_spectral` that say how."""
+        kernel = self._kernel
+        settings = {"kernel": kernel, "n_neighbors": self.n_neighbors, "gamma": self.gamma}
+        graph = self._precomputed or kernel in (None, NEIGHBORS)
+        if self.affinity is not None:
+            settings["gamma" if graph else "n_neighbors"] = None
+        self._columns = None
+        if self._precomputed and not is_sparse(X):
+            return self._training_matrix(X), settings
+        by_landmarks = isinstance(kernel, str) and kernel in _BY_LANDMARKS
+        self._holds_data = not (graph or by_landmarks)
+        points = self._training(X)[0]
+        if kernel is None or graph or (by_landmarks and not self.kernel_params):
+            return points, settings
+        gamma = 1.0 if self.gamma is None else self.gamma
+        given: dict[str, Any] = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
+        given["kernel"] = usable_kernel(kernel, points, self.kernel_params, **given)
+        matrix = KernelMatrix(points, **given)
+        self._columns = partial(KernelMatrix, Y=points, kernel=matrix.kernel)
+        return matrix, settings | {"kernel": "precomputed", "gamma": None}
+
     @all_or_nothing
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: Data, y: None = None) -> Self:
         """Find the clusters of the rows of X.
 
         Parameters
@@ -181,17 +235,14 @@ class SpectralClustering(ClusterMixin, Estimator):
         """
         if None not in (self.kernel, self.affinity) and self.kernel != self.affinity:
             raise InputError("kernel and affinity are one parameter. Give only one of them.")
-        swept = self._precomputed and not is_sparse(X)
-        data = self._training_matrix(X) if swept else self._training(X)[0]
+        data, settings = self._source(X)
         self._model, rows = fit_spectral(
             data,
             self.n_clusters,
-            kernel=self._kernel,
-            n_neighbors=self.n_neighbors,
+            **settings,
             metric=self.metric,
             n_components=self.n_components,
             assign_labels=self.assign_labels,
-            gamma=self.gamma,
             nu=self.nu,
             n_columns=self.n_columns,
             method=self.method,
@@ -212,13 +263,15 @@ class SpectralClustering(ClusterMixin, Estimator):
         return self
 
     @property
-    def labels_(self) -> Any:
+    @within_n_jobs
+    def labels_(self) -> Result:
         """Each training row's cluster."""
         self._require_fitted()
         rows = self._label_rows if self._unlabelled is None else self._model.rows(self._unlabelled)
         return to_output("labels", rows)[0]
 
-    def predict(self, X: Any) -> Any:
+    @within_n_jobs
+    def predict(self, X: Data) -> Result:
         """The cluster of each point.
 
         Parameters
@@ -237,4 +290,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             If X has other features than in `fit`, or a value that is not finite.
         """
         points = self._query_points(X)
+        if self._columns:
+            matrix = self._columns(points)
+            points = matrix.column_rows(np.arange(matrix.shape[1]), matrix.dtype)
         return to_output("labels", self._model.rows(points))[0]

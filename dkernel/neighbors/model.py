@@ -10,6 +10,7 @@ from dkernel.engine.labels import encode
 from dkernel.engine.passes import check
 from dkernel.engine.rows import Rows, like
 from dkernel.neighbors.metric_names import MetricChoice, resolve_metric
+from dkernel.neighbors.multilabel import votes_for
 from dkernel.neighbors.nearest import Summary
 from dkernel.neighbors.recall import checked_recall
 from dkernel.neighbors.search import Searcher
@@ -80,7 +81,9 @@ def fit_neighbors(
     recall = checked_recall(recall)
     weighting = checked_weighting(weights, metric)
     ballot: Ballot | None = None if targets is None else Average(weighting)
-    if labels is not None:
+    if labels is not None and labels.width > 1:
+        ballot, targets = votes_for(labels, weighting)
+    elif labels is not None:
         classes, targets = encode(labels)
         ballot = Vote(weighting, classes, precedence(targets, len(classes)))
     carried = [rows for rows in (targets, sample_weight) if rows is not None]

@@ -38,7 +38,7 @@ def _is_binary(points: Array) -> bool:
 
 class _CdistIndex(TableIndex):
     def __init__(self, metric: "Cdist", rows: np.ndarray) -> None:
-        self.count = len(rows)
+        self.count = rows.shape[0]
         self._metric = metric
         self._rows = rows
 

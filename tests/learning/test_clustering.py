@@ -100,7 +100,7 @@ def test_every_kernel_of_distance_finds_blobs(kernel):
 
 @pytest.mark.parametrize(
     "options",
-    [{"n_clusters": 21}, {"n_columns": 7}, {"gamma": "auto"}, {"kernel": "linear"}, {"n_init": 0}],
+    [{"n_clusters": 21}, {"n_columns": 7}, {"gamma": "auto"}, {"kernel": "lineal"}, {"n_init": 0}],
 )
 def test_bad_parameters_are_refused_by_name(rng, options):
     with pytest.raises(dk.InputError, match=next(iter(options))):

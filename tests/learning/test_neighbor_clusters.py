@@ -179,7 +179,7 @@ def test_a_kernels_parameter_selects_landmarks(rng, given):
     [
         {"n_neighbors": 0},
         {"n_neighbors": 5, "gamma": 1},
-        {"gamma": 1, "affinity": "nearest_neighbors"},
+        {"gamma": 1, "kernel": "nearest_neighbors"},
         {"affinity": "rbf", "kernel": "matern"},
         {"metric": "dot"},
         {"n_components": 21},
