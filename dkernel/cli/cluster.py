@@ -110,10 +110,10 @@ def cluster(
     import numpy as np
 
     from dkernel.cli.crosstab import Crosstab
-    from dkernel.cli.inputs import metric_keywords, open_data
+    from dkernel.cli.inputs import check_units, metric_keywords
     from dkernel.cli.results import Output, drawn_rows, identity
     from dkernel.cli.session import command_session
-    from dkernel.cli.squares import holds_distances, is_square, open_square_data, stored_matrix
+    from dkernel.cli.squares import holds_distances, open_points_or_matrix, stored_matrix
     from dkernel.cli.targets import plot_target, table_target
     from dkernel.learning.spectral import fit_spectral
     from dkernel.tables.write import Columns
@@ -124,13 +124,13 @@ def cluster(
     metric_keywords(metric or "", 2, scale)
     with command_session(job, out) as report:
         matrix = None
-        if is_square(data, precomputed or distances is not None, reading, job):
-            table = open_square_data(report, data, reading, job)
+        declared = precomputed or distances is not None
+        table, square = open_points_or_matrix(report, data, declared, reading, scale, job)
+        if square:
             matrix = stored_matrix(table, scale, kernel, metric, angles, columns, width)
             apart = holds_distances(report, matrix, distances)
             kernel = "precomputed_nearest_neighbors" if apart else "precomputed"
         else:
-            table = open_data(report, data, reading, scale, job)
             table = on_the_globe(report, metric or "", table, None, angles)[0]
         model, labels = fit_spectral(
             table.X if matrix is None else matrix,
@@ -144,6 +144,8 @@ def cluster(
             random_state=job.seed,
             **width,
         )
+        if not square and model.scales is None:
+            check_units(table, metric or "euclidean")
         results = identity(table) | {"cluster": labels}
         if table.y is not None:
             results["label"] = table.y

@@ -14,7 +14,7 @@ def convert(
 ) -> None:
     """Convert a table to a zarr store, with its labels and names.
 
-    Commands hold a table file in memory, but read a store a block at a time. If the conversion is
+    Commands read a store a block at a time, and need not parse it again. If the conversion is
     interrupted, the same command resumes it.
 
     \b
@@ -30,7 +30,7 @@ def convert(
     from dkernel.tables.formats import open_source
 
     target = store_target(out, [data], job, known_early=True)
-    options = read_options(reading, job)
+    options = read_options(reading, job, "carry")
     with command_session(job) as report:
         source = open_source(data, options)
         roles = choose_roles(source, options)

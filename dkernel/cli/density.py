@@ -89,7 +89,7 @@ def density(
     """
     import numpy as np
 
-    from dkernel.cli.inputs import open_data, open_queries
+    from dkernel.cli.inputs import check_units, open_data, open_queries
     from dkernel.cli.results import Output, identity
     from dkernel.cli.scores import Scores
     from dkernel.cli.session import command_session
@@ -123,6 +123,8 @@ def density(
                 f"--plot draws one or two features, and {table.place} has {len(table.columns)}. "
                 "Leave the others out with --drop."
             )
+        if method == "knn" or covariance == "identity":  # Others follow each feature's spread.
+            check_units(table, metric or "euclidean")
         fitted = _model(method, given, job.seed, unit)(Sample(table.X)).model
         title = _describe(report, method, fitted, table, unit)
         logs = fitted.log_densities(others.X if others else None)

@@ -27,7 +27,7 @@ def index(
       dkernel index points.csv --id name --scale standard --out index.zarr
     """
     from dkernel.cli.indexes import save_table_index
-    from dkernel.cli.inputs import metric_keywords, open_data
+    from dkernel.cli.inputs import check_units, metric_keywords, open_data
     from dkernel.cli.session import command_session
     from dkernel.cli.targets import store_target
     from dkernel.engine.write import Target
@@ -38,6 +38,7 @@ def index(
     with command_session(job) as report:
         table = open_data(report, data, reading, scale, job)
         table, _, unit = on_the_globe(report, metric, table, None, angles)
+        check_units(table, metric)
         searcher = fit_neighbors(table.X, **measure).searcher
         save_table_index(searcher, table, unit, Target(target, job.overwrite))
         report.say(f"Wrote an index ({searcher.metric.name}) to {target}", out=str(target))

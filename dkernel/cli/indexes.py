@@ -1,9 +1,6 @@
 """A saved index as a command's DATA, with what its table was: columns, scaling, ids and unit."""
 
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from dkernel import storage
 from dkernel.cli.inputs import describe_table, open_queries
@@ -14,18 +11,14 @@ from dkernel.engine.rows import Positions, StoredRows
 from dkernel.engine.write import Target
 from dkernel.neighbors.search import Searcher
 from dkernel.neighbors.store import KIND, open_index, save_index
-from dkernel.tables.formats import is_sample, is_store
-from dkernel.tables.scaling import Scaling
+from dkernel.tables.formats import has_place, is_store
 from dkernel.tables.source import position_names
 from dkernel.tables.table import Table
-
-_FIELDS = "columns", "label", "id", "dropped", "header", "named", "positions"
+from dkernel.tables.template import Template
 
 
 def save_table_index(searcher: Searcher, table: Table, unit: Unit, target: Target) -> None:
-    saved = {name: getattr(table, name) for name in _FIELDS} | {"unit": list(unit)}
-    if scaling := table.scaling:
-        saved["scaling"] = [scaling.method, scaling.offset.tolist(), scaling.spread.tolist()]
+    saved = table.to_json() | {"dropped": table.dropped, "unit": list(unit)}
     vectors = {} if isinstance(table.rows, Positions) else {"rows": table.rows}
     if table.ids is not None:
         vectors["ids"] = table.ids
@@ -33,25 +26,25 @@ def save_table_index(searcher: Searcher, table: Table, unit: Unit, target: Targe
 
 
 def find_index(data: str, job: Job) -> storage.Store | None:
-    if is_sample(data) or not is_store(location := storage.Location.of(data, job.storage_options)):
+    if not has_place(data) or not is_store(
+        location := storage.Location.of(data, job.storage_options)
+    ):
         return None
-    found = storage.find(storage.files_at(location))
-    first = next(iter(found.values()), None) if isinstance(found, dict) else None
-    return storage.open_store(location) if first and first.kind == KIND else None
+    return storage.open_store(location) if storage.kind_at(location) == KIND else None
 
 
 def _table(store: storage.Store, searcher: Searcher) -> Table:
-    """An index that the library saved has at most the names of its features."""
+    """An index that the library saved from an array has at most the names of its features."""
     count, width = searcher.points.shape
     names = store.attrs.get("feature_names")
-    columns = names or position_names(width)
-    fields: dict[str, Any] = dict(
-        zip(_FIELDS, (columns, None, None, 0, columns, bool(names), [*range(width)]), strict=True)
-    )
-    saved = store.attrs.get("table", {})
-    fields |= {name: saved[name] for name in _FIELDS if name in saved}
-    if scaling := saved.get("scaling"):
-        fields["scaling"] = Scaling(scaling[0], *map(np.array, scaling[1:]))
+    place = str(store.location)
+    if saved := store.attrs.get("table", {}):
+        template = Template.from_json(saved, place)
+    else:
+        header = names or position_names(width)
+        template = Template(
+            columns=header, place=place, header=header, named=bool(names), positions=[*range(width)]
+        )
     vectors = {
         name: StoredRows(store.arrays[name]) for name in ("rows", "ids") if name in store.arrays
     }
@@ -60,9 +53,9 @@ def _table(store: storage.Store, searcher: Searcher) -> Table:
         rows=vectors.get("rows", Positions(count)),
         y=None,
         ids=vectors.get("ids"),
-        place=str(store.location),
+        dropped=saved.get("dropped", 0),
         origins=searcher.points.origins,
-        **fields,
+        **vars(template),
     )
 
 

@@ -16,7 +16,8 @@ from dkernel.cli.options import (
     Scale,
     option,
 )
-from dkernel.cli.places import Angles, Unit, on_the_globe
+from dkernel.cli.places import Angles, Unit
+from dkernel.cli.prediction_options import NeighborOptions
 from dkernel.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,10 +61,10 @@ def neighbors(
       dkernel neighbors similarities.zarr --precomputed -k 10 --out nearest.csv
     """
     from dkernel.cli.indexes import find_index, open_indexed
-    from dkernel.cli.inputs import metric_keywords, open_data, open_queries
+    from dkernel.cli.inputs import check_units, metric_keywords
     from dkernel.cli.results import Output
     from dkernel.cli.session import command_session
-    from dkernel.cli.squares import given_metric, is_square, open_square_data
+    from dkernel.cli.squares import open_searched
     from dkernel.cli.targets import table_target
     from dkernel.neighbors.model import NeighborsModel, fit_neighbors
     from dkernel.neighbors.recall import checked_recall
@@ -86,17 +87,16 @@ def neighbors(
                 )
             model = NeighborsModel(searcher, k or 5)
         else:
-            if square := is_square(data, precomputed or distances is not None, reading, job):
-                table = open_square_data(report, data, reading, job)
-                measure["metric"] = given_metric(
-                    report, table, distances, scale, metric != "euclidean"
-                )
+            options = NeighborOptions(
+                metric=metric, angles=angles, precomputed=precomputed, distances=distances
+            )
+            table, others, unit, given = open_searched(
+                report, data, queries, scale, options, reading, job
+            )
+            if given:
+                measure["metric"] = given
             else:
-                table = open_data(report, data, reading, scale, job)
-            others = open_queries(report, queries, table, reading, job)
-            table, others, unit = on_the_globe(report, metric, table, others, angles)
-            if square and measure["metric"].signed:
-                unit = Unit(-1, "", "similarities", "similarity")
+                check_units(table, metric)
             model = fit_neighbors(table.X, k or 5, recall=recall, **measure)
         output = Output(target, job)
         if radius is None:

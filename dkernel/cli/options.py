@@ -37,7 +37,7 @@ def number_or_word(text: str) -> float | str:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
-DATA = "A table file, a zarr store, or a sample set such as sample:digits."
+DATA = "A table file, a Parquet folder, a zarr store, - for standard input, or sample:digits."
 Data = Annotated[str, Argument(metavar="DATA", help=DATA, show_default=False)]
 Queries = Annotated[str | None, option("FILE", "Other points, with the same features as DATA.")]
 Out = Annotated[
@@ -84,8 +84,14 @@ class Reading:
     no_label: Annotated[bool, Option("--no-label", help="No column is a label.")] = False
     id: Annotated[str | None, option("COLUMN", "A column to carry through to the output.")] = None
     drop: Annotated[list[str] | None, option("COLUMNS", "Columns to leave out, as in a,b.")] = None
+    features: Annotated[list[str] | None, option("COLUMNS", "The only columns to use.")] = None
+    categories: Annotated[
+        list[str] | None, option("COLUMNS", "Columns to encode one-hot, whatever they hold.")
+    ] = None
+    sheet: Annotated[str | None, option("NAME", "The sheet of DATA, if it is a workbook.")] = None
     missing: Annotated[
-        Literal["error", "drop"], Option(help="What to do about rows with missing values.")
+        Literal["error", "drop", "impute"],
+        Option(help="Refuse missing values, leave their rows out, or fill them in."),
     ] = "error"
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether the file names its columns.")

@@ -64,7 +64,7 @@ def _columns(table: Table) -> list[int]:
         return [1, 0] if latitudes == [1] or longitudes == [0] else [0, 1]
     raise InputError(
         f"--metric haversine needs one latitude and one longitude, but {table.place} has the "
-        f"features {listed(table.columns)}. Name two of them lat and lon, or --drop the others."
+        f"features {listed(table.columns)}. Name two lat and lon, or choose two with --features."
     )
 
 
@@ -85,7 +85,10 @@ def _converted(table: Table, columns: list[int], factor: float) -> Table:
     else:
         points = ArrayRows(convert(table.X.array), origins=table.X.origins)
     names = [table.columns[at] for at in columns]
-    return replace(table, X=points.replace(checked=True), columns=names)
+    table = replace(table, X=points.replace(checked=True), columns=names)
+    if set(names) <= set(table.header):  # and so not the items of a list
+        table = replace(table, positions=list(map(table.header.index, names)), codings={})
+    return table
 
 
 def on_the_globe(

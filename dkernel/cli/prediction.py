@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dkernel.cli.options import Job, Reading
-from dkernel.cli.places import on_the_globe
 from dkernel.cli.prediction_options import NeighborOptions
 from dkernel.cli.report import Report
 from dkernel.errors import InputError
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
 
 #: The most rows on which k and the scaling are chosen.
 _TRIAL_ROWS = 10_000
-#: The metrics that add up differences in the features' own units.
-_BY_UNITS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski"
 #: The most features that a report lists.
 _LISTED = 10
 
@@ -48,33 +45,25 @@ def open_tables(
     neighbors: NeighborOptions,
     reading: Reading,
     job: Job,
+    purpose: Literal["classify", "regress"],
 ) -> Tables:
-    from dkernel.cli.inputs import open_data, open_queries
-    from dkernel.cli.squares import given_metric, is_square, open_square_data
+    from dkernel.cli.squares import open_searched
     from dkernel.engine.persist import persist
 
     scale = None if scale == "none" else scale
-    metric = None
-    declared = neighbors.precomputed or bool(neighbors.labels) or neighbors.distances is not None
-    if is_square(data, declared, reading, job):
-        if method != "neighbors":
-            raise InputError("DATA is a matrix, which only --method neighbors takes. Add that.")
-        table = open_square_data(report, data, reading, job, neighbors.labels or data)
-        given = neighbors.metric != "euclidean"
-        metric = given_metric(report, table, neighbors.distances, scale, given)
-        if metric.signed and neighbors.weights == "distance":
-            raise InputError("--weights distance needs distances, but DATA holds similarities.")
-    else:
-        table = open_data(report, data, reading, scale, job)
+    table, others, _, metric = open_searched(
+        report, data, queries, scale, neighbors, reading, job, purpose
+    )
+    if metric and method != "neighbors":
+        raise InputError("DATA is a matrix, which only --method neighbors takes. Add that.")
+    if metric and metric.signed and neighbors.weights == "distance":
+        raise InputError("--weights distance needs distances, but DATA holds similarities.")
     if table.y is None:
         raise InputError(
             f"{table.place} has no label column. Choose one with --label, by its name or its "
             "position: --label -1 is the last." + (" Or give --labels FILE." if metric else "")
         )
-    labels = persist(table.y)
-    others = open_queries(report, queries, table, reading, job)
-    table, others, _ = on_the_globe(report, neighbors.metric, table, others, neighbors.angles)
-    return Tables(table, labels, others, metric)
+    return Tables(table, persist(table.y), others, metric)
 
 
 def require_truth(tables: Tables) -> None:
@@ -93,6 +82,7 @@ def by_neighbors(
     options: NeighborOptions,
 ) -> tuple[NeighborsModel, Rows]:
     """The model and its predictions, with k and the scaling chosen unless they were given."""
+    from dkernel.cli.inputs import BY_UNITS, check_units
     from dkernel.neighbors.model import fit_neighbors
     from dkernel.tables.scaling import measure_scaling
 
@@ -101,7 +91,7 @@ def by_neighbors(
     queries = tables.queries.X if tables.queries else None
     candidates = [points]
     name = tables.metric.name if tables.metric else options.metric
-    if scale is None and name in _BY_UNITS and not points.sparse and points.width > 1:
+    if scale is None and name in BY_UNITS and not points.sparse and points.width > 1:
         scaling = measure_scaling(points, "standard")
         candidates.append(scaling.apply(points))
     if tables.metric:
@@ -115,6 +105,8 @@ def by_neighbors(
             queries = None if queries is None else scaling.apply(queries)
             line = "Scaled: standard, chosen by leave-one-out error (--scale none overrules it)"
             report.say(line, scaling=asdict(scaling))
+    if points is tables.training.X and not tables.metric:
+        check_units(tables.training, name)
     keywords[role] = tables.labels
     model = fit_neighbors(points, **keywords)
     chosen = "" if options.count else ", chosen by leave-one-out error"

@@ -51,7 +51,7 @@ def regress(
     picture = plot_target(plot, [data, queries, neighbors.labels], job)
     with command_session(job, out) as report:
         tables = prediction.open_tables(
-            report, data, queries, method, scale, neighbors, reading, job
+            report, data, queries, method, scale, neighbors, reading, job, "regress"
         )
         if picture:
             prediction.require_truth(tables)

@@ -1,9 +1,14 @@
 """A command's DATA as a square matrix, and whether that holds similarities or distances."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
-from dkernel.cli.inputs import open_data, read_options
+from dkernel.cli.inputs import check_units, describe_table, open_queries, read_options
 from dkernel.cli.options import Job, KernelChoice, Reading
+from dkernel.cli.places import Unit, on_the_globe
+from dkernel.cli.prediction_options import NeighborOptions
 from dkernel.cli.report import Report
 from dkernel.engine.passes import sample_positions
 from dkernel.engine.rows import Rows
@@ -13,37 +18,52 @@ from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.stored import StoredMatrix
 from dkernel.neighbors.metrics import Metric
 from dkernel.neighbors.precomputed import DISTANCES, SIMILARITIES
-from dkernel.tables.square import open_square, shows_a_matrix, with_labels
+from dkernel.tables.read import table_from
+from dkernel.tables.source import Purpose
+from dkernel.tables.square import open_either, square_from, with_labels
 from dkernel.tables.table import Table
 
 #: The rows that show which kind of matrix it is, and the least correlation that decides it.
 _SURVEYED, _CLEAR = 256, 0.1
 
 
-def is_square(data: str, precomputed: bool, reading: Reading, job: Job) -> bool:
-    return precomputed or shows_a_matrix(data, read_options(reading, job))
+def open_points_or_matrix(
+    report: Report,
+    data: str,
+    declared: bool,
+    reading: Reading,
+    scale: str | None,
+    job: Job,
+    purpose: Purpose = "show",
+    labels: str | None = None,
+) -> tuple[Table[Rows], bool]:
+    """DATA, and whether it is a matrix: if `declared` so, or if it can be nothing else.
 
-
-def open_square_data(
-    report: Report, data: str, reading: Reading, job: Job, labels: str | None = None
-) -> Table[Rows]:
-    """The table's X is the matrix, and its ids are the names of its rows if they have any.
-
-    `labels` is the file that has them, which may be `data` itself.
+    A matrix is the table's X, and its ids are the names of its rows if they have any. `labels` is
+    the file that has a matrix's labels, if that is not `data` itself.
     """
-    options = read_options(reading, job)
-    if labels in (None, data):
-        table = open_square(data, options, labels is not None)
-    else:
-        matrix = open_square(data, read_options(reading, job, columns=False))
-        table = with_labels(matrix, labels, options)
+    options = read_options(reading, job, purpose)
+    apart = labels not in (None, data)
+    own = (
+        replace(read_options(reading, job, columns=False), sheet=reading.sheet)
+        if apart
+        else options
+    )
+    source, evident = open_either(data, own)
+    if not (declared or evident):
+        table = table_from(source, options, scale)
+        describe_table(report, table)
+        return table, False
+    table = square_from(source, own, labelled=purpose != "show" and not apart)
+    if labels and apart:
+        table = with_labels(table, labels, replace(options, sheet=None))
     n = len(table.X)
     named = "" if table.ids is None else ", with names"
     report.say(f"Matrix: {table.place}, {n:,} × {n:,}{named}", path=table.place, n=n)
     if table.label is not None:
         report.say(f"  label: {table.label!r}", label=table.label)
     report.mark()
-    return table
+    return table, True
 
 
 def _resemblance(entries: np.ndarray) -> float:
@@ -103,6 +123,42 @@ def given_metric(
     return DISTANCES if holds_distances(report, matrix, distances) else SIMILARITIES
 
 
+class Searched(NamedTuple):
+    """The rows among which neighbours are sought, and those that seek them if they are others."""
+
+    table: Table[Rows]
+    queries: Table[Rows] | None
+    unit: Unit
+    #: If the tables are matrices: whether of distances or of similarities.
+    metric: Metric | None
+
+
+def open_searched(
+    report: Report,
+    data: str,
+    queries: str | None,
+    scale: str | None,
+    options: NeighborOptions,
+    reading: Reading,
+    job: Job,
+    purpose: Purpose = "show",
+) -> Searched:
+    declared = options.precomputed or bool(options.labels) or options.distances is not None
+    table, square = open_points_or_matrix(
+        report, data, declared, reading, scale, job, purpose, options.labels
+    )
+    metric = None
+    if square:
+        metric = given_metric(
+            report, table, options.distances, scale, options.metric != "euclidean"
+        )
+    others = open_queries(report, queries, table, reading, job)
+    table, others, unit = on_the_globe(report, options.metric, table, others, options.angles)
+    if metric and metric.signed:
+        unit = Unit(-1, "", "similarities", "similarity")
+    return Searched(table, others, unit, metric)
+
+
 def open_matrix(
     report: Report,
     data: str,
@@ -115,15 +171,15 @@ def open_matrix(
     """A `KernelMatrix` of the points in DATA, or a `StoredMatrix` if DATA is one."""
     matrix: Matrix
     keywords = choice.keywords()
-    if is_square(data, precomputed, reading, job):
-        table = open_square_data(report, data, reading, job)
+    table, square = open_points_or_matrix(report, data, precomputed, reading, scale, job)
+    if square:
         matrix = stored_matrix(table, scale, keywords)
         report.facts["gamma"] = matrix.gamma
         return table, matrix
-    table = open_data(report, data, reading, scale, job)
     points = table.X
     matrix = KernelMatrix(points, **keywords)
     name = choice.kernel or "rbf"
+    check_units(table, "cosine" if name == "cosine" else "euclidean")
     gamma = "" if matrix.gamma is None else f", gamma {matrix.gamma:.4g}"
     report.say(f"Kernel: {name}{gamma}", kernel=name, gamma=matrix.gamma)
     if points.shape[0] == points.shape[1] > 1:

@@ -11,7 +11,7 @@ from dkernel.cli.options import Job
 from dkernel.engine.limits import readable_size
 from dkernel.errors import InputError, StoreError
 from dkernel.storage import Location, files_at
-from dkernel.tables.formats import is_sample
+from dkernel.tables.formats import has_place
 from dkernel.tables.input_file import is_file, suffixes
 from dkernel.tables.write import already_exists
 
@@ -22,7 +22,7 @@ Inputs = Sequence[str | None]
 
 def _apart_from_inputs(path: str, inputs: Inputs, job: Job) -> Location:
     location = Location.of(path, job.storage_options)
-    for source in (Location.of(each) for each in inputs if each and not is_sample(each)):
+    for source in (Location.of(each) for each in inputs if each and has_place(each)):
         if location.overlaps(source):
             raise StoreError(
                 f"Refusing to write to {location}: it is, contains or lies inside the input "

@@ -1,7 +1,8 @@
 """What containers in memory say about their values: masks, packings and sparse indices."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -77,10 +78,25 @@ def _rebuilt(matrix: Any) -> Any:
     return twin
 
 
+@contextmanager
+def _sound(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{name} is not a sound sparse matrix: {error}. Build it again.") from None
+
+
 def as_csr(matrix: Any, name: str) -> Any:
     from scipy.sparse import csr_array
 
-    try:
+    with _sound(name):
         return csr_array(_rebuilt(matrix))
-    except ValueError as error:
-        raise InputError(f"{name} is not a sound sparse matrix: {error}. Build it again.") from None
+
+
+def from_parts(format: str, shape: tuple[int, int], parts: Sequence[np.ndarray], name: str) -> Any:
+    """A checked CSR array, from the data, indices and indptr of "csr" or "csc"."""
+    from scipy.sparse import csc_array, csr_array
+
+    with _sound(name):
+        matrix = (csr_array if format == "csr" else csc_array)(tuple(parts), shape)
+    return as_csr(matrix, name)

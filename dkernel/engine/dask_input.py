@@ -1,8 +1,8 @@
 """The user's dask collections as rows, or as the cells of a matrix."""
 
+import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from operator import methodcaller
 from typing import Any
 
 import dask
@@ -16,7 +16,7 @@ from dask.utils import key_split
 from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.cache import Cache
-from dkernel.engine.containers import unmasked
+from dkernel.engine.containers import as_csr, unmasked
 from dkernel.engine.executor import run
 from dkernel.engine.nodes import Call, External, Inline, Node
 from dkernel.engine.origins import stores_in
@@ -151,11 +151,44 @@ def _store_behind(array: da.Array) -> storage.StoredArray | None:
     return next((each for each in opened if each.is_shared and each.shape == array.shape), None)
 
 
+def has_sparse_chunks(array: da.Array) -> bool:
+    """SciPy's, or those of the package sparse."""
+    return hasattr(meta_from_array(array), "nnz")
+
+
+def _dense(chunk: Any) -> np.ndarray:
+    return as_csr(chunk, "A chunk").toarray() if hasattr(chunk, "toarray") else chunk.todense()
+
+
 def with_dense_chunks(array: da.Array) -> da.Array:
-    """Chunks that are SciPy sparse matrices are made dense, one at a time."""
-    if not hasattr(meta_from_array(array), "toarray"):
+    """Sparse chunks are made dense, one at a time."""
+    if not has_sparse_chunks(array):
         return array
-    return array.map_blocks(methodcaller("toarray"), meta=np.empty((0, 0), array.dtype))
+    return array.map_blocks(_dense, meta=np.empty((0,) * array.ndim, array.dtype))
+
+
+def _csr(name: str, chunk: Any) -> Any:
+    return as_csr(chunk.tocsr() if not hasattr(chunk, "toarray") else chunk, name)
+
+
+def gathered_sparse(array: da.Array, name: str) -> Any:
+    """An array of sparse chunks as one CSR array in this process."""
+    from scipy.sparse import block_array
+
+    nodes = _chunk_nodes([array])[0]
+    chunks = np.empty(nodes.shape, object)
+    size = 0
+    lock = threading.Lock()
+
+    def keep(at: int, chunk: Any) -> None:
+        nonlocal size
+        chunks[np.unravel_index(at, nodes.shape)] = chunk
+        with lock:
+            size += 16 * chunk.nnz
+            limits.require_memory(size, f"Gathering the sparse {name}", "Give fewer rows.")
+
+    run([Call("gather-sparse", _csr, name, node) for node in nodes.flat], keep)
+    return block_array(chunks, format="csr")
 
 
 def _whole_rows(array: da.Array) -> da.Array:
@@ -169,7 +202,9 @@ class _Graph:
     """Arrays that are planned together, once one of them is first read."""
 
     def __init__(self, arrays: Mapping[str, da.Array]) -> None:
-        self.arrays = {name: _whole_rows(array) for name, array in arrays.items()}
+        self.arrays = {
+            name: _whole_rows(with_dense_chunks(array)) for name, array in arrays.items()
+        }
         self._cache = Cache()
 
     def slabs(self) -> dict[str, np.ndarray]:

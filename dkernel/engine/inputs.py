@@ -12,13 +12,15 @@ from numpy.typing import DTypeLike
 from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
-from dkernel.engine.containers import as_array, as_csr, unwrapped
+from dkernel.engine.containers import as_array, as_csr, from_parts, unwrapped
 from dkernel.engine.origins import stores_in
 from dkernel.engine.rows import ArrayRows, Positions, Rows, StoredRows, like, provenance, view_rows
 from dkernel.errors import InputError
 
 #: The indices of some rows or columns.
 Places = range | np.ndarray
+#: Sparse points with up to so many features are worked on in dense blocks.
+WIDE = 1000
 
 
 def is_dask(data: object) -> bool:
@@ -55,13 +57,33 @@ def together(**inputs: Any) -> list[Any]:
     return list(inputs.values())
 
 
+def _stored_sparse(
+    path: Any, name: str, storage_options: Mapping[str, object] | None
+) -> Rows | None:
+    """A sparse matrix in AnnData's layout, which is loaded."""
+    if not isinstance(path, str | os.PathLike | storage.Location):
+        return None
+    location = storage.Location.of(path, storage_options)
+    if (group := storage.open_sparse(location)) is None:
+        return None
+    size = 2 * sum(part.nbytes for part in group.parts) + 16 * group.shape[0]
+    limits.require_memory(size, f"Loading the sparse matrix {location}", "Give fewer rows.")
+    matrix = from_parts(group.format, group.shape, [part.read() for part in group.parts], name)
+    return ArrayRows(matrix, origins=frozenset([location.without_credentials()]))
+
+
 def as_rows(data: Any, name: str, storage_options: Mapping[str, object] | None = None) -> Rows:
     """Any container of any type of value, unchecked: what labels need."""
     if isinstance(data, Rows):
         return data
     data = unwrapped(data, name)
     if is_stored(data):
-        stored = storage.open_array(data, storage_options)
+        try:
+            stored = storage.open_array(data, storage_options)
+        except InputError:  # A group has no array X.
+            if (matrix := _stored_sparse(data, name, storage_options)) is None:
+                raise
+            return matrix
         if not stored.shape:
             raise InputError(f"{name} at {stored.place} is a single number, not an array of rows.")
         return StoredRows(stored)
@@ -97,11 +119,23 @@ def as_numbers(
     return numbers.replace(checked=True, borrowed=rows.borrowed and shared, **provenance(rows))
 
 
+def _sparse_if_wide(data: Any, name: str) -> Any:
+    """A dask array of sparse chunks is read in dense blocks, unless it has many features."""
+    source: Any = getattr(data, "source", data) if isinstance(data, Rows) else data
+    if not (is_dask(source) and hasattr(source, "chunks") and source.ndim == 2):
+        return data
+    from dkernel.engine.dask_input import gathered_sparse, has_sparse_chunks
+
+    if not (has_sparse_chunks(source) and source.shape[1] > WIDE):
+        return data
+    return ArrayRows(gathered_sparse(source, name), origins=stores_in(source.dask))
+
+
 def as_points(
     data: Any, name: str = "X", storage_options: Mapping[str, object] | None = None
 ) -> Rows:
     """Finite floats, with at least one row and one feature."""
-    points = as_numbers(data, name, storage_options)
+    points = as_numbers(_sparse_if_wide(data, name), name, storage_options)
     if len(points.shape) != 2:
         if not len(points):
             raise InputError(f"{name} has no rows. Give at least one.")

@@ -9,7 +9,8 @@ from dkernel.storage.hdf5 import is_hdf5
 from dkernel.storage.layout import ArraySpec
 from dkernel.storage.location import Location
 from dkernel.storage.provenance import changed_elsewhere
-from dkernel.storage.stores import Store, find, open_array, open_store
+from dkernel.storage.sparse import is_sparse_group, open_sparse
+from dkernel.storage.stores import Store, find, kind_at, open_array, open_store
 from dkernel.storage.summary import describe
 from dkernel.storage.write import open_writer
 from dkernel.storage.writer import Sink, Writer
@@ -29,9 +30,12 @@ __all__ = [
     "filesystem",
     "find",
     "is_hdf5",
+    "is_sparse_group",
     "is_zarr",
+    "kind_at",
     "location_of",
     "open_array",
+    "open_sparse",
     "open_store",
     "reporting",
 ]

@@ -141,6 +141,14 @@ def find(files: Files) -> StoredArray | dict[str, StoredArray]:
     return {name: ForeignArray(node) for name in ("X", "y") if (node := found.member(name))}
 
 
+def kind_at(location: Location) -> str | None:
+    """What the store that dkernel wrote at a place holds, from one small read."""
+    if location.address.lower().endswith(".npy"):
+        return None
+    manifest = _manifest(files_at(location))
+    return manifest.kind if manifest and SOLE not in manifest.layouts else None
+
+
 def locate(files: Files) -> StoredArray | dict[str, StoredArray] | Node:
     """What is at a location. Another program's store stays a `Node`, which costs no snapshot."""
     is_npy = files.place.lower().endswith(".npy")

@@ -11,22 +11,29 @@ import numpy as np
 from dkernel import storage
 from dkernel.engine import limits
 from dkernel.engine.executor import run
-from dkernel.engine.inputs import as_rows, require_length, working_dtype
+from dkernel.engine.inputs import WIDE, as_rows, require_length, working_dtype
 from dkernel.engine.results import block_call
 from dkernel.engine.rows import ArrayRows, Rows, like, view_rows
 from dkernel.errors import InputError
 from dkernel.storage import Location, StoredArray, files_at, find
+from dkernel.tables.codings import Codings, codings_from_json, is_category
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.messages import listed
-from dkernel.tables.source import Block, ColumnRoles, Points, TableSource, plain, position_names
+from dkernel.tables.source import (
+    Block,
+    ColumnRoles,
+    Points,
+    TableSource,
+    plain,
+    position_names,
+    small_integers,
+)
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 #: The most features that a sparse file may have, since each gets a name.
 MAX_FEATURES = 5_000_000
-#: A sparse matrix stays so if it has more features than this, and is mostly zeros.
-_WIDE = 1000
 
 
 def require_features(count: int, place: str) -> None:
@@ -39,12 +46,16 @@ def require_features(count: int, place: str) -> None:
 
 def dense_unless_wide(matrix: csr_array) -> Points:
     rows, features = matrix.shape
-    narrow = features <= _WIDE and 8 * rows * features <= max(limits.KEPT_BYTES, 80 * matrix.nnz)
+    narrow = features <= WIDE and 8 * rows * features <= max(limits.KEPT_BYTES, 80 * matrix.nnz)
     return matrix.toarray() if narrow or 4 * matrix.nnz > rows * features else matrix
 
 
 def _columns(wanted: np.ndarray | int, block: Points) -> Points:
     return block.reshape(block.shape[0], -1)[:, wanted]
+
+
+def _level(levels: np.ndarray, one_hot: np.ndarray) -> np.ndarray:
+    return levels[one_hot.argmax(axis=1)]
 
 
 class ArraySource(TableSource):
@@ -58,8 +69,10 @@ class ArraySource(TableSource):
         origin: Location | str,
         X: Points | StoredArray,
         names: Sequence[str] = (),
+        codings: Codings | None = None,
         **vectors: np.ndarray | StoredArray | None,
     ) -> None:
+        """With `codings`, X holds the features that the columns of those `names` were made into."""
         place = str(origin)
         self.X = as_rows(X, place)
         if len(self.X.shape) > 2 or 0 in self.X.shape:
@@ -72,6 +85,7 @@ class ArraySource(TableSource):
         require_features(width, place)
         super().__init__(origin, list(names) or position_names(width))
         self.named = bool(names)
+        self.codings = dict(codings or {})
         self.n_rows = None if self.X.sparse else len(self.X)
         self._vectors = {
             name: as_rows(each, name) for name, each in vectors.items() if each is not None
@@ -83,20 +97,44 @@ class ArraySource(TableSource):
         self.own_label = "y" if "y" in self._vectors else None
         self.own_id = "ids" if "ids" in self._vectors else None
 
-    def can_stay_stored(self, missing: str) -> bool:
-        """Whether it is in a store, and no row may have to be left out."""
-        return self.X.lazy and (self.converted or missing == "error")
+    def can_stay_stored(self, roles: ColumnRoles, missing: str) -> bool:
+        """Whether it is in a store, and no row may have to be left out or changed."""
+        as_stored = all(roles.codings.get(at) == self.codings.get(at) for at in self._coded(roles))
+        return self.X.lazy and as_stored and (self.converted or missing == "error")
+
+    def _coded(self, roles: ColumnRoles) -> set[int]:
+        coded = roles.codings.keys() | self.codings.keys()
+        return coded.intersection(roles.features) if coded else set()
+
+    def stored_dtype(self, roles: ColumnRoles) -> np.dtype | None:
+        return small_integers([self.X.dtype])
+
+    def _places(self, columns: Sequence[int]) -> np.ndarray:
+        """The columns of X that hold those of the table."""
+        if not self.codings:
+            return np.array(columns, int)
+        codings = map(self.codings.get, range(len(self.names)))
+        edges = np.cumsum([0, *(coding.width if coding else 1 for coding in codings)])
+        return np.array([place for at in columns for place in range(*edges[at : at + 2])], int)
 
     def select(self, roles: ColumnRoles) -> dict[str, Rows]:
         """The arrays of a `Block`, for all rows and still unread."""
         arrays = {"X": self.X, **self._vectors}
-        if len(self.X.shape) == 1 or list(roles.features) != list(range(self.X.shape[1])):
-            arrays["X"] = self._view(np.array(roles.features))
+        places = self._places(roles.features)
+        if len(self.X.shape) == 1 or not np.array_equal(places, np.arange(self.X.shape[1])):
+            arrays["X"] = self._view(places)
         if not roles.own_labels:
             arrays.pop("y", None)
-        for name, at in (("y", roles.label), ("ids", roles.id)):
-            if at is not None:
-                arrays[name] = self._view(at)
+        for name, at in zip(("y", "ids"), (roles.label, *roles.ids), strict=False):
+            if at is None:
+                continue
+            places = self._places([at])
+            if is_category(coding := self.codings.get(at)):
+                assert coding
+                level = partial(_level, np.array(coding.levels, object))
+                arrays[name] = view_rows(level, self._view(places), like=like(object))
+            else:
+                arrays[name] = self._view(int(places[0]))
         return arrays
 
     def _view(self, wanted: np.ndarray | int) -> Rows:
@@ -113,14 +151,35 @@ class ArraySource(TableSource):
             values = dict(zip(arrays, run(calls), strict=True))
             X = values.pop("X")
             X = X.astype(self._dtype) if self.X.sparse else np.ascontiguousarray(X, self._dtype)
+            if roles.categories:
+                X = self._with_codes(X, roles)
             block = Block(X, **{name: plain(each.ravel()) for name, each in values.items()})
             if block.y is not None:
                 block.unlabelled = block.y != block.y  # NaN, in an array of any type
             yield block
 
+    def _with_codes(self, X: Points, roles: ColumnRoles) -> np.ndarray:
+        """Each category as one column of codes, from its numbers or its one-hot features."""
+        if not isinstance(X, np.ndarray):
+            raise InputError(f"{self.place} is wide and sparse. Leave out --categories.")
+        widths = [coding.width if coding else 1 for coding in map(self.codings.get, roles.features)]
+        parts = dict(zip(roles.features, np.split(X, np.cumsum(widths)[:-1], axis=1), strict=True))
+        for at in roles.categories:
+            if is_category(own := self.codings.get(at)):
+                assert own
+                codes = self.levels[at].codes(own.levels)[parts[at].argmax(axis=1)]
+            else:
+                distinct, places = np.unique(parts[at], return_inverse=True)
+                values = [None if np.isnan(value) else str(value) for value in distinct]
+                codes = self.levels[at].codes(values)[places]
+            parts[at] = codes.reshape(-1, 1).astype(X.dtype)
+        return np.hstack(list(parts.values()))
+
 
 def open_stored(location: Location) -> ArraySource:
     """A ``.npy`` file, a zarr array, or a zarr group with the arrays X and perhaps y."""
+    if storage.is_sparse_group(location):
+        return ArraySource(location, dense_unless_wide(as_rows(location, str(location)).array))
     found = find(files_at(location))
     arrays = found if isinstance(found, dict) else {"X": found}
     kind = next(iter(arrays.values())).kind if arrays else None
@@ -140,7 +199,9 @@ def open_stored(location: Location) -> ArraySource:
     # The names and the arrays come from one opening, in case the store has been replaced since.
     store = storage.open_store(location, kind="table")
     vectors = {name: store.arrays.get(name) for name in ("y", "ids", "rows")}
-    source = ArraySource(location, store.arrays["X"], store.attrs["columns"], **vectors)
+    names = store.attrs.get("sources") or store.attrs["columns"]
+    codings = codings_from_json(store.attrs.get("codings", {}))
+    source = ArraySource(location, store.arrays["X"], names, codings, **vectors)
     source.converted = True
     source.named = store.attrs["named"]
     source.own_label = store.attrs["label"]

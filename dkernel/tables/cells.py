@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 MISSING = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"])
+BOOLEANS = {"true": 1.0, "false": 0.0}
 #: The kinds of cell. Each is a letter, so that those of a record make a string.
 NUMBER = "n"
 WORD = "w"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,15 @@ from dkernel.engine import limits
 from dkernel.engine.executor import MOST_AHEAD, run_ahead
 from dkernel.engine.nodes import Call
 from dkernel.errors import InputError
-from dkernel.tables.cells import NUMBERS, tidy
+from dkernel.tables.cells import BOOLEANS, NUMBERS, tidy
+from dkernel.tables.codings import Coding
+from dkernel.tables.dates import date_formats, to_days
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.layout import SPREADSHEET_ERROR, Layout, find_decimal, text_columns, usual_width
 from dkernel.tables.messages import counted, listed
-from dkernel.tables.parser import Batch, Dialect, Excerpt, memory_to_parse, parse
-from dkernel.tables.source import Block, ColumnRoles, ReadOptions, TableSource, as_text
-from dkernel.tables.values import are_words, matches, to_labels, to_numbers
+from dkernel.tables.parser import Batch, Dialect, Excerpt, Record, memory_to_parse, parse
+from dkernel.tables.source import Block, ColumnRoles, ReadOptions, TableSource, as_text, joined_ids
+from dkernel.tables.values import are_words, distinct_cells, matches, to_labels, to_numbers
 
 #: The characters in a block.
 BLOCK_SIZE = 1 << 21
@@ -28,13 +30,17 @@ _WIDE_COLUMNS, _MOST_GROWTH = 1024, 8
 _WORK_PER_BYTE = 40
 _TOO_LARGE = "Convert a long table with `dkernel convert`, and save a wide one as .npy."
 _TOTALS = ("total", "totals", "grand total", "sum")
+_MEND = "Mend it, leave the column out with --drop, or name the column in --categories."
+_TRUTHS = BOOLEANS | {"1": 1.0, "0": 0.0}
 
 
 class _Parsed(NamedTuple):
     X: np.ndarray
     lines: np.ndarray
     labels: pa.DictionaryArray | None
-    ids: pa.StringArray | None
+    ids: list[pa.StringArray]
+    #: By position. Their columns of X are yet to be filled.
+    categories: dict[int, pa.DictionaryArray]
     #: The first cell of the last row.
     last: str
 
@@ -52,10 +58,12 @@ class _RowParser:
     def task(self, excerpt: Excerpt, roles: ColumnRoles, decimal: str | None) -> _Parsed | None:
         if (batch := self.rows(excerpt)) is None:
             return None
-        X = self._features(batch, roles.features, decimal, excerpt.place)
+        X = self._features(batch, roles, decimal, excerpt.place)
         labels = None if roles.label is None else batch.columns[roles.label].dictionary_encode()
-        ids = None if roles.id is None else pc.utf8_trim_whitespace(batch.columns[roles.id])
-        return _Parsed(X, batch.lines, labels, ids, batch.columns[0][-1].as_py().strip())
+        ids = [pc.utf8_trim_whitespace(batch.columns[at]) for at in roles.ids]
+        categories = {at: batch.columns[at].dictionary_encode() for at in roles.categories}
+        last = batch.columns[0][-1].as_py().strip()
+        return _Parsed(X, batch.lines, labels, ids, categories, last)
 
     def rows(self, excerpt: Excerpt) -> Batch | None:
         """In the order of their lines and in the table's width."""
@@ -98,35 +106,79 @@ class _RowParser:
             )
 
     def _features(
+        self, batch: Batch, roles: ColumnRoles, decimal: str | None, place: str
+    ) -> np.ndarray:
+        X = np.empty((len(batch.lines), len(roles.features)))
+        numbers = [at for at in roles.features if at not in roles.codings]
+        if numbers:
+            columns = [
+                column for column, at in enumerate(roles.features) if at not in roles.codings
+            ]
+            X[:, columns if roles.codings else slice(None)] = self._numbers(
+                batch, numbers, decimal, place
+            )
+        for at, coding in roles.codings.items():
+            if coding.kind != "category":
+                X[:, roles.features.index(at)] = self._words(batch, at, coding, place)
+        return X
+
+    def _words(self, batch: Batch, at: int, coding: Coding, place: str) -> np.ndarray:
+        """Booleans or dates. Each distinct cell is converted once."""
+        cells = batch.columns[at].dictionary_encode()
+        distinct = distinct_cells(cells, self.dialect.missing)
+        if coding.kind == "date":
+            values = to_days([cell or "" for cell in distinct], coding.formats[0])
+        else:
+            values = np.array([_TRUTHS.get(str(cell).lower(), np.nan) for cell in distinct])
+        codes = cells.indices.to_numpy()
+        faults = np.isnan(values) & np.array([cell is not None for cell in distinct])
+        if faults.any():
+            expected = "a date like those above it" if coding.kind == "date" else "true or false"
+            self._refuse(batch, int(np.argmax(faults[codes])), at, place, expected)
+        return values[codes]
+
+    def _refuse(
+        self, batch: Batch, row: int, at: int, place: str, expected: str, remedy: str = _MEND
+    ) -> NoReturn:
+        raise InputError(
+            f"{listed([batch.columns[at][row].as_py().strip()])} on line {batch.lines[row]} of "
+            f"{place}, in column {listed([self.names[at]])}, is not {expected}. {remedy}"
+        )
+
+    def _numbers(
         self, batch: Batch, features: Sequence[int], decimal: str | None, place: str
     ) -> np.ndarray:
         cells = pa.concat_arrays([batch.columns[at] for at in features])
         try:
-            return np.ascontiguousarray(to_numbers(cells, decimal).reshape(len(features), -1).T)
+            return to_numbers(cells, decimal).reshape(len(features), -1).T
         except pa.ArrowInvalid:  # Its message does not say where.
             words = are_words(cells, decimal).reshape(len(features), -1)
         row, feature = np.argwhere(words.T)[0]
         cell = batch.columns[features[feature]][row].as_py().strip()
-        remedy = "Mend it, or leave the column out with --drop."
+        remedy = _MEND
         if marks := [mark for mark, number in NUMBERS.items() if number.fullmatch(cell)]:
             choices = " or ".join(f"--decimal {mark}" for mark in marks)
             remedy = f"Use one decimal mark throughout, and name it with {choices}"
-        raise InputError(
-            f"{listed([cell])} on line {batch.lines[row]} of {place}, in column "
-            f"{listed([self.names[features[feature]]])}, is not a number. {remedy}"
-        )
+        self._refuse(batch, row, features[feature], place, "a number", remedy)
+
+
+def _coding_of(cells: list[str]) -> Coding | None:
+    """For the first cells of a column of words, if they are booleans or dates."""
+    if all(cell.lower() in BOOLEANS for cell in cells):
+        return Coding("boolean")
+    formats = date_formats(cells)
+    return Coding("date", formats=formats) if formats else None
 
 
 class DelimitedSource(TableSource):
-    file: InputFile
-
     def __init__(self, file: InputFile, layout: Layout, options: ReadOptions) -> None:
         if not layout.rows:
             raise InputError(f"{file} has no rows below its header. Give at least one.")
         given = layout.names or [""] * layout.width
         super().__init__(file, [name or str(at) for at, name in enumerate(given)])
         self.named = layout.names is not None
-        self.index = 0 if self.named and not given[0] else None
+        self.file = file
+        self.index = tuple(range(layout.index))
         self.text = text_columns(layout.rows, layout.width)
         self.first_cells = [tidy(row.cells[0]) for row in layout.rows[:-1] or layout.rows]
         self._layout = layout
@@ -134,17 +186,32 @@ class DelimitedSource(TableSource):
         self._decimal = options.decimal or find_decimal(layout.rows, separator, self.place)
         width = max(layout.width, usual_width(layout.rows))
         self._parser = _RowParser(layout.dialect, self.names, width, 0 in self.text)
+        self._judge_columns([row for row in layout.rows if len(row.cells) >= layout.width])
+
+    def _judge_columns(self, rows: list[Record]) -> None:
+        marks = self._layout.dialect.missing
+        for at in list(self.text):
+            if coding := _coding_of([row.cells[at] for row in rows if row.cells[at] not in marks]):
+                self.codings[at] = coding
+                del self.text[at]
+        if rows:
+            gaps = [at for at in range(len(self.names)) if rows[0].cells[at] in marks]
+            self.blank = {at for at in gaps if all(row.cells[at] in marks for row in rows)}
 
     def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
         last = ""
+        marks = self._layout.dialect.missing
         for parsed in self._parsed(roles):
             block = Block(parsed.X, lines=parsed.lines)
             if parsed.labels is not None:
                 block.y, block.unlabelled, self.label_type = to_labels(
-                    parsed.labels, self._decimal, self.label_type
+                    parsed.labels, self._decimal, self.label_type, marks
                 )
-            if parsed.ids is not None:
-                block.ids = as_text(parsed.ids.to_pylist())
+            if parsed.ids:
+                block.ids = joined_ids([as_text(level.to_pylist()) for level in parsed.ids])
+            for at, cells in parsed.categories.items():
+                codes = self.levels[at].codes(distinct_cells(cells, marks))
+                block.X[:, roles.features.index(at)] = codes[cells.indices.to_numpy()]
             last = parsed.last
             yield block
         usual = any(row.cells[0] == last for row in self._layout.rows[:-1])
@@ -183,7 +250,8 @@ class DelimitedSource(TableSource):
         has_marks = b"." in excerpt.data or b"," in excerpt.data
         if not has_marks or (batch := self._parser.rows(excerpt)) is None:
             return None
-        columns = [batch.columns[at] for at in (*roles.features, roles.label) if at is not None]
+        read = [at for at in (*roles.features, roles.label) if at is not None]
+        columns = [batch.columns[at] for at in read]
         marked = matches(pa.concat_arrays(columns), ".*[.,][0-9].*").reshape(len(columns), -1)
         rows = Batch(batch.lines, columns).take(np.flatnonzero(marked.any(axis=0))[:1000])
         return find_decimal(rows.records(), ";", self.place)

@@ -5,8 +5,13 @@ import gzip
 import io
 import lzma
 import os
+import shutil
+import sys
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import IO, cast
 
@@ -152,3 +157,45 @@ class InputFile:
             while data := file.read(1 << 20):
                 state.update(data)
         return state.hexdigest()
+
+
+class _Copy:
+    """A temporary file, which is deleted when nothing needs it."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        descriptor, self.path = tempfile.mkstemp(prefix="dkernel-")
+        weakref.finalize(self, os.unlink, self.path)
+        with open(descriptor, "wb") as file:
+            shutil.copyfileobj(stream, file, 1 << 20)
+
+
+class StandardInput(InputFile):
+    """It can be read only once, so it is kept in a temporary file."""
+
+    def __init__(self, encoding: str | None = None) -> None:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("- stands for standard input, but no table was piped to it. Pipe one.")
+        self._copy = _kept(sys.stdin.buffer)
+        super().__init__(Location(self._copy.path), encoding)
+
+    def __str__(self) -> str:
+        return "standard input"
+
+
+_kept = lru_cache(maxsize=1)(_Copy)
+
+
+class DerivedText(InputFile):
+    """Text in memory that stands for the contents of a file in another format."""
+
+    def __init__(self, file: InputFile, text: str, name: str) -> None:
+        super().__init__(file.location)
+        self._data = text.encode()
+        self._name = name
+
+    def __str__(self) -> str:
+        return self._name
+
+    @contextmanager
+    def _open_raw(self) -> Iterator[IO[bytes]]:
+        yield io.BytesIO(self._data)

@@ -31,6 +31,8 @@ class Layout:
     width: int
     #: The first rows of the data.
     rows: list[Record]
+    #: How many of the first columns name the rows.
+    index: int = 0
 
 
 def judge_layout(head: str, options: ReadOptions, place: str) -> Layout:
@@ -38,47 +40,107 @@ def judge_layout(head: str, options: ReadOptions, place: str) -> Layout:
     dialect = Dialect(options.separator or _find_separator(head, place))
     records = records_of(Excerpt(head.encode(), place), dialect)
     numeric = [record for record in records if NUMBER in record.kinds]
-    if not numeric:
-        raise InputError(
-            f"{place} has no rows of numbers. Give a table with a row for each point, and a column "
-            "for each feature."
-        )
+    if not numeric or 2 * len(numeric) < _rows_of_words(records):
+        return _layout_of_words(records, dialect, options, place)
     usual = usual_width(numeric)
     body = [record for record in numeric if len(record.cells) == usual]
     width = max(map(_filled, body))
     text = text_columns(body, width)
     first = next((record for record in body if not _stray_words(record, text)), body[0])
 
-    def layout(names: list[str] | None, start: int) -> Layout:
+    def layout(names: list[str] | None, start: int, index: int = 0) -> Layout:
         rows = [record for record in records if record.line >= start]
         if names is None and dialect.separator == "," and not options.separator:
             _require_two_columns(rows, place)
-        return Layout(dialect, names, len(names) if names else width, rows)
+        return Layout(dialect, names, len(names) if names else width, rows, index)
 
     if options.header is False:
         return layout(None, next((each for each in body if not _is_comment(each)), first).line)
     above = [record for record in records if record.line < first.line]
     candidates = [record for record in above if _may_be_header(record, width)]
+    if above and _is_numbered_header(above[-1], width, dialect):
+        return layout(list(map(tidy, above[-1].cells[:width])), above[-1].line + 1, index=1)
 
-    def merit(record: Record) -> tuple[bool, int]:
+    def merit(record: Record) -> tuple[bool, bool, int]:
         fits = len(record.cells) >= width - 1 and _filled(record) <= usual
-        return fits, len(set(record.of_kind(WORD)))
+        return fits, not _recurs(record, records), len(set(record.of_kind(WORD)))
 
     header = max(reversed(candidates), key=merit, default=first)
     rows = [record for record in records if record.line > header.line]
+    commented = _commented_names(above, width)
+    if options.header and commented and not candidates:
+        return layout(commented, first.line)
     if not (options.header or _is_header(header, text, rows, options, place)):
-        return layout(_commented_names(above, width), (candidates or [first])[0].line)
+        return layout(commented, (candidates or [first])[0].line)
     names = [tidy(cell) for cell in header.cells[: max(width, _filled(header))]]
     numbered = len(rows) > 2 and _step([row.cells[0] for row in rows]) == 1
-    if len(names) == width - 1 and (0 in text or numbered):  # R's row names
+    index = _unnamed_start(names)
+    if len(names) == width - 1 and (0 in text or numbered):
         names.insert(0, "")
+        # R's row names differ from each other. Words that repeat are labels.
+        index = 1 if len({row.cells[0] for row in rows}) == len(rows) else 0
     if not width <= len(names) <= usual:
         raise InputError(
             f"Line {header.line} of {place} names {len(names)} columns, but line {first.line} has "
             f"{width} values. Mend the header, pass over it with --no-header, or name the "
             "--separator. In a file separated by commas, a decimal comma has to be quoted."
         )
-    return layout(names, header.line + 1)
+    return layout(names, header.line + 1, index)
+
+
+def _rows_of_words(records: list[Record]) -> int:
+    """The records that have the usual width but no number, besides a header and a few titles."""
+    width = usual_width(records)
+    wordy = [each for each in records if len(each.cells) == width and NUMBER not in each.kinds]
+    return len([each for each in wordy if _may_be_header(each, max(width, 3))]) - 2
+
+
+def _layout_of_words(
+    records: list[Record], dialect: Dialect, options: ReadOptions, place: str
+) -> Layout:
+    """In a table of categories, the header is the line whose words do not come again."""
+    width = usual_width(records)
+    start = next((each.line for each in records if _may_be_header(each, width)), 0)
+    start = next(
+        (each.line for each in records if each.line >= start and len(each.cells) == width), 0
+    )
+    rows = [record for record in records if record.line >= start]
+    if len(rows) < (1 if options.header is False else 2):
+        raise InputError(
+            f"{place} has no rows of numbers or categories. Give a table with a row for each "
+            "point, and a column for each feature."
+        )
+    width = max(_filled(row) for row in rows if len(row.cells) == width)
+    has_header = not _recurs(rows[0], rows) if options.header is None else options.header
+    if not has_header:
+        return Layout(dialect, None, width, rows)
+    names = list(map(tidy, rows[0].cells[:width]))
+    return Layout(dialect, names, width, rows[1:], _unnamed_start(names))
+
+
+def _unnamed_start(names: list[str]) -> int:
+    """pandas gives the levels of an index no names in the header, unless they have some."""
+    return next((at for at, name in enumerate(names) if name), 0)
+
+
+def _recurs(record: Record, records: list[Record]) -> bool:
+    """Whether most of its words are also values in the same columns of other, later rows."""
+    later = [
+        each.cells
+        for each in records
+        if each.line > record.line
+        and len(each.cells) == len(record.cells)
+        and each.cells != record.cells
+    ]
+    words = [at for at, kind in enumerate(record.kinds[:100]) if kind == WORD]
+    again = [at for at in words if any(cells[at] == record.cells[at] for cells in later)]
+    return 2 * len(again) > len(words)
+
+
+def _is_numbered_header(record: Record, width: int, dialect: Dialect) -> bool:
+    """As in "#,height,weight", where the mark of a comment names a column of row numbers."""
+    fits = dialect.separator != " " and _filled(record) == width > 1
+    return fits and record.cells[0] == "#" and NUMBER not in record.kinds
 
 
 def usual_width(records: Sequence[Record]) -> int:
@@ -147,6 +209,10 @@ def _find_separator(head: str, place: str) -> str:
     best = max(merits, key=merits.__getitem__)
     if merits[best][0]:
         return best
+    if NUMBER not in kinds_of(line.strip() for line in lines[-1:]):  # a table of words
+        for separator in SEPARATORS[:-1]:
+            if all(separator in line for line in lines[-2:]):
+                return separator
     return "," if all("," in line for line in lines) else ";"
 
 
@@ -200,6 +266,8 @@ def _is_header(
 ) -> bool:
     words = _stray_words(record, text)
     numbers = record.of_kind(NUMBER)
+    if words and _recurs(record, rows):
+        return False
     if len(words) > len(numbers):
         return True
     asked = [name for name in (options.label, options.id, *options.drop) if isinstance(name, str)]
@@ -220,7 +288,7 @@ def _is_header(
     fractions = not any(cell.lstrip("-").isdecimal() for cell in below[0])
     if by_pandas and (not record.cells[0] or (fractions and len(numbers) > 2)):
         return True
-    doubtful = by_pandas and fractions
+    doubtful = by_pandas and (fractions or _stands_apart(numbers, below))
     if len(numbers) > 2 and len(below) > 4:
         doubtful |= _step(numbers) > 0 and not any(map(_step, below))
         doubtful |= _is_axis(numbers, below)
@@ -230,6 +298,17 @@ def _is_header(
             f"rows below it, so it may be a header or a row. {_HEADER_REMEDY}"
         )
     return False
+
+
+def _stands_apart(numbers: list[str], below: list[list[str]]) -> bool:
+    """Whether whole numbers stand above a column of fractions, or far below all the rows."""
+    columns = list(zip(*(row for row in below if len(row) == len(numbers)), strict=True))
+    if not columns or len(columns[0]) < 3:
+        return False
+    if any(not any(cell.lstrip("-").isdecimal() for cell in column) for column in columns):
+        return True
+    least = [min(int(cell) if cell.isdecimal() else 0 for cell in column) for column in columns]
+    return min(least) > len(numbers)
 
 
 def _is_axis(numbers: list[str], below: list[list[str]]) -> bool:

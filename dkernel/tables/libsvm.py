@@ -90,4 +90,5 @@ def open_libsvm(file: InputFile, features: Sequence[str]) -> ArraySource:
     names = list(map(str, range(start, end)))
     source = ArraySource(file.location, dense_unless_wide(points[:, start:]), names, y=labels)
     source.own_label = "label"
+    source.place = str(file)
     return source

@@ -1,107 +1,118 @@
-"""Parquet files, a block at a time."""
+"""Parquet files, and folders of them, a block at a time."""
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import parquet
 
 from dkernel.engine import limits
 from dkernel.errors import InputError
-from dkernel.tables.cells import tidy
+from dkernel.storage import Location
+from dkernel.tables.arrow import LONG_TEXT, ArrowSource
 from dkernel.tables.input_file import InputFile
-from dkernel.tables.source import Block, ColumnRoles, TableSource, as_text
+from dkernel.tables.messages import listed
 
-_PANDAS_INDEX = "__index_level_0__"
-_LONG_TEXT = "Leave out the columns of long text."
-
-
-def _is_numeric(kind: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
-    return any(test(kind) for test in tests)
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _matrix(batch: pa.RecordBatch, kind: pa.DataType) -> np.ndarray:
-    """Columns of numbers as a matrix in C order, with NaN for null."""
-    schema = pa.schema([(name, kind) for name in batch.schema.names])
-    if batch.schema != schema:
-        batch = batch.cast(schema, safe=False)
-    return batch.to_tensor(null_to_nan=True).to_numpy()
-
-
-class ParquetSource(TableSource):
+class _Part(NamedTuple):
     file: InputFile
-    named = True
+    metadata: parquet.FileMetaData
+    schema: pa.Schema
+    #: The values that the folders above it give to all its rows, as in year=2024.
+    keys: dict[str, str | None]
 
-    def __init__(self, file: InputFile) -> None:
-        with file.open_bytes() as stream:
-            reader = parquet.ParquetFile(stream)
-        schema = reader.schema_arrow
-        if len(set(schema.names)) < len(schema):
-            raise InputError(f"{file} has two columns of one name. Rename one of them.")
-        super().__init__(file, list(map(tidy, schema.names)))
-        self.n_rows = reader.metadata.num_rows
-        self.text = {at: str(kind) for at, kind in enumerate(schema.types) if not _is_numeric(kind)}
-        index = (schema.pandas_metadata or {}).get("index_columns") or [_PANDAS_INDEX]
-        self.index = schema.names.index(index[0]) if index[0] in schema.names else None
-        self._schema = schema
-        self._metadata = reader.metadata
 
-    def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
-        names = self._schema.names
-        types = self._schema.types
-        features = [names[at] for at in roles.features]
-        others = [at for at in (roles.label, roles.id) if at is not None]
-        for at in others:
-            if pa.types.is_nested(types[at]):
-                raise InputError(
-                    f"Column {names[at]!r} of {self.place} holds {types[at]}, not labels."
-                )
-        text = [names[at] for at in others if at in self.text]
-        self._require_room_for(text)
-        single = all(types[at] in (pa.float32(), pa.float16()) for at in roles.features)
-        columns = list(dict.fromkeys([*features, *(names[at] for at in others)]))
-        with self.file.open_bytes() as stream:
-            reader = parquet.ParquetFile(
-                stream,
-                metadata=self._metadata,
-                read_dictionary=text,  # A long text that many rows share is then held once.
-                buffer_size=1 << 16,
-                pre_buffer=False,
+def _part(file: InputFile, path: str = "") -> _Part:
+    with file.open_bytes() as stream:
+        reader = parquet.ParquetFile(stream)
+    pairs = [map(unquote, folder.split("=", 1)) for folder in path.split("/")[:-1] if "=" in folder]
+    keys = {name: None if value == _HIVE_NULL else value for name, value in pairs}
+    return _Part(file, reader.metadata, reader.schema_arrow, keys)
+
+
+def _without_dictionaries(schema: pa.Schema) -> pa.Schema:
+    """One file may have categories where another has their plain values."""
+    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]
+    return pa.schema(zip(schema.names, kinds, strict=True), schema.metadata)
+
+
+def _common_schema(parts: list[_Part], place: str) -> pa.Schema:
+    """The files' columns in types that hold them all, and then the folders' keys."""
+    first = parts[0]
+    for part in parts:
+        if odd := {*part.schema.names, *part.keys} ^ {*first.schema.names, *first.keys}:
+            raise InputError(
+                f"{part.file} and {first.file} do not have the same columns: see "
+                f"{listed(sorted(odd))}. Keep one table in a folder."
             )
-            for batch in reader.iter_batches(limits.block_rows(len(features)), columns=columns):
-                block = Block(
-                    _matrix(batch.select(features), pa.float32() if single else pa.float64())
+    schema = first.schema
+    if any(part.schema != schema for part in parts):
+        try:
+            schemas = [_without_dictionaries(part.schema) for part in parts]
+            schema = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(
+                f"The files in {place} differ in a column's type ({error}). Give them one type."
+            ) from None
+    for name in [name for name in first.keys if name not in schema.names]:
+        values = [value for part in parts if (value := part.keys.get(name)) is not None]
+        whole = all(re.fullmatch("-?(0|[1-9][0-9]{0,17})", value) for value in values)
+        schema = schema.append(pa.field(name, pa.int64() if whole else pa.string()))
+    return schema
+
+
+class ParquetSource(ArrowSource):
+    def __init__(self, origin: InputFile | Location, paths: list[str] | None = None) -> None:
+        """One file, or the files at `paths` in a folder."""
+        if isinstance(origin, InputFile):
+            self._parts = [_part(origin)]
+        else:
+            self._parts = [_part(InputFile(origin.child(path)), path) for path in paths or ()]
+        super().__init__(origin, _common_schema(self._parts, str(origin)))
+        self.files = [part.file for part in self._parts]
+        self.n_rows = sum(part.metadata.num_rows for part in self._parts)
+
+    def batches(self, columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        for part in self._parts:
+            self._reading = part.file
+            own = set(part.schema.names)
+            stored = [name for name in columns if name in own]
+            text = [name for name in stored if self.schema.get_field_index(name) in self.text]
+            self._require_room_for(part.metadata, text)
+            with part.file.open_bytes() as stream:
+                reader = parquet.ParquetFile(
+                    stream,
+                    metadata=part.metadata,
+                    read_dictionary=text,  # A long text that many rows share is then held once.
+                    buffer_size=1 << 16,
+                    pre_buffer=False,
                 )
-                if roles.label is not None:
-                    labels = batch[names[roles.label]]
-                    block.y = self._text(labels) if roles.label in self.text else _numbers(labels)
-                    block.unlabelled = labels.is_null(nan_is_null=True).to_numpy(False)
-                if roles.id is not None:
-                    block.ids = self._text(batch[names[roles.id]])
-                yield block
+                for batch in reader.iter_batches(size, columns=stored):
+                    alike = part.schema == self.schema
+                    yield batch if alike else self._in_common_types(batch, part, columns)
 
-    def _require_room_for(self, text: list[str]) -> None:
+    def _in_common_types(
+        self, batch: pa.RecordBatch, part: _Part, columns: list[str]
+    ) -> pa.RecordBatch:
+        arrays = []
+        for name in columns:
+            kind = self.schema.field(name).type
+            if batch.schema.get_field_index(name) < 0:
+                array = pa.repeat(pa.scalar(part.keys[name], pa.string()).cast(kind), len(batch))
+            else:
+                array = batch[name]
+            is_text = self.schema.get_field_index(name) in self.text
+            arrays.append(array if is_text else array.cast(kind, safe=False))
+        return pa.RecordBatch.from_arrays(arrays, columns)
+
+    def _require_room_for(self, metadata: parquet.FileMetaData, text: list[str]) -> None:
         """A small file may hold a very long cell, which is decompressed whole."""
-        schema = self._metadata.schema
-        leaves = [at for at in range(len(schema)) if schema.column(at).path in text]
-        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        schema = metadata.schema
+        leaves = [at for at in range(len(schema)) if schema.column(at).path in text] if text else []
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
         sizes = [group.column(at).total_uncompressed_size for group in groups for at in leaves]
-        limits.require_memory(4 * max(sizes, default=0), f"Reading {self.place}", _LONG_TEXT)
-
-    def _text(self, column: pa.Array) -> np.ndarray:
-        """A column of any type as Python's strings, with "" for null."""
-        encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-        distinct = encoded.dictionary.cast(pa.string())
-        size = pc.sum(pc.binary_length(distinct).take(encoded.indices)).as_py() or 0
-        limits.require_memory(size, f"Reading {self.place}", _LONG_TEXT)
-        codes = encoded.indices.cast(pa.int64()).fill_null(len(distinct)).to_numpy()
-        return as_text([*distinct.to_pylist(), ""])[codes]
-
-
-def _numbers(column: pa.Array) -> np.ndarray:
-    """Labels in one type for all blocks, whether or not they hold a null."""
-    if pa.types.is_decimal(column.type):
-        column = column.cast(pa.float64())
-    return column.fill_null(pa.scalar(0).cast(column.type)).to_numpy(zero_copy_only=False)
+        limits.require_memory(4 * max(sizes, default=0), f"Reading {self.place}", LONG_TEXT)

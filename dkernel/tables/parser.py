@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from dkernel.engine import limits
 from dkernel.errors import InputError
-from dkernel.tables.cells import NUMBER, kinds_of
+from dkernel.tables.cells import MISSING, NUMBER, kinds_of
 from dkernel.tables.source import position_names
 
 MAX_COLUMNS = 1_000_000
@@ -26,6 +26,10 @@ class Dialect:
     quote: str = '"'
     escape: str | None = None
     comment: str = "#"
+    #: A second kind of quote, which comes with comments that may follow a row.
+    other_quote: str | None = None
+    #: The cells that stand for a missing label or category.
+    missing: frozenset[str] = MISSING
 
 
 @dataclass
@@ -101,7 +105,7 @@ def parse(excerpt: Excerpt, dialect: Dialect, width: int, check_quotes: bool = T
     """A batch for each width that occurs, without blank records. Most should have `width`."""
     if not excerpt.data or excerpt.data.isspace():
         return []
-    data = _without_padding(excerpt.data, dialect)
+    data = _without_padding(_with_one_quote(excerpt.data, dialect), dialect)
     batches = _split_by_width(data, dialect, width, excerpt.place)
     # The parser passes over empty lines, so a record's span counts only the others.
     spans = np.ones(sum(len(batch.lines) for batch in batches), np.int64)
@@ -188,6 +192,29 @@ def _require_closed_quotes(batch: Batch, dialect: Dialect, place: str) -> None:
 
 def _whole(column: pa.ChunkedArray) -> pa.StringArray:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _with_one_quote(data: bytes, dialect: Dialect) -> bytes:
+    """Arrow knows one kind of quote, and no comments."""
+    if not dialect.other_quote:
+        return data
+    marks = dialect.quote, dialect.other_quote, dialect.comment, dialect.separator
+    quote, other, comment, separator = (mark.encode() for mark in marks)
+    if other not in data and comment not in data:
+        return data
+    quoted = b"|".join(rb"%b(?:\\.|[^%b\\\n])*+%b" % (each, each, each) for each in (quote, other))
+
+    def respell(match: re.Match[bytes]) -> bytes:
+        if not (cell := match[2]):
+            return b""
+        if cell.startswith(quote):
+            return match[0]
+        inside = re.sub(rb"(\\.)|%b" % quote, lambda part: part[1] or 2 * quote, cell[1:-1])
+        return match[1] + quote + inside + quote
+
+    # A mark of a comment that touches a word, as in 50%, is part of that word.
+    remark = rb"(?:^|[ \t]|(?<=[%b%b]))%b.*" % (quote, other, comment)
+    return re.sub(rb"(?m)((?:^|%b)[ \t]*+)(%b)|%b" % (separator, quoted, remark), respell, data)
 
 
 def _has_padding(data: bytes) -> bool:

@@ -13,41 +13,30 @@ from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.errors import InputError
 from dkernel.tables.arrays import ArraySource
 from dkernel.tables.cells import tidy
-from dkernel.tables.formats import Path, is_sample, is_store, open_source
-from dkernel.tables.input_file import suffixes
+from dkernel.tables.columns import choose_labels
+from dkernel.tables.formats import Path, find_stored, open_source
 from dkernel.tables.messages import listed
-from dkernel.tables.read import open_table, table_from
+from dkernel.tables.read import read_columns, table_from
 from dkernel.tables.source import ReadOptions, TableSource
 from dkernel.tables.table import Table
 
 
-def _matrix_store(path: Path, options: ReadOptions) -> ArraySource | None:
-    """What `similarity` wrote."""
-    if is_sample(path):
-        return None
-    location = storage.Location.of(path, options.storage_options)
-    found = storage.find(storage.files_at(location)) if is_store(location) else None
+def open_either(path: Path, options: ReadOptions) -> tuple[TableSource, bool]:
+    """Points or a matrix, and whether it can only be a matrix: dkernel wrote it as one, or it is
+    labelled like one."""
+    found = find_stored(path, options.storage_options)
     if isinstance(found, storage.StoredArray) and found.kind == "matrix":
-        return ArraySource(location, found)
-    return None
+        return ArraySource(storage.Location.of(path, options.storage_options), found), True
+    source = open_source(path, options)
+    seen = source.first_cells[: len(source.names) - 1]
+    # Numbers could repeat the names of numbered columns by chance.
+    return source, _names_its_rows(source) and 0 in source.text and len(set(seen)) == len(seen)
 
 
 def _names_its_rows(source: TableSource) -> bool:
     """Whether the first column repeats the header, as far as it has been seen."""
     seen = source.first_cells[: len(source.names) - 1]
     return source.named and len(seen) > 1 and set(seen) <= set(source.names[1:])
-
-
-def shows_a_matrix(path: Path, options: ReadOptions) -> bool:
-    """Whether a file can only be a matrix: dkernel wrote it as one, or it is labelled like one."""
-    if _matrix_store(path, options):
-        return True
-    if is_sample(path) or not {".csv", ".tsv", ".txt"} & set(suffixes(storage.Location.of(path))):
-        return False  # Other kinds of file are read whole as they are opened.
-    source = open_source(path, options)
-    seen = source.first_cells[: len(source.names) - 1]
-    # Numbers could repeat the names of numbered columns by chance.
-    return _names_its_rows(source) and 0 in source.text and len(set(seen)) == len(seen)
 
 
 def _names(ids: Rows) -> list[str]:
@@ -76,7 +65,7 @@ def _in_the_rows_order(table: Table[Rows]) -> Table[Rows]:
     return replace(table, X=X, columns=names, positions=[table.positions[at] for at in order])
 
 
-def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Table[Rows]:
+def square_from(source: TableSource, options: ReadOptions, labelled: bool = False) -> Table[Rows]:
     """A table whose X is the matrix, and whose ids are its names if it has any.
 
     A lone column of text after the first is the label. Names are no guide to that, since a row
@@ -84,7 +73,6 @@ def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Tab
     """
     if options.missing != "error":
         raise InputError("A matrix cannot lose a row and keep its column. Fill in missing values.")
-    source = _matrix_store(path, options) or open_source(path, options)
     if options.id is None and (_names_its_rows(source) or 0 in source.text):
         options = replace(options, id=0)
     if options.label is None and not source.own_label:
@@ -106,8 +94,18 @@ def open_square(path: Path, options: ReadOptions, labelled: bool = False) -> Tab
 
 
 def with_labels(table: Table[Rows], path: Path, options: ReadOptions) -> Table[Rows]:
-    """With the labels of a table of points: by name if both have names, and otherwise in order."""
-    points = open_table(path, options)
+    """With the labels of another table: by name if both have names, and otherwise in order."""
+    source = open_source(path, options)
+    if options.id is None and table.ids is not None and len(source.names) > 1:
+        known = set(_names(table.ids))
+        if source.first_cells and known.issuperset(source.first_cells):
+            options = replace(options, id=0)
+    roles = choose_labels(source, options, set())
+    roles = replace(roles, ids=roles.ids or source.index)
+    if roles.label is None and not roles.own_labels:
+        others = [at for at in range(len(source.names)) if at not in roles.ids]
+        roles = replace(roles, label=others[0] if len(others) == 1 else None)
+    points = read_columns(source, roles, options.missing, settled=True, lazy=False)
     if points.y is None:
         raise InputError(f"{points.place} has no label column. Choose one with --label.")
     labels = points.y

@@ -1,21 +1,22 @@
 """A file's points and labels, and how they were chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from dkernel.engine.rows import Rows
 from dkernel.storage import Location
-from dkernel.tables.scaling import Scaling
+from dkernel.tables.codings import feature_names
 from dkernel.tables.source import ColumnRoles, TableSource
+from dkernel.tables.template import Template
 
 #: Users get arrays. Commands get rows, which may still be in a store.
 Values = TypeVar("Values", np.ndarray, Rows)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class Table(Generic[Values]):
+class Table(Template, Generic[Values]):
     """The points and labels of a file, as `read_table` returns them.
 
     Attributes
@@ -30,11 +31,16 @@ class Table(Generic[Values]):
     rows : ndarray of int of shape (n_rows,)
         Each row's place among the rows of the file, from 0, counting those that were left out.
     columns : list of str
-        The names of the features. A column without a name has its position for one.
+        The names of the features. A column without a name has its position for one. A category
+        gives names such as ``colour=red``, and a list such as ``vector[0]``.
     label, id : str or None
         The names of the columns that `y` and `ids` come from.
     dropped : int
         The number of rows that were left out because a value was missing.
+    imputed : int
+        The number of missing values that were filled in.
+    passed_over : dict of str to str
+        The columns that were not used although nobody left them out, each with the reason.
     scaling : Scaling or None
         The `method`, and the `offset` and `spread` with which X = (values − offset) / spread.
     place : str
@@ -44,7 +50,10 @@ class Table(Generic[Values]):
     named : bool
         Whether those names come from the file.
     positions : list of int
-        Where the features stand in `header`.
+        Where the columns that the features come from stand in `header`.
+    codings : dict of int to Coding
+        By position, for those that are not plain numbers: their `kind` ("boolean", "date",
+        "category" or "list"), and a category's `levels`.
     origins : frozenset
         The places that were read, which dkernel never overwrites with a result.
 
@@ -66,15 +75,9 @@ class Table(Generic[Values]):
     rows: Values
     y: Values | None
     ids: Values | None
-    columns: list[str]
-    label: str | None
-    id: str | None
-    dropped: int
-    scaling: Scaling | None = None
-    place: str
-    header: list[str]
-    named: bool
-    positions: list[int]
+    dropped: int = 0
+    imputed: int = 0
+    passed_over: dict[str, str] = field(default_factory=dict)
     origins: frozenset[Location]
 
     def __repr__(self) -> str:
@@ -83,22 +86,32 @@ class Table(Generic[Values]):
 
 
 def table_of(
-    source: TableSource, roles: ColumnRoles, arrays: dict[str, Rows], dropped: int = 0
+    source: TableSource,
+    roles: ColumnRoles,
+    arrays: dict[str, Rows],
+    dropped: int = 0,
+    imputed: int = 0,
 ) -> Table[Rows]:
     """The table with the `arrays` that were read from those columns of a source."""
     label = source.own_label if roles.label is None else source.names[roles.label]
+    passed_over = {source.names[at]: "it is empty" for at in roles.empty}
+    if "y" not in arrays and (roles.own_labels or roles.label is not None):
+        passed_over[str(label)] = "it is the label, and some rows have none"
     return Table(
         X=arrays["X"],
         rows=arrays["rows"],
         y=arrays.get("y"),
         ids=arrays.get("ids"),
-        columns=[source.names[at] for at in roles.features],
+        columns=feature_names(source.names, roles.features, roles.codings),
         label=label if "y" in arrays else None,
-        id=source.own_id if roles.id is None else source.names[roles.id],
+        id=", ".join(source.names[at] for at in roles.ids) or source.own_id,
         dropped=dropped,
+        imputed=imputed,
+        passed_over=passed_over,
         place=source.place,
         header=source.names,
         named=source.named,
         positions=list(roles.features),
+        codings=dict(roles.codings),
         origins=source.origins,
     )

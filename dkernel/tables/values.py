@@ -16,8 +16,8 @@ def matches(cells: pa.StringArray, pattern: str) -> np.ndarray:
     return _as_mask(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
-def _is_missing(cells: pa.StringArray) -> np.ndarray:
-    return _as_mask(pc.is_in(cells, pa.array(sorted(MISSING))))
+def _is_missing(cells: pa.StringArray, marks: frozenset[str] = MISSING) -> np.ndarray:
+    return _as_mask(pc.is_in(cells, pa.array(sorted(marks))))
 
 
 def are_words(cells: pa.StringArray, decimal: str | None) -> np.ndarray:
@@ -74,6 +74,12 @@ def to_numbers(cells: pa.StringArray, decimal: str | None) -> np.ndarray:
     return cells.cast(pa.float64()).to_numpy()
 
 
+def distinct_cells(cells: pa.DictionaryArray, marks: frozenset[str]) -> list[str | None]:
+    """The dictionary without padding, and with None for the `marks` of a missing value."""
+    distinct = pc.utf8_trim_whitespace(cells.dictionary).to_pylist()
+    return [None if cell in marks else cell for cell in distinct]
+
+
 def _narrowest_type(cells: pa.StringArray, decimal: str | None) -> LabelType:
     """The first of int, float and str that keeps labels apart. "007" is a code, not a number."""
     if matches(cells, "-?(0|[1-9][0-9]{0,14})").all():  # the usual case, and the quickest to tell
@@ -88,12 +94,12 @@ def _narrowest_type(cells: pa.StringArray, decimal: str | None) -> LabelType:
 
 
 def to_labels(
-    cells: pa.DictionaryArray, decimal: str | None, least: LabelType
+    cells: pa.DictionaryArray, decimal: str | None, least: LabelType, marks: frozenset[str]
 ) -> tuple[np.ndarray, np.ndarray, LabelType]:
     """The labels, which of them are missing, and their type: `least`, or a wider one if need be."""
     codes = cells.indices.to_numpy()
     distinct = pc.utf8_trim_whitespace(cells.dictionary)
-    missing = _is_missing(distinct)
+    missing = _is_missing(distinct, marks)
     needed = str if least is str else _narrowest_type(distinct.filter(~missing), decimal)
     label_type = max(least, needed, key=(int, float, str).index)
     if label_type is str:

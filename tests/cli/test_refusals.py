@@ -15,7 +15,7 @@ REFUSALS = {
     "approximate blobs.csv --t 1 --gamma 1": "only one",
     "approximate blobs.csv --nu 0.5": "--kernel matern",
     "approximate blobs.csv --precomputed": "not square",
-    "approximate blobs.csv --label a": "'kind'",
+    "approximate blobs.csv --features c": "no column 'c' for --features",
     "approximate blobs.csv --label a --no-label": "contradict",
     "approximate blobs.csv --out A.csv": ".zarr",
     "approximate blobs.csv --encoding klingon": "no encoding",

@@ -9,7 +9,7 @@ import dkernel as dk
 from dkernel.cli.report import Report
 from dkernel.cli.squares import holds_distances
 from dkernel.tables.source import ReadOptions
-from dkernel.tables.square import open_square
+from dkernel.tables.square import open_either, square_from
 
 NAMES = ["class", "label", "y", "=1+1", "é, ü", *(f"word {at}" for at in range(35))]
 
@@ -38,7 +38,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 def test_a_table_with_names_is_a_matrix(facts, frame, tmp_path, way):
     WAYS[way](frame, tmp_path / "W.csv")
-    table = open_square(tmp_path / "W.csv", ReadOptions())
+    table = square_from(open_either(tmp_path / "W.csv", ReadOptions())[0], ReadOptions())
     np.testing.assert_allclose(table.X.array, frame)
     assert table.ids.array.tolist() == NAMES
     expected = dk.approximate(dk.StoredMatrix(frame.to_numpy()), 9).error()
@@ -47,7 +47,9 @@ def test_a_table_with_names_is_a_matrix(facts, frame, tmp_path, way):
 
 def test_numbers_as_names(frame, tmp_path):
     pd.DataFrame(frame.to_numpy(), *[np.arange(100, 140)] * 2).to_csv(tmp_path / "W.csv")
-    table = open_square(tmp_path / "W.csv", ReadOptions(header=True))
+    table = square_from(
+        open_either(tmp_path / "W.csv", ReadOptions(header=True))[0], ReadOptions(header=True)
+    )
     assert table.X.shape == (40, 40) and table.ids.array[0] == "100"
 
 

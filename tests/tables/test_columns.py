@@ -38,15 +38,16 @@ def test_the_label_and_the_features(save, header, options, columns, label):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("a,p,q\n1,u,v\n", {}, "'p', 'q'.*--drop"),
-        ("a,p,label\n1,u,v\n", {}, "'p' .*--drop"),
+        ("a,p,q\n" + "".join(f"1,u{n},v{n}\n" for n in range(21)) * 2, {}, "'p', 'q'.*--drop"),
+        ("a,p,label\n" + "".join(f"1,u{n},v\n" for n in range(9)), {}, "ids: 'p' .*--drop"),
+        ("a,b\n1,2\n", {"features": "a", "label": "a"}, "both a feature and the label"),
         ("a,class,label\n1,2,3\n", {}, "'class', 'label' .* --label"),
         ("a,b\n1,2\n", {"label": "c"}, "no column 'c' for --label.*'a', 'b'"),
         ("a,b\n1,2\n", {"drop": [2]}, "no column 2 for --drop.*0 to 1"),
         ("a,a,b\n1,2,3\n", {"label": "a"}, "2 columns named 'a'"),
         ("a,b\n1,2\n", {"drop": ["a"], "label": "b"}, "no column left"),
         ("a,b\n1,2\n", {"missing": "fill"}, "missing must be one of"),
-        ("a,b\n1,\n2,?\n", {"missing": "drop"}, "No row is complete"),
+        ("a,b\n1,\n?,2\n", {"missing": "drop"}, "No row is complete"),
     ],
 )
 def test_a_bad_choice_is_named(save, text, options, message):

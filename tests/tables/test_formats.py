@@ -100,6 +100,7 @@ def test_unusable_files_are_named(save, tmp_path):
     np.savez(tmp_path / "short.npz", X=np.eye(3), y=[1])
     np.save(tmp_path / "cube.npy", np.ones((2, 2, 2)))
     os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "empty").mkdir()
     for path, message in [
         (tmp_path / "pickled.npz", "pickled objects"),
         (tmp_path / "several.npz", "'a', 'b'. Save the points as X"),
@@ -107,14 +108,14 @@ def test_unusable_files_are_named(save, tmp_path):
         (tmp_path / "cube.npy", r"shape \(2, 2, 2\)"),
         (tmp_path / "pipe", "pipe or a device"),
         (tmp_path / "absent" / "x.zarr", "no file or store"),
-        (tmp_path, "no zarr store"),
+        (tmp_path / "empty", "no zarr store"),
         ("sample:irises", "sample:iris,"),
-        (save("x", "book.xlsx"), "spreadsheet"),
+        (save("x", "book.xlsx"), "book.xlsx"),
         (save("x", "cut.parquet"), "cut.parquet"),
         (save("x", "cut.npz"), "cut.npz"),
         (save("1 1:2\n1 2:3\n1 2:x\n", "bad.txt"), "Line 3 .* LIBSVM"),
         (save("1 2000000000:1\n", "huge.svm"), "at most 5,000,000"),
-        (save("@attribute a real\n@data\n{0 1}\n", "sparse.arff"), "sparse ARFF"),
+        (save("@attribute a real\n@data\n{1 1}\n", "sparse.arff"), "Line 3 .* sparse ARFF"),
     ]:
         with pytest.raises((dk.InputError, dk.StoreError), match=message):
             dk.read_table(path)
@@ -156,3 +157,76 @@ def test_files_as_their_publishers_wrote_them(data_folder, name, options):
     table, (points, labels) = dk.read_table(path, **options), published(name, path)
     np.testing.assert_allclose(table.X, points, rtol=1e-14)
     assert table.y.tolist() == labels.tolist()
+
+
+ARFF = """@relation r
+@attribute a numeric
+@attribute 'the colour' {red, 'dark, blue', "it's"}
+@attribute seen {0,1}
+@attribute day date "dd/MM/yyyy"
+@attribute region {NA,EU}
+@data
+"""
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1.5,red,0,02/01/1970,NA % a note, it's short\n0,'dark, blue',1,03/01/1970,'EU'\n"
+        '3,"it\'s",1,"04/01/1970","EU"\n4,"red",0,05/01/1970,NA\n',
+        "{0 1.5, 3 02/01/1970} % a note\n{1 'dark, blue',2 1,3 03/01/1970,4 EU}\n\n"
+        "% between\n{0 3, 1 \"it's\", 2 1, 3 04/01/1970, 4 'EU'}\n{0 4, 3 05/01/1970}\n",
+    ],
+    ids=["dense", "sparse"],
+)
+def test_arff_is_read_as_its_header_declares(save, rows):
+    table = dk.read_table(save(ARFF + rows, "table.arff"))
+    assert table.columns[1:4] == [f"the colour={each}" for each in ("dark, blue", "it's", "red")]
+    assert table.X.tolist() == [
+        [1.5, 0, 0, 1, 0, 1],
+        [0, 1, 0, 0, 1, 2],
+        [3, 0, 1, 0, 1, 3],
+        [4, 0, 0, 1, 0, 4],
+    ]
+    assert table.y.tolist() == ["NA", "EU", "EU", "NA"]
+
+
+def test_a_class_in_numbers_and_a_wide_sparse_arff(save):
+    header = "".join(f"@attribute w{at} numeric\n" for at in range(2000))
+    header += "@attribute k {u,v}\n@attribute grade {1,2,3}\n@data\n"
+    table = dk.read_table(save(header + "{7 2.5,2000 v,2001 3}\n{}\n", "wide.arff"))
+    assert sparse.issparse(table.X) and (table.label, table.y.tolist()) == ("grade", [3, 1])
+    assert table.X[:, [7, 2000, 2001]].toarray().tolist() == [[2.5, 0, 1], [0, 1, 0]]
+    assert table.X.sum() == 4.5
+
+
+def test_a_workbook(tmp_path):
+    frame = pd.DataFrame({"code": [7, 8], "a": [0.1 + 0.2, 1e-9], "kind": ["u\nv", "w"]})
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        pd.DataFrame().to_excel(book, sheet_name="Empty")
+        frame.to_excel(book, sheet_name="Trees", index=False, startrow=3, startcol=2)
+        frame.assign(a=[1, "lost"]).to_excel(book, sheet_name="Faulty", index=False, startrow=2)
+    with pytest.warns(UserWarning, match="'Trees' is read.*--sheet"):
+        table = dk.read_table(path, id="code")
+    np.testing.assert_allclose(table.X, frame[["a"]], rtol=1e-15)
+    assert (table.ids.tolist(), table.y.tolist()) == (["7", "8"], ["u v", "w"])
+    with pytest.raises(dk.InputError, match="'lost' on line 5 of sheet 'Faulty'"):
+        dk.read_table(path, sheet=-1)
+    with pytest.raises(dk.InputError, match="no sheet 'x'.*'Trees'"):
+        dk.read_table(path, sheet="x")
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_a_sparse_matrix_as_anndata_stores_it(tmp_path, format):
+    matrix = sparse.random_array((30, 2000), density=0.01, format=format, rng=0)
+    root = zarr.open_group(path := tmp_path / "cells.zarr", attributes={"encoding-type": "anndata"})
+    attributes = {"encoding-type": f"{format}_matrix", "shape": matrix.shape}
+    group = root.create_group("X", attributes=attributes)
+    for name in ("data", "indices", "indptr"):
+        group[name] = getattr(matrix, name)
+    assert (dk.read_table(path).X != matrix).nnz == 0
+    found = dk.NearestNeighbors().fit(path / "X").kneighbors(matrix)[0]
+    np.testing.assert_array_equal(found, dk.NearestNeighbors().fit(matrix).kneighbors(matrix)[0])
+    group["indices"][0] = 10**6
+    with pytest.raises(dk.InputError, match="not a sound sparse matrix"):
+        dk.read_table(path)
