@@ -67,7 +67,10 @@ def test_small_angles_need_their_unit(refused, facts, tmp_path, command):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("a,b\n120,30\n121,31\n", "cannot pass 90"), ("a,b,c\n1,20,3\n4,5,6\n", "Name two lat and lon")],
+    [
+        ("a,b\n120,30\n121,31\n", "cannot pass 90"),
+        ("a,b,c\n1,20,3\n4,5,6\n", "Name two lat and lon"),
+    ],
 )
 def test_columns_that_are_no_places(refused, tmp_path, text, message):
     (tmp_path / "X.csv").write_text(text)

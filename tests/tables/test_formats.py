@@ -224,7 +224,7 @@ def test_a_sparse_matrix_as_anndata_stores_it(tmp_path, format):
     group = root.create_group("X", attributes=attributes)
     for name in ("data", "indices", "indptr"):
         group[name] = getattr(matrix, name)
-    assert (dk.read_table(path).X != matrix).nnz == 0
+    assert (matrix != dk.read_table(path).X).nnz == 0
     found = dk.NearestNeighbors().fit(path / "X").kneighbors(matrix)[0]
     np.testing.assert_array_equal(found, dk.NearestNeighbors().fit(matrix).kneighbors(matrix)[0])
     group["indices"][0] = 10**6
