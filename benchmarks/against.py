@@ -7,6 +7,7 @@ Each version runs its cases in a process of its own, and the two take turns at e
 """
 
 import argparse
+import contextlib
 import importlib
 import multiprocessing
 import pkgutil
@@ -27,7 +28,9 @@ def serve(checkout, patterns, pipe):
     harness = importlib.import_module("benchmarks.harness")
 
     def race(work, ours, peers, target, check, scale=None, warm=None, grace=0):
-        (warm or ours)()
+        result = (warm or ours)()
+        with contextlib.suppress(Exception):  # A case may keep what its check was given.
+            check(result, result)
         pipe.send(work)
         while pipe.recv():
             pipe.send(harness.timed(ours)[0])

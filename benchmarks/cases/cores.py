@@ -95,8 +95,8 @@ JOBS = {
     "density-2": (density, 2, 700_000, 6_000_000, 13),
     "density-16": (density, 16, 110_000, 490_000, 13),
     "approximation": (approximation, 32, 700_000, 7_000_000, 11),
-    "ridge": (ridge, 32, 250_000, 5_000_000, 11),
-    "components": (components, 32, 250_000, 5_000_000, 11),
+    "ridge": (ridge, 32, 450_000, 8_000_000, 11),
+    "components": (components, 32, 450_000, 8_000_000, 11),
 }
 
 

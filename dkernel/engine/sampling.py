@@ -59,7 +59,7 @@ class WeightedSampler:
         order = np.argsort(shares)
         marks = np.minimum(shares[order] * self.total, np.nextafter(self.total, 0))
         locate = partial(_locate, self._starts, self._edges, marks)
-        found = reduce_rows("draw", locate, *self._inputs)
+        found = reduce_rows("draw", locate, *self._inputs, work=40)
         rows = np.empty(len(shares), np.int64)
         weights = np.empty(len(shares))
         rows[order], weights[order] = map(np.concatenate, zip(*found, strict=True))

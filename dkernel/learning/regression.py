@@ -308,7 +308,7 @@ def _with_given_kernel(
     landmarks = Landmarks(matrix, count, _given_or(options.method, defaults.METHOD), key)
     # A row that is left out costs twice what it costs the fit.
     rows = matrix.shape[0]
-    most = MOST_LEFT_OUT if indicators else min(max(rows // 32, 256), MOST_LEFT_OUT)
+    most = MOST_LEFT_OUT if indicators else min(max(int(3 * rows**0.5), 256), MOST_LEFT_OUT)
     ridge = solve_ridge(landmarks, problem, weighted_sample(problem.weights, rows, most, key)[0])
     variance = None
     if matrix.kernel and not indicators:

@@ -156,13 +156,14 @@ def _on_landmarks(landmarks: Landmarks, problem: Problem, validated: np.ndarray)
             break
         del moments  # before the next pass needs the room
 
-    rows = features.rows(ArrayRows(take(landmarks.inputs, validated)), np.float64)
-    centred = collect("validate", rows)[0] - means
+    centred = features.of_block(take(landmarks.inputs, validated))
+    centred -= means
     truth = take(problem.targets, validated)
     shares = problem.weights_at(validated)
     base = 1 / problem.total if problem.intercept else 0
+    residuals = truth - centred @ solution
     free = 1 - shares[:, None] * (system.quadratic_forms(centred, alphas) + base)
-    errors = (truth - centred @ solution) / np.maximum(free, _TINY)
+    errors = residuals / np.maximum(free, _TINY)
     left_out = LeftOut(validated, truth, truth - errors, shares)
     expansion = landmarks.expansion(features.coefficients @ solution, np.sqrt(squared / total))
     return Ridge(expansion, -means @ solution, landmarks.sample.indices, alphas, left_out, trials)
@@ -213,7 +214,7 @@ def _on_all(landmarks: Landmarks, problem: Problem, validated: np.ndarray) -> Ri
     solution = project(system.solve(sides, alphas))
 
     units = project(np.equal.outer(everyone, validated).astype(np.float64))
-    diagonal = system.quadratic_forms(units.T, alphas)
+    diagonal = system.quadratic_forms(units.T.copy(), alphas)
     errors = _over(solution[validated], diagonal * roots[validated])
     truth = targets[validated]
     left_out = LeftOut(validated, truth, truth - errors, weights[validated])

@@ -31,7 +31,7 @@ class Spectrum:
         return self.vectors @ (self.inverses(alphas) * (self.vectors.T @ sides))
 
     def quadratic_forms(self, rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
-        """qᵀ (H + αI)⁻¹ q for each row q, with a column for each α."""
+        """qᵀ (H + αI)⁻¹ q for each row q, which it may overwrite, and a column for each α."""
         return product(rows, self.vectors) ** 2 @ self.inverses(alphas)
 
     def candidates(self) -> np.ndarray:
@@ -55,7 +55,7 @@ class Cholesky:
         return dpotrs(self.factor, sides, lower=True)[0]
 
     def quadratic_forms(self, rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
-        return squared_lengths(solve_upper(rows.copy(), self.factor.T))[:, None]
+        return squared_lengths(solve_upper(rows, self.factor.T))[:, None]
 
 
 def factorise(matrix: np.ndarray, alphas: np.ndarray) -> Cholesky | Spectrum:

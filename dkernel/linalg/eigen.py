@@ -8,8 +8,8 @@ Eigenpairs = tuple[np.ndarray, np.ndarray]
 
 #: Lanczos iteration pays from this many rows, and this many for each eigenpair.
 _LANCZOS_ROWS, _LANCZOS_ROWS_EACH = 200, 25
-#: Beyond so many restarts, a direct method is faster.
-_RESTARTS = 10
+#: Lanczos vectors beyond the eigenpairs. Fewer converge slowly among close eigenvalues.
+_SPARE_VECTORS = 40
 #: LAPACK's driver for a subset pays from this many rows for each eigenpair.
 _SUBSET_ROWS_EACH = 8
 
@@ -36,8 +36,12 @@ def _by_lanczos(matrix: np.ndarray, count: int) -> Eigenpairs | None:
     # All in SciPy's BLAS, since the idle threads of NumPy's would compete with ARPACK's.
     operator = LinearOperator(matrix.shape, partial(dsymv, 1.0, matrix.T), dtype=float)
     start = np.random.default_rng(0).standard_normal(len(matrix))
+    spare = max(count + 1, _SPARE_VECTORS)
+    restarts = len(matrix) // (2 * spare)  # A direct method costs about n / 2 products.
     try:
-        values, vectors = eigsh(operator, count, which="LA", v0=start, maxiter=_RESTARTS)
+        values, vectors = eigsh(
+            operator, count, which="LA", v0=start, ncv=count + spare, maxiter=restarts
+        )
     except ArpackError:
         return None
     # One starting vector can miss the copy of a repeated eigenvalue. If it has not, the least value

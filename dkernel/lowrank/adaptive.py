@@ -18,16 +18,14 @@ _SURPLUSES = 4, 3.5, 3, 2.5, 2, 1.75, 1.5, 1.35, 1.2
 _POOL_VALUES = 1 << 25
 #: A pool that is less efficient than this was drawn by too stale a diagonal.
 _EFFICIENT = 0.35
-#: With a smaller share of the trace left, better pivots would not be worth another pass.
-_SPENT = 1e-9
 
 
 def _budget(n: int, count: int, features: int, surplus: float) -> float:
-    """The operations to spend: a share of what the factor costs, but no less than a tenth of a
-    second, or than a full decomposition of a core of moderate size."""
+    """The operations to spend: a share of what the factor costs, but no less than a twentieth of
+    a second, or than a full decomposition of a core of moderate size."""
     # Beyond 2.5, the error falls by about 4% for three times the cost.
-    share = 0.3 if surplus <= 2.5 else 0.05
-    return max(share * n * count * (count + 2 * features), np.clip(40.0 * count**3, 7e9, 1e11))
+    share = 0.15 if surplus <= 2.5 else 0.05
+    return max(share * n * count * (count + 2 * features), np.clip(40.0 * count**3, 4e9, 1e11))
 
 
 def _plan(n: int, count: int, features: int) -> tuple[int, int]:
@@ -59,9 +57,8 @@ def select(matrix: Matrix, count: int, rng: np.random.Generator) -> Selection:
     most, size = _plan(matrix.shape[0], count, matrix.point_width)
     pivots = Pivots(matrix, rng, most)
     pivots.extend(count)
-    spent = pivots.bounds.total < _SPENT * pivots.by_diagonal.total
-    if len(pivots) < count or most == count or spent:
-        return unweighted(pivots.chosen)
+    if len(pivots) < count or most == count or pivots.spent:
+        return pivots.selection()
 
     pool = _pool(pivots, size, most)
     pool.extend(most)

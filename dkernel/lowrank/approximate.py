@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.errors import InputError
 from dkernel.linalg.blas import one_blas_thread
-from dkernel.lowrank.core import NotSemidefinite
+from dkernel.lowrank.core import NotSemidefinite, sound_inverse
 from dkernel.lowrank.factor import ColumnFactor
 from dkernel.lowrank.features import FeatureMap
 from dkernel.lowrank.indefinite import require_semidefinite, select_by_sketch, signed_features
@@ -53,13 +54,24 @@ def _select(matrix: Matrix, method: Method, count: int, rng: np.random.Generator
     return method.select(matrix, count, rng)
 
 
+def _features(matrix: Matrix, selection: Selection) -> FeatureMap:
+    """Unless W is known to be semidefinite, its core is read again, as a check."""
+    if selection.upper is not None and matrix.known_semidefinite:
+        diagonal = matrix.subset_diagonal(selection.landmarks)
+        root = sound_inverse(selection.upper, diagonal.sum(), matrix.rounding)
+        if root is not None:
+            return FeatureMap.of(matrix, selection.landmarks, root, diagonal.max())
+    return FeatureMap.of_core(matrix, selection.landmarks)
+
+
 def _sample(matrix: Matrix, method: Method, count: int, seed: int) -> tuple[Selection, FeatureMap]:
     """Nyström's method as it is defined, unless the entries read show that W is indefinite."""
     rng = np.random.default_rng(seed)
     selection = None
     with suppress(NotSemidefinite):
         selection = _select(matrix, method, count, rng)
-        features = FeatureMap.of_core(matrix, selection.landmarks)
+        features = _features(matrix, selection)
+        selection = replace(selection, upper=None)  # The result need not hold it.
         if not matrix.known_semidefinite:
             require_semidefinite(matrix, selection.landmarks, features, method.pivots)
         return selection, features

@@ -97,12 +97,15 @@ def inverse_root(core: np.ndarray, rounding: float, rank: int | None = None) -> 
 def inverse_cholesky(core: np.ndarray, rounding: float) -> np.ndarray | None:
     """The upper triangular T with T Tᵀ = U⁻¹, or None if U may be singular within `rounding`."""
     upper = cholesky(core)
-    if upper is None:
-        return None
+    return None if upper is None else sound_inverse(upper, core.trace(), rounding)
+
+
+def sound_inverse(upper: np.ndarray, trace: float, rounding: float) -> np.ndarray | None:
+    """`inverse_cholesky` from the Cholesky factor of U."""
     root = upper_inverse(upper)
     # trace(U) trace(U⁻¹) bounds the ratio of the largest eigenvalue to the smallest.
     with np.errstate(over="ignore"):
-        return root if rounding * core.trace() * np.vdot(root, root) < 1 else None
+        return root if rounding * trace * np.vdot(root, root) < 1 else None
 
 
 def _inverse_pivoted_cholesky(core: np.ndarray, rounding: float) -> np.ndarray | None:

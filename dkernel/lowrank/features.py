@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dkernel.backend.entries import Block, squared_lengths
+from dkernel.engine.bands import in_bands
 from dkernel.engine.rows import Rows, like, map_rows
 from dkernel.linalg import triangular
 from dkernel.lowrank.core import inverse_root, require_range
@@ -161,6 +162,17 @@ class FeatureMap:
         order, matrix, is_triangular = self._layout
         inputs = Similarities(self.kernel, self.landmarks[order], inner) if self.kernel else order
         return _Product(inputs, matrix.astype(inner, copy=False), is_triangular, self.width)
+
+    def of_block(self, points: Block) -> np.ndarray:
+        """The float64 features of a few points that the client holds, on all its threads."""
+        product = self.function(np.float64)
+        out = np.empty((points.shape[0], self.width))
+
+        def fill(band: slice) -> None:
+            product(points[band], out[band])
+
+        in_bands("features", fill, len(out), len(out) * self.coefficients.size)
+        return out
 
     def rows(self, points: Rows, dtype: DTypeLike | None = None) -> Rows:
         """The features of some points, a block at a time, in their type unless another is given."""

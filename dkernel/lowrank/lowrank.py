@@ -33,7 +33,7 @@ from dkernel.matrices.kernels import KernelFunction
 from dkernel.matrices.matrix import Matrix, as_vectors
 from dkernel.matrices.operator import OPERATOR, Operator
 from dkernel.matrices.public import Data, Path, Result, StorageOptions
-from dkernel.parameters import one_of
+from dkernel.parameters import integer, one_of
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -169,22 +169,28 @@ class LowRank(Operator):
         )
         return grid_to_dask("approximation", cells)
 
-    def eigh(self) -> tuple[np.ndarray, Result]:
+    def eigh(self, k: int | None = None) -> tuple[np.ndarray, Result]:
         """The approximation's eigendecomposition, from the Gram matrix of its factor.
+
+        Parameters
+        ----------
+        k : int, optional
+            Give only the k largest eigenvalues, or `rank` of them if that is fewer.
 
         Returns
         -------
-        values : ndarray of shape (rank,)
+        values : ndarray of shape (k,)
             The eigenvalues, in falling order.
-        vectors : ndarray or dask array of shape (n, rank)
+        vectors : ndarray or dask array of shape (n, k)
             Orthonormal eigenvectors.
         """
+        count = self.rank if k is None else integer("k", k, alternative="None")
         factor = self._factor.rows(dtype=np.float64)
         if factor.nbytes <= limits.KEPT_BYTES:
             factor = persist(factor, "factor")
         with one_blas_thread():
             values, axes = spectrum(factor, self.features.signs)
-        order = np.argsort(-values, kind="stable")
+        order = np.argsort(-values, kind="stable")[:count]
         values = values[order]
         # From F itself: one fused product would round differently, and lose orthogonality.
         vectors = tall.combination((factor, axes[:, order] * inverse_roots(np.abs(values))))

@@ -47,7 +47,7 @@ def _rpcholesky(matrix: Matrix, count: int, rng: np.random.Generator) -> Selecti
     """Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber, arXiv 2207.06503)."""
     pivots = Pivots(matrix, rng, count)
     pivots.extend(count)
-    return unweighted(pivots.chosen)
+    return pivots.selection()
 
 
 def _probabilities(matrix: Matrix) -> Rows:

@@ -19,6 +19,7 @@ from dkernel.linalg import triangular
 from dkernel.lowrank.cholesky import accept_in_turn, draw_in_turn
 from dkernel.lowrank.core import PSD_RTOL, diagonal_sampler, eigenpairs
 from dkernel.lowrank.products import column_products, solve_upper
+from dkernel.lowrank.selection import Selection
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.subset import Subset
 
@@ -31,6 +32,9 @@ _PROPOSED_VALUES = 1 << 23
 _FACTOR_VALUES = 1 << 22
 #: Up to so many rows, an eighth of the columns cost as much to propose as all do to compute.
 _SMALL = 768
+#: With a smaller share of the trace left, better pivots would not be worth another pass. Thresholds
+#: are then lowered by the second figure instead, which flattens the draws among the best rows.
+_SPENT, _RELAXATION = 1e-8, 32
 
 
 def _residual_diagonal(
@@ -55,6 +59,8 @@ class Pivots:
         self._upper = np.zeros((most, most))
         #: The share of proposals that would be accepted now.
         self._acceptance = 1.0
+        #: What the bounds are multiplied by.
+        self._strictness = 1.0
         #: Proposals that have been drawn but not yet screened, and their bounds.
         self._waiting = self.chosen, np.empty(0)
 
@@ -66,13 +72,20 @@ class Pivots:
         """R, the Cholesky factor of the pivots' core U = Rᵀ R."""
         return self._upper[: len(self), : len(self)]
 
+    @property
+    def spent(self) -> bool:
+        """Whether next to nothing is known to be left of the trace."""
+        return self.bounds.total < _SPENT * self.by_diagonal.total
+
+    def selection(self) -> Selection:
+        return Selection(self.chosen, np.ones(len(self)), self.upper)
+
     def extend(self, count: int) -> None:
         """Draw until there are `count` pivots, or the residual is gone."""
         if not len(self) and self.matrix.shape[0] <= min(_SMALL, 8 * count):
             return self._draw_from_whole(count)
-        pass_rows = max(
-            self.matrix.shape[0], 4 * BLOCK_SIZE
-        )  # A pass costs as much as so many proposals.
+        # A pass costs as much as so many proposals.
+        pass_rows = max(self.matrix.shape[0], 4 * BLOCK_SIZE)
         most = max(
             BLOCK_SIZE, min(pass_rows, _PROPOSALS, _PROPOSED_VALUES // self.matrix.point_width)
         )
@@ -81,11 +94,16 @@ class Pivots:
             needed = 2 * (count - len(self)) + 16
             size = math.ceil(min(needed, BLOCK_SIZE) / max(self._acceptance, 1e-9))
             dearer_than_a_pass = needed > pass_rows * self._acceptance or size > 8 * most
-            if self._acceptance < 0.5 and dearer_than_a_pass:
+            relaxes = self.spent and pass_rows > most and self._acceptance * _RELAXATION < 1
+            if relaxes or (self._acceptance < 0.5 and dearer_than_a_pass):
                 if refreshed_at == len(self):  # What the last pass found was rounding.
                     return
                 refreshed_at = len(self)
-                self._refresh_bounds()
+                if relaxes:
+                    self._strictness /= _RELAXATION
+                    self._acceptance *= _RELAXATION
+                else:
+                    self._refresh_bounds()
                 continue
             if not len(self._waiting[0]):  # Many at once, since their points may cost a pass.
                 rows, bounds = self.bounds.draw(min(most, max(size, 16 * needed)), self.rng)
@@ -93,7 +111,7 @@ class Pivots:
             proposals, bounds = self._waiting
             size = min(size, _FACTOR_VALUES // max(len(self), 1))
             self._waiting = proposals[size:], bounds[size:]
-            self._screen(proposals[:size], bounds[:size], count)
+            self._screen(proposals[:size], self._strictness * bounds[:size], count)
 
     def _refresh_bounds(self) -> None:
         """Bring the residual's diagonal up to date, by a pass over the rows."""
@@ -101,7 +119,7 @@ class Pivots:
         inputs = self.matrix.subset_columns(self.chosen), self.matrix.diagonal_rows()
         rows = map_rows(residual, *inputs, like=like(np.float64), work=len(self) ** 2 / 2)
         self.bounds = WeightedSampler(persist(rows, "residual-diagonal"))
-        self._acceptance = 1.0
+        self._acceptance = self._strictness = 1.0
         self._waiting = self.chosen[:0], np.empty(0)
 
     def _screen(self, proposals: Subset, bounds: np.ndarray, count: int) -> None:
@@ -113,7 +131,7 @@ class Pivots:
         thresholds = self.rng.random(len(proposals)) * bounds
         above_noise = residuals > self.noise * diagonal
         # The mean chance of acceptance, leaning on the last estimate if the proposals were few.
-        chances = np.where(above_noise, residuals / bounds, 0).sum()
+        chances = np.where(above_noise, residuals / bounds, 0).clip(max=1).sum()
         self._acceptance = (chances + 0.5) / (len(proposals) + 0.5 / self._acceptance)
         kept = np.flatnonzero(above_noise & (residuals > thresholds))[:BLOCK_SIZE]
         if len(kept):

@@ -17,6 +17,8 @@ class Selection:
     landmarks: Subset
     #: The diagonal of D.
     weights: np.ndarray
+    #: The Cholesky factor of the core, if choosing the columns gave it.
+    upper: np.ndarray | None = None
 
 
 def unweighted(landmarks: Subset) -> Selection:

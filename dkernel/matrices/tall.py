@@ -1,7 +1,7 @@
 """Algebra on tall, thin matrices, whose rows may be anywhere."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +11,8 @@ from dkernel.engine.rows import Rows, like, map_rows, view_rows
 
 
 def as_type(rows: Rows, dtype: DTypeLike = np.float64) -> Rows:
+    if rows.dtype == dtype and not rows.cheap:
+        return rows
     cast = partial(np.asarray, dtype=np.dtype(dtype))
     return map_rows(cast, rows, like=like(dtype, *rows.shape[1:]))
 
@@ -60,8 +62,13 @@ def inner(left: Rows, right: Rows) -> np.ndarray:
     return reduce_rows("inner-product", _inner, left, right, work=left.width * right.width)
 
 
-def _combination(matrices: tuple[np.ndarray, ...], *blocks: np.ndarray) -> np.ndarray:
-    return reduce(np.add, map(np.matmul, blocks, matrices))
+def _combination(
+    matrices: tuple[np.ndarray, ...], *blocks: np.ndarray, out: np.ndarray | None = None
+) -> np.ndarray:
+    total = np.matmul(blocks[0], matrices[0], out=out)
+    for block, matrix in zip(blocks[1:], matrices[1:], strict=True):
+        total += block @ matrix
+    return total
 
 
 def combination(*terms: tuple[Rows, np.ndarray]) -> Rows:
@@ -69,4 +76,4 @@ def combination(*terms: tuple[Rows, np.ndarray]) -> Rows:
     inputs, matrices = zip(*terms, strict=True)
     result = like(matrices[0].dtype, matrices[0].shape[1])
     work = sum(matrix.size for matrix in matrices)
-    return map_rows(partial(_combination, matrices), *inputs, like=result, work=work)
+    return map_rows(partial(_combination, matrices), *inputs, like=result, work=work, fills=True)

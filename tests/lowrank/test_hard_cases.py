@@ -106,3 +106,10 @@ def test_bad_matrices_and_points():
         dk.approximate(dk.StoredMatrix(x), 2).transform(x)
     with pytest.raises(dk.InputError, match="core of 900,000 columns would take"):
         dk.approximate(dk.KernelMatrix(np.zeros((10**6, 1)), gamma=1), 900_000)
+
+
+def test_a_spent_residual_is_finished_without_losing_far_rows(rng):
+    x = np.vstack([rng.random((70_000, 2)), [[50, 50], [-9, 3]]])
+    A = dk.approximate(dk.KernelMatrix(x), 300, method="rpcholesky")
+    assert {70_000, 70_001} <= set(A.indices.tolist())
+    np.testing.assert_allclose((A.factor**2).sum(axis=1), 1, atol=1e-9)

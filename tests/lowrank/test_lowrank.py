@@ -73,6 +73,8 @@ def test_tiny_errors_and_eigenvalues_are_not_lost_to_cancellation(rng):
     values, vectors = A.eigh()
     np.testing.assert_allclose(values, np.linalg.svd(A.factor, compute_uv=False) ** 2, rtol=1e-6)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(A.rank), atol=1e-6)
+    for leading, whole in zip(A.eigh(3), (values, vectors), strict=True):
+        np.testing.assert_allclose(leading, whole[..., :3], atol=1e-12)
 
 
 @pytest.mark.parametrize("kernel", ["laplacian", "matern", "polynomial", "linear", "cosine"])
