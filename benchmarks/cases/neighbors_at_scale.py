@@ -6,7 +6,7 @@ SENTENCES names a ``.npy`` file with WordNet's 117,659 glosses, embedded by all-
 import os
 import shutil
 import tempfile
-from functools import cache
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 
@@ -135,61 +135,104 @@ def sentences_exactly():
     )
 
 
-def recall_of(points, count=3000):
-    """A function from every row's 15 indices, perhaps after its own, to the recall on a sample."""
+def recall_of(points, count=4000):
+    """Some rows, and a function from their 15 indices, perhaps after their own, to the recall."""
     rows = np.random.default_rng(9).choice(len(points), count, replace=False)
     last = dk.NearestNeighbors(16).fit(points).kneighbors(points[rows])[0][:, -1:]
 
     def recall(indices):
-        gaps = np.linalg.norm(points[indices[rows]].astype(float) - points[rows, None], axis=2)
-        found = (
-            (gaps <= last * (1 + 1e-9)) & (indices[rows] != rows[:, None]) & (indices[rows] >= 0)
-        )
+        gaps = np.linalg.norm(points[indices].astype(float) - points[rows, None], axis=2)
+        found = (gaps <= last * (1 + 1e-9)) & (indices != rows[:, None]) & (indices >= 0)
         return np.minimum(found.sum(axis=1), 15).mean() / 15
 
-    return recall
+    return rows, recall
 
 
-@cache
-def nn_descent():
+def nn_descent(points, rows):
+    """As every peer: (seconds for all the rows, the indices of some), from cheap to dear."""
     from pynndescent import NNDescent
 
-    def graph(points, k=16, **options):
-        return NNDescent(points, n_neighbors=k, low_memory=False, **options).neighbor_graph[0]
+    NNDescent(points[:20_000], n_neighbors=16, low_memory=False, n_trees=4)  # which compiles
+    for k, trees, steps in (
+        (16, 4, 2),
+        (16, 6, 3),
+        (16, None, None),
+        (24, None, None),
+        (32, None, None),
+    ):
+        options = {"n_neighbors": k, "n_trees": trees, "n_iters": steps, "low_memory": False}
+        seconds, index = timed(partial(NNDescent, points, **options))
+        yield seconds, index.neighbor_graph[0][rows]
 
-    graph(normal(3000, 20))
-    return graph
+
+def faiss_index(recipe, points, rows):
+    """Each query is searched by itself, so the time of some is scaled to all."""
+    import faiss
+
+    cells, features = int(2 * len(points) ** 0.5), points.shape[1]
+    index = faiss.index_factory(features, recipe.format(cells=cells, half=features // 2))
+    if "HNSW" in recipe:
+        index.hnsw.efConstruction = 40
+        settings = [f"efSearch={each}" for each in (16, 24, 32, 48, 64, 96, 128, 256)]
+    else:
+        clustering = faiss.extract_index_ivf(index).cp  # its defaults would take most of the time
+        clustering.niter = 4
+        clustering.max_points_per_centroid = 32
+        settings = [f"nprobe={each}" for each in (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)]
+    if "RFlat" in recipe:
+        index.k_factor = 3
+    built = timed(lambda: (index.train(points), index.add(points)))[0]
+    for setting in settings:
+        faiss.ParameterSpace().set_index_parameters(index, setting)
+        seconds, (_, indices) = timed(partial(index.search, points[rows], 16))
+        yield built + seconds * len(points) / len(rows), indices
 
 
-#: pynndescent's settings, from cheap to dear.
-LADDER = [{"n_trees": 4, "n_iters": 2}, {"n_trees": 6, "n_iters": 3}, {}, {"k": 24}]
+PEERS = {
+    "pynndescent": nn_descent,
+    "faiss HNSW": partial(faiss_index, "HNSW16"),
+    "faiss IVF": partial(faiss_index, "IVF{cells},Flat"),
+    "faiss fast-scan": partial(faiss_index, "IVF{cells},PQ{half}x4fs,RFlat"),
+}
+
+
+def curve(runs, recall, goal):
+    """A peer's (seconds, recall), up to the first setting that reaches the goal."""
+    points = []
+    for seconds, indices in runs:
+        points.append((seconds, recall(indices)))
+        if points[-1][1] >= goal:
+            break
+    return points
+
+
+def time_at(points, reached):
+    """Between the settings on either side, in the log of what is missed.
+
+    A peer that falls short even at its dearest setting is given that setting's time.
+    """
+    times, recalls = np.array(points).T
+    misses = -np.log(1.000001 - np.maximum.accumulate(recalls))
+    return np.interp(-np.log(1.000001 - reached), misses, times)
 
 
 def at_a_recall(name):
-    points, figures = SETS[name](), []
-    recall, peer = recall_of(points), {}
+    points, ours, figures = SETS[name](), {}, []
+    rows, recall = recall_of(points)
     dk.NearestNeighbors(15, recall=0.99).fit(points[:13_000]).kneighbors()
     for asked in (0.95, 0.99):
         model = dk.NearestNeighbors(15, recall=asked)
-        seconds, indices = min(
-            (timed(lambda model=model: model.fit(points).kneighbors()[1]) for _ in range(2)),
-            key=lambda run: run[0],
-        )
-        reached = recall(indices)
-        for at, options in enumerate(LADDER):
-            if at not in peer:
-                graph = nn_descent()
-                spent, found = timed(lambda graph=graph, options=options: graph(points, **options))
-                peer[at] = spent, recall(found)
-            if peer[at][1] >= reached:
-                break
-        # Its time at our recall, between the settings on either side, in the log of what is missed.
-        times, recalls = np.array([peer[each] for each in range(max(at - 1, 0), at + 1)]).T
-        equal = np.interp(-np.log(1 - reached), -np.log(1.000001 - recalls), times)
-        tried = ", ".join(f"{duration(t)} at {r:.3f}" for t, r in zip(times, recalls, strict=True))
-        detail = f"{duration(seconds)} at {reached:.3f}; pynndescent {tried}"
+        runs = [timed(lambda model=model: model.fit(points).kneighbors()[1]) for _ in range(2)]
+        ours[asked] = min(seconds for seconds, _ in runs), recall(runs[0][1][rows])
+    curves = {
+        peer: curve(runs(points, rows), recall, ours[0.99][1]) for peer, runs in PEERS.items()
+    }
+    for asked, (seconds, reached) in ours.items():
+        times = {peer: time_at(each, reached) for peer, each in curves.items()}
+        peers = ", ".join(f"{peer} {duration(each)}" for peer, each in times.items())
         work = f"Every row's 15 neighbours at recall {asked}, {name}"
-        figures.append(Figure(work, equal / seconds, 2, detail=detail))
+        detail = f"{duration(seconds)} at {reached:.3f}; {peers}"
+        figures.append(Figure(work, min(times.values()) / seconds, 2, detail=detail))
     return figures
 
 

@@ -8,12 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dkernel.backend.arrays import magnitudes
+from dkernel.backend.sharing import Share, serially
 from dkernel.backend.windows import Distinct, KSmallest, nearest_distinct
 from dkernel.density.sample import Sample
 from dkernel.density.shapes import log_ball
+from dkernel.engine import limits
+from dkernel.engine.bands import in_bands
 from dkernel.engine.blocks import Block, References
 from dkernel.engine.limits import Span
 from dkernel.engine.pairs import Reduction, all_pairs
+from dkernel.engine.passes import reduce_rows
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows, like
 from dkernel.errors import InputError
@@ -29,8 +33,12 @@ def _radii(neighbors: Neighbors) -> tuple[np.ndarray, ...]:
     return (neighbors.distances[:, -1].astype(np.float64),)
 
 
-def _index(unit: float, k: int, first: int, rows: np.ndarray) -> KSmallest:
-    return KSmallest(np.divide(rows, unit, dtype=np.float64), k)
+def _largest(rows: np.ndarray) -> float:
+    return max(rows.max(), -rows.min())
+
+
+def _index(unit: float, k: int, share: Share, first: int, rows: np.ndarray) -> KSmallest:
+    return KSmallest(np.divide(rows, unit, dtype=np.float64), k, share)
 
 
 @dataclass(frozen=True)
@@ -148,8 +156,10 @@ class KNNDensity:
             sample.check()
             self._searcher = Searcher(sample.points)
             return
-        self._unit = math.ldexp(0.5, math.frexp(np.abs(sample.extent).max())[1])
-        index = partial(_index, self._unit, k)
+        largest = reduce_rows("extent", _largest, sample.inputs[0], merge=max)
+        self._unit = math.ldexp(0.5, math.frexp(largest)[1])
+        alone = sample.count <= limits.block_rows(features)
+        index = partial(_index, self._unit, k, partial(in_bands, "index") if alone else serially)
         self._references = References(sample.inputs, index, work=40 * features + 400)
 
     def _kth_distances(self, queries: Rows | None) -> Rows:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -95,7 +96,7 @@ class Nearest(Search):
     def places(self) -> int:
         return self.k + (1 if self.on_itself else 0) + (1 if self.tally else 0)
 
-    @property
+    @cached_property
     def tally_width(self) -> int:
         return (
             self.tally(np.empty(0, np.int64), list(self.carried), 1).shape[1] if self.tally else 0

@@ -48,7 +48,7 @@ def probed_lists(index: CellIndex, k: int, recall: float) -> TopK | None:
     others = index.places()[others[:, :: math.ceil(others.shape[1] / _PLACES)]]
     own = np.repeat(places, others.shape[1])
     limit = int(index.cells * MOST_PROBED)
-    for most in sorted({min(each, limit) for each in (6, 48, limit)}):
+    for most in sorted({min(each, limit) for each in (8, 48, limit)}):
         ranks = index.mutual_ranks(own, others.ravel(), most, _share).reshape(others.shape)
         if probes := fewest_probes(ranks, recall, most):
             return index.probe_own(k, probes, _share)

@@ -28,6 +28,8 @@ _ENTRY_BYTES = 40
 #: A search that could find more entries than this is first tried on a few queries.
 _WATCHED_FROM = 1 << 24
 _TRIAL = 16
+#: The entries that a query is taken to have without a trial.
+_GUESS = 30
 
 
 class Lists(NamedTuple):
@@ -147,7 +149,7 @@ def typical_size(
 ) -> float:
     """About how many entries a query has, from a trial on a few. Small searches get a guess."""
     if len(queries) <= 4 * tried or len(queries) * len(searcher.points) <= _WATCHED_FROM:
-        return 30
+        return _GUESS
     trial = [ArrayRows(sample(queries, tried)), Positions(tried)]
     trial += [ArrayRows(sample(rows, tried)) for rows in radii]
     count = _Count(searcher.metric, radius)
@@ -213,7 +215,9 @@ def within(searcher: Searcher, queries: Rows | None, radius: ArrayLike) -> Lists
     """Without queries, each row's neighbours leave out that row."""
     points = persist(searcher.queries(queries))
     common, radii = _radii(searcher, len(points), radius)
-    typical = typical_size(searcher, points, common, radii, _TRIAL)
+    typical: float = _GUESS
+    if _ENTRY_BYTES * len(points) * len(searcher.points) > limits.free_memory() / 2:
+        typical = typical_size(searcher, points, common, radii, _TRIAL)
     _require_room(typical * len(points) / 2)
     search = Within(searcher.metric, common, "itself" if queries is None else None)
     sides = None if queries is None and not radii else [points, Positions(len(points)), *radii]

@@ -6,7 +6,7 @@ queries shows how many probes each of its true neighbours needs, and so how many
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import NamedTuple
 
@@ -150,7 +150,9 @@ def by_probing(
     ranks = all_pairs("tune", ranking, trial, references, [like(np.int32, search.k)], work)
     if not (probes := fewest_probes(collect("tune", *ranks)[0], recall, most)):
         return None
-    probing = Probing(**vars(search), probes=probes)
+    probing = Probing(
+        **{each.name: getattr(search, each.name) for each in fields(search)}, probes=probes
+    )
     return all_pairs(
         name, probing, sides, references, likes, work * (probes + 4) / cells, state + 16 * probes
     )

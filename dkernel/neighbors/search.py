@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dkernel.backend.arrays import spatial_order
 from dkernel.backend.entries import as_csr
 from dkernel.backend.search import CellIndex, DenseIndex, Splits
 from dkernel.engine import limits, rehearsal
@@ -50,7 +51,9 @@ from dkernel.neighbors.routing import Router
 from dkernel.parameters import integer
 
 #: From this many queries on, it pays to sort them so that each strip is a region.
-_SORTED_FROM = 2048
+_SORTED_FROM = 512
+#: With more, that is worth sharing among the threads.
+_SORTED_IN_TASKS_FROM = 1 << 16
 
 
 def _dense(block: Array) -> np.ndarray:
@@ -68,6 +71,22 @@ def _embeddable(metric: Metric, block: np.ndarray) -> int:
 
 def _region(index: DenseIndex, splits: Splits, points: np.ndarray) -> np.ndarray:
     return splits.route(index.leading_coordinates(points))
+
+
+def _in_spatial_order(sides: Sequence[Rows], index: DenseIndex, own: bool) -> Sequence[Rows]:
+    """So that each strip of queries is a region. The index's `own` rows have its tree's order."""
+    points = sides[0]
+    depth = min(7, int(math.log2(len(points) / 64)))
+    if len(points) > _SORTED_IN_TASKS_FROM:
+        splits = Splits.of(index.leading_coordinates(sample(points, 8 << depth)), depth)
+        regions = map_rows(partial(_region, index, splits), points, like=like(np.uint16), work=100)
+        return sort_rows("order-queries", sides, regions, splits.regions, True).rows
+    arrays = [collect("order-queries", rows)[0] for rows in sides]
+    if own:
+        order = index.rows_in_order()
+    else:
+        order = spatial_order(index.leading_coordinates(arrays[0]), len(points) >> min(depth, 4))
+    return [ArrayRows(each.take(order, axis=0), checked=True) for each in arrays]
 
 
 class Searcher:
@@ -285,6 +304,7 @@ class Searcher:
         k: float,
         state: int,
     ) -> list[Rows]:
+        own = sides is None
         sides = self._sides(sides)
         points = sides[0]
         work = self.work(k) + search.summary_work
@@ -292,12 +312,7 @@ class Searcher:
         if index is None or points.lazy or len(points) < _SORTED_FROM:
             return all_pairs(name, search, sides, self.references, likes, work, state)
         with run_locally():
-            depth = min(7, int(math.log2(len(points) / 256)))
-            splits = Splits.of(index.leading_coordinates(sample(points, 8 << depth)), depth)
-            regions = map_rows(
-                partial(_region, index, splits), points, like=like(np.uint16), work=100
-            )
-            sides = sort_rows("order-queries", sides, regions, splits.regions, True).rows
+            sides = _in_spatial_order(sides, index, own and index.count == len(points))
         results = all_pairs(name, search, sides, self.references, likes, work, state)
         return [ArrayRows(result) for result in collect(name, *results, places=sides[1].array)]
 

@@ -83,7 +83,7 @@ def test_rows_whose_cells_are_too_small_get_full_lists(points):
 def test_a_mirrored_search_is_exact(rng, monkeypatch, kind):
     x = rng.standard_normal((7300, 50)).astype(np.float32)
     if kind == "projected":
-        x = rng.standard_normal((8400, 130)).astype(np.float32) * np.repeat([1, 0.1], [60, 70])
+        x = rng.standard_normal((8400, 260)).astype(np.float32) * np.repeat([1, 0.1], [60, 200])
     if kind == "ties and copies":
         x = np.sign(x)
         x[rng.choice(7300, 600)] = x[rng.choice(20, 600)]

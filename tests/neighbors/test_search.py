@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import dkernel as dk
 from dkernel.backend.cpu import dense_index as index
 from dkernel.engine import limits
+from dkernel.backend.cpu import filters, machine
 from tests import reference
 
 METRICS = [
@@ -57,7 +58,7 @@ def test_every_metric(rng, options, features):
     outlier=st.sampled_from([0, 30, 1e7, 1e19]),
     levels=st.sampled_from([0, 2, 5]),
     dtype=st.sampled_from([np.float32, np.float64]),
-    skipped=st.integers(0, 3),
+    skipped=st.integers(0, 4),
 )
 def test_no_filter_drops_a_true_neighbour(
     seed, features, offset, scale, spread, outlier, levels, dtype, skipped
@@ -70,11 +71,28 @@ def test_no_filter_drops_a_true_neighbour(
     points[rng.choice(900, rng.choice([3, 400]))] += outlier
     points = ((points + offset) * scale).astype(dtype)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            index, "sharp_enough", lambda filters: filters[min(skipped, len(filters) - 1) :]
-        )
+        patch.setattr(filters, "BYTES_FROM_ROWS", 0)
+        patch.setattr(filters, "BYTES_FROM_FEATURES", 0)
+        patch.setattr(index, "sharp_enough", lambda found: found[min(skipped, len(found) - 1) :])
         assert_exact(points[:800], points[800:], 6)
         assert_exact(points[:300], None, 6)
+
+
+@pytest.mark.skipif(not machine.host().byte_products, reason="needs VNNI")
+@pytest.mark.parametrize("kind", ["normal", "halfway", "pixels"])
+def test_bytes_lose_nothing(rng, kind):
+    """Rows halfway between two bytes are moved the most, and some queries lie off the grid."""
+    points = rng.standard_normal((8300, 67))
+    if kind != "normal":
+        points = rng.integers(0, 255, points.shape) + (0.5 if kind == "halfway" else 0)
+        points[:2] = [[0], [255]]
+    queries = points[:120] * rng.uniform(0.5, 2, (120, 1))
+    model = dk.NearestNeighbors(6).fit(points)
+    assert isinstance(model._model.searcher._first_index().filters[0], filters.RoundedToBytes)
+    want = reference.neighbors(points, queries, 6)
+    np.testing.assert_allclose(model.kneighbors(queries), want, rtol=1e-13)
+    own = reference.neighbors(points, points[:120], 7)[0][:, 1:]
+    np.testing.assert_allclose(model.kneighbors()[0][:120], own, rtol=1e-13)
 
 
 @pytest.mark.parametrize("k", [1, 13, 150, 300])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dkernel.backend.compiling import compiled, frozen, in_place, inlined
+from dkernel.backend.sharing import Share
 
 #: Queries that are tested together first, by the box around them.
 _GROUP = 512
@@ -142,3 +143,25 @@ def _reach(
             if hits and np.isnan(gaps[box]):
                 gaps[box] = sums[: len(group)].min()
     return reaching, gaps
+
+
+@in_place
+def _widen(rows: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    for row in rows:
+        for feature in range(len(row)):
+            value = row[feature]
+            low[feature] = value if value < low[feature] else low[feature]
+            high[feature] = value if value > high[feature] else high[feature]
+
+
+def bounding_box(rows: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest of each of many features, in float64."""
+    corners: list[np.ndarray] = []
+
+    def fill(band: slice) -> None:
+        box = rows[[0, 0]]
+        _widen(frozen(rows[band]), *box)
+        corners.extend(box)
+
+    share(fill, len(rows), 5 * rows.size)
+    return np.min(corners, axis=0).astype(float), np.max(corners, axis=0).astype(float)

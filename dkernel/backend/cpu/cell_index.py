@@ -3,26 +3,27 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from dkernel.backend.arrays import counting_places
+from dkernel.backend.arrays import counting_places, robust_centre
 from dkernel.backend.compiling import frozen, in_place
-from dkernel.backend.cpu.dense_index import DenseIndex
-from dkernel.backend.cpu.exact import Key
-from dkernel.backend.cpu.kdtree import KDTree, leaves
+from dkernel.backend.cpu.centres import Centres
+from dkernel.backend.cpu.dense_index import DenseIndex, sharp_enough
+from dkernel.backend.cpu.filters import TreeRows, filters_for
+from dkernel.backend.cpu.kdtree import KDTree, build_tree, leaves
+from dkernel.backend.cpu.panels import lengths
 from dkernel.backend.cpu.top_k import NO_INDEX, TopK
 from dkernel.backend.cpu.visits import Visitors
-from dkernel.backend.embedding import Embedding
-from dkernel.backend.sharing import Share, fill_rows, serially, take_rows
+from dkernel.backend.sharing import Share, serially, take_rows
 
 #: Lloyd's algorithm takes so many steps, on so many rows for each cell. Four steps on 32 rows left
 #: a quarter fewer pairs for one recall than two on 16, on images and on sentences.
 _STEPS = 3
 _SAMPLED_EACH = 24
 #: The nearest cells of each row that are found along with its own.
-_KNOWN = 6
-_PIECE = 4096
+_KNOWN = 8
 
 
 def cell_count(rows: int) -> int:
@@ -49,12 +50,23 @@ def _add_shares(
             mean[feature] += points[row, feature] * shares[cells[row]]
 
 
-def _nearest(centres: DenseIndex, points: np.ndarray, out: np.ndarray) -> None:
-    for start in range(0, len(points), _PIECE):
-        some = points[start : start + _PIECE]
-        best = TopK.empty(len(some), out.shape[1])
-        centres.top_k(some, best, np.arange(centres.count))
-        out[start : start + _PIECE] = best.indices
+def _k_means(space: np.ndarray, share: Share) -> Centres:
+    count = cell_count(len(space))
+    chosen = np.random.default_rng(0).permutation(len(space))[: _SAMPLED_EACH * count]
+    tree, sample, order = build_tree(
+        take_rows(space, chosen, share), 96, min(space.shape[1], 8), share
+    )
+    centre = robust_centre(space)
+    rows = TreeRows(sample, tree, 2, centre, float(lengths(space, centre, share).max()))
+    sieve = sharp_enough(filters_for(rows, share))[0]
+    centres = Centres(sieve, sample[order < count])
+    for _ in range(_STEPS):
+        cells = centres.nearest(sample, 1, share)[:, 0]
+        sizes = np.bincount(cells)
+        means = np.zeros((len(sizes), space.shape[1]))
+        _add_shares(frozen(sample), frozen(cells), 1 / np.maximum(sizes, 1), means)
+        centres = Centres(sieve, means[sizes > 0].astype(space.dtype))
+    return centres
 
 
 class CellIndex(DenseIndex):
@@ -63,18 +75,9 @@ class CellIndex(DenseIndex):
     _projects = False
 
     def _arrange(self, space: np.ndarray, share: Share) -> tuple[KDTree, np.ndarray, np.ndarray]:
-        count = cell_count(len(space))
-        chosen = np.random.default_rng(0).permutation(len(space))[: _SAMPLED_EACH * count]
-        sample = space.take(chosen, axis=0)
-        self._use_centres(sample[:count])
-        for _ in range(_STEPS):
-            cells = self.nearest_cells(sample, 1, share)[:, 0]
-            sizes = np.bincount(cells, minlength=count)
-            means = np.zeros((len(sizes), space.shape[1]))
-            _add_shares(frozen(sample), frozen(cells), 1 / np.maximum(sizes, 1), means)
-            self._use_centres(means[sizes > 0].astype(space.dtype))
-
-        known = self.nearest_cells(space, min(_KNOWN, self.cells), share)
+        self._centres = _k_means(space, share)
+        self.cells = self._centres.count
+        known = self._centres.nearest(space, _KNOWN, share)
         sizes = np.bincount(known[:, 0], minlength=self.cells)
         #: Where each cell's rows start, in the tiles' order.
         self.starts = np.append(0, np.cumsum(sizes))
@@ -86,19 +89,9 @@ class CellIndex(DenseIndex):
         root = leaves(np.array([0]), np.array([len(space)]))
         return KDTree(root, np.full(1, np.inf, space.dtype), box), ordered, order
 
-    def _use_centres(self, centres: np.ndarray) -> None:
-        self._centres = DenseIndex(Embedding(Key.EUCLIDEAN), centres)
-        self.cells = len(centres)
-
-    def nearest_cells(self, space: np.ndarray, probes: int, share: Share = serially) -> np.ndarray:
-        """For points in the embedding's space, nearest first."""
-        fill = partial(_nearest, self._centres)
-        work = self.cells * space.shape[1]
-        return fill_rows(share, fill, space, ((probes,), np.int32), work=work)[0]
-
     def _ranks(self, space: np.ndarray, cells: np.ndarray, most: int, share: Share) -> np.ndarray:
         """The rank of some cells for each point, or `most` if that is less."""
-        near = self.nearest_cells(space, min(most, self.cells), share)
+        near = self._centres.nearest(space, most, share)
         ranks = np.full((len(space), self.cells), most, np.int32)
         np.put_along_axis(ranks, near, np.arange(near.shape[1]), axis=1)
         return np.take_along_axis(ranks, cells, axis=1)
@@ -130,9 +123,10 @@ class CellIndex(DenseIndex):
     def probe(self, queries: np.ndarray, best: TopK, indices: np.ndarray, probes: int) -> None:
         """`top_k` among each query's nearest cells. Queries far from all rows meet every cell."""
         points, prepared = self.prepare(queries)
-        near = np.flatnonzero(self.filters[0].reaches(prepared.lengths))
+        reached = self.filters[0].reaches(prepared.space, prepared.lengths)
+        near = np.flatnonzero(reached & (prepared.lengths <= 2 * self.rows.radius))
         if len(near) == len(queries):
-            cells = self.nearest_cells(prepared.space, min(probes, self.cells))
+            cells = self._centres.nearest(prepared.space, probes, serially)
             visitors = Visitors(self, (points, prepared), best, indices)
             for ranks in _rounds(cells.shape[1]):
                 visitors.visit(near, cells[:, ranks], self.starts)
@@ -149,13 +143,13 @@ class CellIndex(DenseIndex):
         """`own_top_k` among each row's nearest cells, and the rows that probe its own."""
         cells = self._known
         if probes > cells.shape[1]:
-            cells = self.nearest_cells(self.rows.rows, min(probes, self.cells), share)
+            cells = self._centres.nearest(self.rows.rows, probes, share)
         best = TopK.empty(len(cells), k)
         visitors = self.own_visitors(best, share)
-        for ranks in _rounds(min(probes, self.cells)):
-            if ranks.start == 1:
-                visitors.mirror()
-            visitors.visit(np.arange(len(cells)), cells[:, ranks], self.starts)
+        visitors.visit(np.arange(len(cells)), cells[:, :1], self.starts)
+        visitors.mirror()
+        for ranks in islice(_rounds(min(probes, self.cells)), 1, None):
+            visitors.host(cells[:, ranks], self.starts)
         best.sort()
         if len(short := np.flatnonzero(best.indices[:, -1] == NO_INDEX)):  # too few rows were met
             best.put(short, self.exact_lists(short, k, share))

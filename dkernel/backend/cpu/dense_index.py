@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dkernel.backend.arrays import require_width, robust_centre, spatial_order
+from dkernel.backend.arrays import counting_places, require_width, robust_centre, spatial_order
 from dkernel.backend.compiling import frozen
 from dkernel.backend.cpu.boxes import reach
 from dkernel.backend.cpu.filtering import Batch, Queries, Traversal, prepare_batch
@@ -63,7 +63,7 @@ class DenseIndex:
         else:
             radius = float(lengths(space, centre, share).max())
         self.rows = TreeRows(ordered, tree, embedding.power, centre, radius)
-        self.filters = sharp_enough(filters_for(self.rows))
+        self.filters = sharp_enough(filters_for(self.rows, share))
         self.filters[0].prepare(share)
 
         #: Whether the rows can be the queries too, as the methods on own rows need.
@@ -145,6 +145,16 @@ class DenseIndex:
         places[self.order] = np.arange(len(self.order))
         return places[self._repeats.firsts[self._repeats.kinds]] if self._repeats else places
 
+    def rows_in_order(self) -> np.ndarray:
+        """All the block's rows in the tiles' order, with copies side by side."""
+        if not self._repeats:
+            return self.order
+        places = self.places()
+        sizes = np.bincount(places)
+        rows = np.empty(self.count, np.int64)
+        rows[counting_places(places, np.cumsum(sizes) - sizes)] = np.arange(self.count)
+        return rows
+
     def _own(
         self, places: np.ndarray | None, share: Share = serially
     ) -> tuple[ExactPoints, Queries]:
@@ -211,7 +221,7 @@ class DenseIndex:
         else:
             waiting = np.arange(len(queries.space), dtype=np.uint32)
         for sieve in self.filters:
-            fits = sieve.reaches(queries.lengths[waiting])
+            fits = sieve.reaches(queries.space, queries.lengths)[waiting]
             chosen = waiting[fits]
             for start in range(0, len(chosen), _BATCH):
                 some = chosen[start : start + _BATCH]
@@ -262,7 +272,7 @@ def sharp_enough(filters: list[Filter]) -> list[Filter]:
     gaps = np.where(gaps > 0, gaps, np.inf).min(axis=1)
     sizes = lengths(probes, centre)
     for at, sieve in enumerate(filters[:-1]):
-        slack = sieve.margins(sizes * sieve.scale)[1]
+        slack = sieve.margins(sizes * sieve.scale)[1] / sieve.allowance
         blunt = slack * (min(sieve.features, 32) + 16) > (gaps * sieve.scale) ** sieve.degree
         if blunt.mean() < 0.1:
             return filters[at:]

@@ -56,6 +56,8 @@ class Visits(NamedTuple):
     #: A mask of the lanes that only fill their panels.
     spare: np.ndarray
     mirror: Mirror | None
+    #: If the leaves are runs of a list of rows, and not of the rows themselves.
+    listed: np.ndarray | None = None
 
 
 class LimitTerms(NamedTuple):
@@ -120,7 +122,9 @@ def prepare_batch(
     ranking = queries.noise is not None and 0 < k <= _RANKED_IN_TILES and mirror is None
     boxed = 0 if visits else sieve.tree.boxes.shape[2]
     hits = Hits(ranking, mirror is not None)
-    formula = Formula(sieve.geometry, identity, hits, dtype, sieve.words, boxed, traversal.narrow)
+    listed = visits.listed if visits else None
+    shape = sieve.words, boxed, traversal.narrow, listed is not None
+    formula = Formula(sieve.geometry, identity, hits, dtype, *shape)
     width = formula.width
     units = sieve.scale**sieve.degree
     lane_queries = by_lane(chosen, width, np.uint32)
@@ -133,7 +137,7 @@ def prepare_batch(
     log = aligned((room * width,), dtype)
     places, lanes = np.empty((2, room), np.int64)
     shared = {"logged": np.zeros(1, np.int64), "log": log, "places": places, "lanes": lanes}
-    arguments: dict[str, Any] = {"scale": 1.0, "limits": limits, **shared}
+    arguments: dict[str, Any] = {"scale": 1.0, "limits": limits, "listed": listed, **shared}
     arguments |= sieve.row_arrays
     if visits:
         arguments |= sieve.query_arrays(visits.encoded, chosen, width)

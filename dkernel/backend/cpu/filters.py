@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dkernel.backend.cpu import machine
+from dkernel.backend.cpu.boxes import bounding_box
 from dkernel.backend.cpu.geometry import (
+    ByteExpansion,
     Differences,
     Expansion,
     Geometry,
@@ -21,7 +23,7 @@ from dkernel.backend.cpu.geometry import (
 )
 from dkernel.backend.cpu.kdtree import KDTree
 from dkernel.backend.cpu.panels import by_lane, centred, pack_chosen
-from dkernel.backend.cpu.quantising import LONGEST_QUERY, LONGEST_ROW, quantised
+from dkernel.backend.cpu.quantising import LONGEST_QUERY, LONGEST_ROW, as_bytes, quantised
 from dkernel.backend.cpu.rounding import (
     EXPANDS_FROM_FEATURES,
     squared_distance_error,
@@ -29,6 +31,11 @@ from dkernel.backend.cpu.rounding import (
 )
 from dkernel.backend.sharing import Share, serially
 
+#: With fewer rows or features, re-ranking what bytes let through costs more than they save.
+BYTES_FROM_ROWS = 8192
+BYTES_FROM_FEATURES = 64
+#: A squared distance between so many bytes fits 31 bits.
+_MOST_BYTES = 32_768
 #: A bound for all the queries, or for each.
 Bound = float | np.ndarray
 #: Queries as tiles read them, and their squared norms if the geometry takes those.
@@ -54,6 +61,8 @@ class Filter:
     reach = np.inf
     #: The share of a distance by which the bound trades growth for slack.
     leeway = 2.0**-30
+    #: How much blunter than others it may be, and still be the fastest.
+    allowance = 1
 
     def __init__(self, rows: TreeRows) -> None:
         self.rows = rows
@@ -90,7 +99,7 @@ class Filter:
 
     def prepare(self, share: Share) -> None:
         """Make the rows' side now, rather than for the first query that needs it."""
-        self.row_arrays = self._row_arrays(share)
+        self.row_arrays = self.encode_rows(self.rows.rows, share)
 
     def moved(self, points: np.ndarray, share: Share = serially) -> np.ndarray:
         """Leading coordinates in the filter's units. It keeps order, so boxes stay boxes."""
@@ -107,18 +116,18 @@ class Filter:
 
     @cached_property
     def row_arrays(self) -> dict[str, np.ndarray]:
-        return self._row_arrays(serially)
+        return self.encode_rows(self.rows.rows)
 
-    def _row_arrays(self, share: Share) -> dict[str, np.ndarray]:
-        return {"rows": self.moved(self.rows.rows, share)}
+    def encode_rows(self, rows: np.ndarray, share: Share = serially) -> dict[str, np.ndarray]:
+        return {"rows": self.moved(rows, share)}
 
     @property
     def words(self) -> int:
         """The items in a row, as tiles read it."""
         return self.row_arrays[self.geometry.arrays[0]].shape[1]
 
-    def reaches(self, lengths: np.ndarray) -> np.ndarray:
-        """Whether it takes queries at those distances from the centre."""
+    def reaches(self, queries: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Whether it takes each of some queries, which are at those distances from the centre."""
         with np.errstate(over="ignore"):
             return lengths * self.scale <= self.reach
 
@@ -172,8 +181,8 @@ class SingleExpansion(SingleDifferences):
         moved, norms = centred(points, self.centre, self.scale * factor, self.dtype, share)
         return moved, (norms / factor**2).astype(self.dtype)
 
-    def _row_arrays(self, share: Share) -> dict[str, np.ndarray]:
-        moved, norms = self.expanded(self.rows.rows, -2, share)
+    def encode_rows(self, rows: np.ndarray, share: Share = serially) -> dict[str, np.ndarray]:
+        moved, norms = self.expanded(rows, -2, share)
         return {"centred_rows": moved, "row_norms": norms}
 
     def encode(self, queries: np.ndarray, share: Share = serially) -> Encoded:
@@ -203,7 +212,47 @@ class ShortExpansion(SingleExpansion):
         return quantised(points, self.centre, self.scale, factor, share)
 
 
-def filters_for(rows: TreeRows) -> list[Filter]:
+class RoundedToBytes(SingleDifferences):
+    """The expansion on points rounded to a grid of 256 values a side, where it is exact.
+
+    Its bound is the length by which rounding really moved the points, which with many features is
+    close to √(d / 12), and not the worst case of √d / 2.
+    """
+
+    keeps_points = False
+    allowance = 4
+
+    def __init__(self, rows: TreeRows, share: Share) -> None:
+        super().__init__(rows)
+        low, high = bounding_box(rows.rows, share)
+        self.scale = 255 / (high - low).max()
+        self.origin = low - np.floor((255 - (high - low) * self.scale) / 2).clip(0) / self.scale
+        #: No row is moved farther, nor any query that it takes. 0.65 is five standard deviations.
+        self.step = (self.features / 12) ** 0.5 + 0.65
+        self.leeway = 4 * self.step / (rows.radius * self.scale)
+        self.geometry = ByteExpansion()
+
+    def shift(self, lengths: np.ndarray) -> tuple[float, Bound]:
+        stretch, moved = super().shift(lengths)  # which covers the boxes, in float32
+        return stretch, moved + 2 * self.step
+
+    def prepare(self, share: Share) -> None:
+        rounded = as_bytes(self.rows.rows, self.origin, self.scale, True, share)
+        self.step = max(self.step, rounded.errors.max())
+        self.row_arrays = {"centred_rows": rounded.words, "row_norms": rounded.norms}
+
+    def encode_rows(self, rows: np.ndarray, share: Share = serially) -> dict[str, np.ndarray]:
+        rounded = as_bytes(rows, self.origin, self.scale, True, share)
+        return {"centred_rows": rounded.words, "row_norms": rounded.norms}
+
+    def reaches(self, queries: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return as_bytes(queries, self.origin, self.scale, False).errors <= self.step
+
+    def encode(self, queries: np.ndarray, share: Share = serially) -> Encoded:
+        return as_bytes(queries, self.origin, self.scale, False, share)[:2]
+
+
+def filters_for(rows: TreeRows, share: Share) -> list[Filter]:
     """Those that apply, fastest first."""
     kinds: list[type[Filter]] = []
     # The scale, to the filter's power, has to stay well within float64's range.
@@ -214,4 +263,9 @@ def filters_for(rows: TreeRows) -> list[Filter]:
                 kinds.append(ShortExpansion)
             kinds.append(SingleExpansion)
         kinds.append(SingleDifferences)
-    return [kind(rows) for kind in [*kinds, Filter]]
+    filters = [kind(rows) for kind in [*kinds, Filter]]
+    count, features = rows.rows.shape
+    large = count >= BYTES_FROM_ROWS and BYTES_FROM_FEATURES <= features <= _MOST_BYTES
+    if large and ShortExpansion in kinds and machine.host().byte_products:
+        filters.insert(0, RoundedToBytes(rows, share))
+    return filters

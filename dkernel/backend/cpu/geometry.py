@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dkernel.backend.cpu.code import Code
-from dkernel.backend.cpu.vector import Value
+from dkernel.backend.cpu.vector import Value, call_intrinsic
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Geometry:
 
     def add(self, total: Value, term: Value) -> Value:
         return total + term
+
+    def add_term(self, total: Value, x: Value, y: Value) -> Value:
+        return self.add(total, self.term(x, y))
 
     def for_row(self, code: Code, total: Value, row: Value) -> Value:
         return total
@@ -88,3 +91,22 @@ class IntegerExpansion(Expansion):
         products = x.view(np.int16).astype(np.int32) * y.view(np.int16).astype(np.int32)
         even, odd = (list(range(first, 2 * x.lanes, 2)) for first in (0, 1))
         return products.pick(even) + products.pick(odd)
+
+
+@dataclass(frozen=True)
+class ByteExpansion(IntegerExpansion):
+    """The expansion on bytes, four features to a lane: twice as fast again.
+
+    The instruction wants one side signed, so rows hold x − 128. To make up for that, a query's
+    norm is |y|² − 256 Σy.
+    """
+
+    def term(self, x: Value, y: Value) -> Value:
+        return self.add_term(x.like(0), x, y)
+
+    def add_term(self, total: Value, x: Value, y: Value) -> Value:
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * x.lanes}"
+        return x.new(call_intrinsic(x.builder, name, x.raw.type, total.raw, y.raw, x.raw))
+
+    def for_row(self, code: Code, total: Value, row: Value) -> Value:
+        return code.array("row_norms", self.items).broadcast(row) - total - total

@@ -9,6 +9,7 @@ import numpy as np
 from dkernel.backend.arrays import require_width, spatial_order
 from dkernel.backend.compiling import compiled, frozen, inlined
 from dkernel.backend.cpu.kdtree import CHILD, DEPTH, FEATURE, START, STOP, build_tree
+from dkernel.backend.sharing import Share, serially
 
 #: The most rows whose distances are computed at once.
 _RUN = 256
@@ -118,10 +119,10 @@ def _search(tree: tuple, queries: np.ndarray, order: np.ndarray, least: np.ndarr
 class KSmallest:
     """A block of rows, in units in which their squared distances stay within float64's range."""
 
-    def __init__(self, rows: np.ndarray, k: int) -> None:
+    def __init__(self, rows: np.ndarray, k: int, share: Share = serially) -> None:
         features = rows.shape[1]
-        leaf = int(np.clip(k / 4, 12 + 6 * features, 128))
-        tree, ordered, _ = build_tree(rows, leaf, features)
+        leaf = int(min(max(k / 4, 48 + 12 * features), 128))
+        tree, ordered, _ = build_tree(rows, leaf, features, share)
         self._tree = tuple(map(frozen, (tree.nodes, tree.thresholds, tree.boxes, ordered.T)))
 
     def __sizeof__(self) -> int:

@@ -17,6 +17,8 @@ class Machine:
     registers: int
     #: Whether one instruction multiplies pairs of 16-bit integers and adds each pair.
     pair_products: bool = False
+    #: Whether one multiplies four bytes by four others, and adds them to a 32-bit sum (VNNI).
+    byte_products: bool = False
 
 
 def _cpu() -> tuple[str, str]:
@@ -30,9 +32,9 @@ def _cpu() -> tuple[str, str]:
 def host() -> Machine:
     features = _cpu()[1].split(",")
     if "+avx512bw" in features:
-        return Machine(64, 32, pair_products=True)
+        return Machine(64, 32, pair_products=True, byte_products="+avx512vnni" in features)
     if "+avx2" in features:
-        return Machine(32, 16, pair_products=True)
+        return Machine(32, 16, pair_products=True, byte_products="+avxvnni" in features)
     on_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
     return Machine(16, 32 if on_arm else 16)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dkernel.backend.cpu import machine
 from dkernel.backend.cpu.panels import centred, lengths
 from dkernel.backend.sharing import Share, fill_rows, serially
 
@@ -69,8 +70,12 @@ def find_projection(rows: np.ndarray, centre: np.ndarray, share: Share) -> Proje
     squares = np.einsum("ij,ij->i", sample, sample)
     gaps = held_out - fitted[np.argmin(squares[::2] - 2 * held_out @ fitted.T, axis=1)]
     shares = np.cumsum(((gaps @ basis) ** 2).sum(axis=0)) / max((gaps**2).sum(), 1e-30)
+    saving = 4 if machine.host().byte_products else 2  # components are too uneven for bytes
     for width in _WIDTHS:
-        if 2 * width <= features and shares[width - 1] >= _KEPT_SHARE + 0.25 * (64 / features) ** 2:
+        if (
+            saving * width <= features
+            and shares[width - 1] >= _KEPT_SHARE + 0.25 * (64 / features) ** 2
+        ):
             return Projection(centre, 1 / radius, np.ascontiguousarray(basis[:, :width]))
     return None
 

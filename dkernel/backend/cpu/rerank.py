@@ -92,18 +92,20 @@ def _list_hits(buffers: FilterBuffers, width: int) -> int:
 
 @inlined
 def _order_hits(buffers: FilterBuffers, count: int) -> None:
-    """Counting sort by value. Nearest first, limits fall at once and lists hardly need sorting."""
+    """Nearest first, so that limits fall at once and lists hardly need sorting.
+
+    It is a counting sort by each value's share of its limit, which is even at any density.
+    """
     hits = buffers.hits
     largest = 1e-300
     for hit in range(count):
         largest = max(largest, buffers.log[hits[hit, _VALUE]])
     buckets = buffers.buckets[: min(count // 2 + 2, len(buffers.buckets))]
     last = len(buckets) - 2.0
-    scale = last / largest
     buckets[:] = 0
     for hit in range(count):
-        place = buffers.log[hits[hit, _VALUE]] * scale
-        hits[hit, _BUCKET] = np.int64(place if 0 <= place <= last else 0.0)
+        share = buffers.log[hits[hit, _VALUE]] / min(buffers.limits[hits[hit, _LANE]], largest)
+        hits[hit, _BUCKET] = np.int64(min(share, 1.0) * last if share > 0 else 0.0)
         buckets[hits[hit, _BUCKET] + np.uint32(1)] += 1
     for bucket in range(1, len(buckets)):
         buckets[bucket] += buckets[bucket - 1]
@@ -173,6 +175,14 @@ def _rerank(
 
 
 @inlined
+def _lists(indices: np.ndarray, owner: int, index: int) -> bool:
+    listed = False
+    for place in range(indices.shape[1]):
+        listed |= indices[owner, place] == index
+    return listed
+
+
+@inlined
 def _rerank_mirrored(
     buffers: FilterBuffers, mirror: Mirror, points: ExactPoints, results: Results, count: int
 ) -> None:
@@ -184,9 +194,12 @@ def _rerank_mirrored(
         lane = buffers.hits[hit, _LANE]
         position = buffers.hits[hit, _ROW]
         query = buffers.queries[lane]
-        spare = buffers.limits[lane] == -np.inf
-        limit = max(buffers.limits[lane], mirror.limits[position])
-        if spare or buffers.log[buffers.hits[hit, _VALUE]] > limit:
+        value = buffers.log[buffers.hits[hit, _VALUE]]
+        wanted = False
+        for owner, other in ((query, position), (position, query)):
+            if not wanted and value <= mirror.limits[owner]:
+                wanted = not _lists(indices, owner, results.indices[points.order[other]])
+        if not wanted or buffers.limits[lane] == -np.inf:  # such a lane only fills its panel
             continue
         key = _exact_key(points, query, position)
         for owner, other in ((query, position), (position, query)):
@@ -194,9 +207,7 @@ def _rerank_mirrored(
                 row = np.int64(points.order[other])
                 while exchange(mirror.locks, owner, 1):
                     pass
-                listed = False
-                for place in range(indices.shape[1]):
-                    listed |= indices[owner, place] == results.indices[row]
+                listed = _lists(indices, owner, results.indices[row])
                 if not listed and _offer(results, points.later, owner, row, key):
                     _lower_limit(mirror, owner, keys[owner, last], buffers.exponent)
                 exchange(mirror.locks, owner, 0)

@@ -57,6 +57,8 @@ class Formula:
     boxed: int = 0
     #: Few queries to a panel, which is slower, but easier to keep from far rows.
     narrow: bool = False
+    #: Whether the walk goes along the array `listed`, which holds the numbers of rows.
+    listed: bool = False
     cpu: machine.Machine = field(default_factory=lambda: machine.host())
 
     @property
@@ -116,52 +118,64 @@ class Tile(Code):
     def _values(self, first: Value, count: int) -> list[RowValues]:
         geometry = self.formula.geometry
         features = self.formula.features
+        rows = [first + row for row in range(count)]
+        origins = [(first * features, row * features) for row in range(count)]
+        if self.formula.listed:
+            rows = [self.array("listed", np.int32).item(at).astype(np.int64) for at in rows]
+            origins = [(row * features, 0) for row in rows]
         runs = features // RUN if features > RUN and geometry.items is None else 0
         if runs:
             totals = [Variable(self.zeros()) for _ in range(count * len(self.queries))]
             for start in self.loop(0, runs * RUN, RUN):
-                self._accumulate(totals, self._sums(first, count, start, RUN))
+                self._accumulate(totals, self._sums(origins, start, RUN))
             if features % RUN:
-                self._accumulate(totals, self._sums(first, count, runs * RUN, features % RUN))
+                self._accumulate(totals, self._sums(origins, runs * RUN, features % RUN))
             sums = iter([total.value for total in totals])
         else:
-            sums = iter(self._sums(first, count, 0, features))
+            sums = iter(self._sums(origins, 0, features))
         return [
-            (first + row, [geometry.for_row(self, next(sums), first + row) for _ in self.queries])
-            for row in range(count)
+            (row, [geometry.for_row(self, next(sums), row) for _ in self.queries]) for row in rows
         ]
 
     def _accumulate(self, totals: list[Variable], terms: Any) -> None:
         for total, term in zip(totals, terms, strict=True):
             total.value = self.formula.geometry.add(total.value, term)
 
-    def _sums(self, first: Value, count: int, start: Value | int, length: int) -> list[Value]:
-        """Over `length` features from `start`, for `count` rows against each vector of queries."""
+    def _sums(
+        self, origins: list[tuple[Value, int]], start: Value | int, length: int
+    ) -> list[Value]:
+        """Over `length` features from `start`, for some rows against each vector of queries.
+
+        Each row starts at the sum of its pair of `origins`.
+        """
         geometry = self.formula.geometry
         features = self.formula.features
         width = self.formula.width
         rows, panels = (self.array(name, geometry.items) for name in geometry.arrays)
-        row_origin = first * features
         panel_origin = self.panel * (features * width)
 
-        def terms(base: Value | int, ahead: int) -> Iterator[Value]:
+        def operands(base: Value | int, ahead: int) -> Iterator[tuple[Value, Value]]:
             # Constants are added last, so that they become part of the addresses.
-            row_at = row_origin + base
             panel_at = panel_origin + base * width
             ys = [panels.load(panel_at + (ahead * width + at)) for at in self.offsets]
-            for row in range(count):
-                x = rows.broadcast(row_at + (row * features + ahead))
-                yield from (geometry.term(x, y) for y in ys)
+            for origin, constant in origins:
+                x = rows.broadcast(origin + base + (constant + ahead))
+                yield from ((x, y) for y in ys)
 
-        totals = [Variable(term) for term in terms(start, 0)]
-        unroll = geometry.unroll if count > 1 else 1
+        totals = [Variable(geometry.term(*pair)) for pair in operands(start, 0)]
+
+        def add_terms(base: Value | int, ahead: int) -> None:
+            for total, pair in zip(totals, operands(base, ahead), strict=True):
+                total.value = geometry.add_term(total.value, *pair)
+
+        unroll = geometry.unroll if len(origins) > 1 else 1
         singles = 1 + (length - 1) % unroll
         for ahead in range(1, singles):
-            self._accumulate(totals, terms(start, ahead))
+            add_terms(start, ahead)
         if length > singles:
             for base in self.loop(start + singles, start + length, unroll):
                 for ahead in range(unroll):
-                    self._accumulate(totals, terms(base, ahead))
+                    add_terms(base, ahead)
         return [total.value for total in totals]
 
 

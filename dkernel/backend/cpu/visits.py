@@ -58,11 +58,16 @@ class Visitors:
         )
 
     def _sweep(
-        self, lanes: np.ndarray, nodes: np.ndarray, roots: np.ndarray, traversal: Traversal
+        self,
+        lanes: np.ndarray,
+        nodes: np.ndarray,
+        roots: np.ndarray,
+        traversal: Traversal,
+        listed: np.ndarray | None = None,
     ) -> None:
         """`lanes` has a query or -1 for each lane, and `roots` a node for each `GRAIN` of those."""
         chosen = np.where(lanes < 0, np.repeat(lanes[::GRAIN], GRAIN), lanes)
-        visits = Visits(self._encoded, nodes, roots, lanes < 0, self._mirror)
+        visits = Visits(self._encoded, nodes, roots, lanes < 0, self._mirror, listed)
         keys = self._best.keys
         batch = prepare_batch(
             self._sieve, traversal, self._queries, chosen, keys[:, -1], keys.shape[1], visits
@@ -79,8 +84,25 @@ class Visitors:
     def visit(self, queries: np.ndarray, cells: np.ndarray, starts: np.ndarray) -> None:
         """Each query meets its row of `cells`, whose rows lie between the `starts`.
 
-        Unless it is mirrored, only a visit to one cell each may be shared among threads.
+        Only a visit to one cell each may be shared among threads.
         """
+        self._meet(queries, cells, starts, None)
+
+    def host(self, cells: np.ndarray, starts: np.ndarray) -> None:
+        """A mirrored `visit` of all the rows, in which the sides change places.
+
+        Each cell's own rows fill the lanes, so its many visitors need not be packed into panels.
+        """
+        firsts = np.append(0, np.cumsum(np.bincount(cells.ravel(), minlength=len(starts) - 1)))
+        everyone = np.arange(len(cells), dtype=np.int32)
+        guests = np.empty(cells.size, np.int32)
+        guests[counting_places(cells.ravel(), firsts[:-1])] = np.repeat(everyone, cells.shape[1])
+        homes = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        self._meet(everyone, homes[:, None], firsts, guests)
+
+    def _meet(
+        self, queries: np.ndarray, cells: np.ndarray, starts: np.ndarray, listed: np.ndarray | None
+    ) -> None:
         counts = np.bincount(cells.ravel(), minlength=len(starts) - 1)
         grains = -(-counts // GRAIN)
         lanes = np.full(GRAIN * grains.sum(), -1, np.int32)
@@ -93,9 +115,8 @@ class Visitors:
         def fill(band: slice) -> None:
             for start in range(_aligned(band.start), _aligned(band.stop), _BATCH):
                 stop = min(start + _BATCH, _aligned(band.stop))
-                self._sweep(
-                    lanes[start:stop], nodes, roots[start // GRAIN : stop // GRAIN], traversal
-                )
+                own = roots[start // GRAIN : stop // GRAIN]
+                self._sweep(lanes[start:stop], nodes, own, traversal, listed)
 
         self._share(fill, len(lanes), float(counts @ np.diff(starts)) * self._sieve.features)
 

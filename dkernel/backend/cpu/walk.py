@@ -140,6 +140,8 @@ def advance(route: Route, first: int, top: int) -> tuple[int, int, int, int]:
             if not live:
                 continue
         child = np.int64(nodes[node, CHILD])
+        if nodes[node, START] == nodes[node, STOP]:
+            continue
         if child == node:
             start = nodes[node, START] + done
             stop = min(start + route.run, np.int64(nodes[node, STOP]))
