@@ -122,6 +122,22 @@ def exchange(_: object, flags: numba.types.Array, at: object, value: object) -> 
     return numba.int32(flags, numba.int64, numba.int32), emit
 
 
+@intrinsic
+def prefetch(_: object, array: numba.types.Array, at: object) -> tuple:
+    """Start to bring an item into the cache. `at` counts through the whole C-order array."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: object, args: list) -> ir.Value:
+        item = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        word = ir.IntType(32)
+        address = builder.bitcast(item, ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", (), kind)
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, and soon; data
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), emit
+
+
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only C-order view, so that numba compiles one version whatever the user passed."""
     view = np.ascontiguousarray(array, dtype).view()

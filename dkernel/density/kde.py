@@ -9,6 +9,7 @@ import numpy as np
 from dkernel.backend.windows import Whitening, WindowBlock, WindowPlan, plan_windows
 from dkernel.density.covariances import whitening_of
 from dkernel.density.domains import Space
+from dkernel.density.routing import SampleCells, is_large
 from dkernel.density.sample import Mass, Sample
 from dkernel.density.shapes import Window
 from dkernel.density.widths import WidthRule, Widths
@@ -185,7 +186,11 @@ class KDE:
         state = 128 * (features + 2) + 48 * columns
         reduction = _LogDensities(self.windows, self.sample.mass, strip_rows)
         result = like(np.float64, columns) if columns > 1 else like(np.float64)
-        return all_pairs("density", reduction, sides, references, [result], work, state)[0]
+        plain = partial(all_pairs, "density", reduction, sides, references, [result], work, state)
+        if columns > 1 or self.widths or not is_large(self.sample, len(sides[0])):
+            return plain()[0]
+        cells = self._cache.get("cells", partial(SampleCells, self.sample, self.windows, self.rtol))
+        return cells.log_densities(queries, plain, work, state)
 
     def draw(self, count: int, seed: int) -> np.ndarray:
         """Each point is drawn from the window of a sample, which is drawn by its weight."""

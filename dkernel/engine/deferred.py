@@ -17,7 +17,7 @@ _WITHOUT_PASSES = ContextVar("without_passes", default=False)
 
 @contextmanager
 def for_dask() -> Iterator[None]:
-    """While dask waits for a graph it holds a lock that a client needs, so no pass may start."""
+    """While a client pickles a graph it holds a lock that passes need, so none may start."""
     token = _WITHOUT_PASSES.set(active_client() is not None)
     try:
         yield

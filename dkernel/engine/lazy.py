@@ -43,6 +43,12 @@ class LazyResult(da.Array):
         (values,) = collect(name, source)
         return values.copy() if values is source.array else values
 
+    def __dask_postcompute__(self) -> tuple:
+        """dask asks this just before it computes, and while a plan can still run its passes."""
+        if rows_behind(self) is not None:
+            len(self.dask.layers[self.name])
+        return super().__dask_postcompute__()
+
 
 def _reading(origins: Origins, function: Callable, *arguments: object) -> np.ndarray:
     return function(*arguments)
@@ -59,10 +65,9 @@ class _Tasks(Mapping):
     @cached_property
     def _tasks(self) -> dict:
         graph = Graph(active_client(), lasting=True)
-        with for_dask():
-            for key, call in self._outputs().items():
-                reading = Call(call.name, _reading, self._origins, call.function, *call.arguments)
-                graph.key(reading, key)
+        for key, call in self._outputs().items():
+            reading = Call(call.name, _reading, self._origins, call.function, *call.arguments)
+            graph.key(reading, key)
         return graph.flat()
 
     def __getitem__(self, key: object) -> object:
@@ -75,7 +80,8 @@ class _Tasks(Mapping):
         return len(self._tasks)
 
     def __reduce__(self) -> tuple:
-        return dict, (self._tasks,)
+        with for_dask():
+            return dict, (self._tasks,)
 
 
 def _array(tasks: _Tasks, name: str, source: Rows | Grid, *spans: list[Span]) -> LazyResult:

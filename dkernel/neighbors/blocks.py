@@ -53,12 +53,15 @@ class Search(Reduction):
     #: The multiply-adds that `finish` spends on a query, if they are many.
     summary_work: float = field(default=0, kw_only=True)
 
+    @staticmethod
+    def make_block(metric: Metric, points: Array, *others: np.ndarray) -> Any:
+        """What `update` takes, from the rows of some cells, their positions and what they carry."""
+        return index_block(metric, False, 0, points, *others)
+
     def bounds(self, state: Any, strip: Any) -> np.ndarray:
         """The largest key that could still change the result for each of the strip's points."""
         raise NotImplementedError
 
-    def update(
-        self, state: Any, strip: Any, block: IndexedBlock, chosen: np.ndarray | None = None
-    ) -> Any:
+    def update(self, state: Any, strip: Any, block: Any, chosen: np.ndarray | None = None) -> Any:
         """The state once the `chosen` points, or all, have met the block."""
         raise NotImplementedError

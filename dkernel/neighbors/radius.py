@@ -27,6 +27,8 @@ from dkernel.parameters import number
 _ENTRY_BYTES = 40
 #: A search that could find more entries than this is first tried on a few queries.
 _WATCHED_FROM = 1 << 24
+#: A search of fewer pairs, whose result is held anyway, is refused soon enough as that grows.
+_TRIED_FROM = 1 << 27
 _TRIAL = 16
 #: The entries that a query is taken to have without a trial.
 _GUESS = 30
@@ -216,7 +218,7 @@ def within(searcher: Searcher, queries: Rows | None, radius: ArrayLike) -> Lists
     points = persist(searcher.queries(queries))
     common, radii = _radii(searcher, len(points), radius)
     typical: float = _GUESS
-    if _ENTRY_BYTES * len(points) * len(searcher.points) > limits.free_memory() / 2:
+    if len(points) * len(searcher.points) > _TRIED_FROM:
         typical = typical_size(searcher, points, common, radii, _TRIAL)
     _require_room(typical * len(points) / 2)
     search = Within(searcher.metric, common, "itself" if queries is None else None)

@@ -33,7 +33,7 @@ _INDEX_WORK = 600
 
 #: Inside a task, gives some cells as one block. It may leave out the rows beyond a box, and gives
 #: None if none is left.
-Feed = Callable[[np.ndarray, np.ndarray | None], IndexedBlock | None]
+Feed = Callable[[np.ndarray, np.ndarray | None], Any]
 
 
 def _read_block(metric: Metric, readers: list[Reader], span: Span) -> IndexedBlock:
@@ -55,12 +55,13 @@ def _held(blocks: list[IndexedBlock], cells: np.ndarray, box: np.ndarray | None)
 
 def _gathered(
     metric: Metric,
+    make_block: Callable[..., Any],
     starts: np.ndarray,
     windows: Sequence[Span],
     readers: list[Reader],
     cells: np.ndarray,
     box: np.ndarray | None,
-) -> IndexedBlock | None:
+) -> Any:
     """A `Feed` that reads and indexes. Each window in turn has a reader for each array."""
     arrays = len(readers) // len(windows)
     firsts = [start for start, _ in windows]
@@ -73,7 +74,7 @@ def _gathered(
         space = metric.embed_rows(points).space
         inside = np.flatnonzero(reach(space, np.zeros(len(space)), np.inf, box[None])[0])
         points, *others = (each.take(inside, axis=0) for each in (points, *others))
-    return index_block(metric, False, 0, points, *others) if len(points) else None
+    return make_block(metric, points, *others) if len(points) else None
 
 
 class _Shared(NamedTuple):
@@ -197,12 +198,13 @@ class Router:
             held = 0 if self._kept else 2 * block_rows()
             yield (start, stop), home[next(batches(layout.sizes[home], held))]
 
-    def _reading(self, cells: np.ndarray | None) -> Node:
+    def _reading(self, search: Search, cells: np.ndarray | None) -> Node:
         """The `Feed` of some cells, or of all."""
         starts = self.layout.starts
         windows = [(0, int(starts[-1]))] if cells is None else _runs(starts, cells)
         readers = [rows.window(*span, shared=False) for span in windows for rows in self.rows]
-        return Inline(partial, _gathered, self.metric, starts, tuple(windows), readers)
+        arguments = self.metric, search.make_block, starts, tuple(windows), readers
+        return Inline(partial, _gathered, *arguments)
 
     def plan(
         self,
@@ -218,10 +220,9 @@ class Router:
         None if the workers hold the cells, and some strip needs more than one task can take.
         """
         count = len(queries.rows[0])
-        query_bytes = state + sum(rows.held for rows in queries.rows)
-        most = min(
-            math.ceil(count / task_count(count * work)), 2 * limits.TASK_BYTES // query_bytes
-        )
+        query_bytes = state + COPIES * sum(rows.row_bytes for rows in queries.rows)
+        tasks = (limits.task_count if search.strip_rows else task_count)(count * work)
+        most = min(math.ceil(count / tasks), 2 * limits.TASK_BYTES // query_bytes)
         strips = list(self._strips(queries.starts, max(most, 1)))
         shared = Constant(
             _Shared(search, self._searched, 0 if self._kept else 4 * block_rows(), added)
@@ -236,15 +237,15 @@ class Router:
             return Call(name, function, shared, feed, readers, span, home, **costs)
 
         if not active_client() or all(rows.streams for rows in self.rows):
-            feed = self._kept or self._reading(None)
+            feed = self._kept or self._reading(search, None)
             return [call(_search_strip, feed, *strip) for strip in strips]
         # A worker must be given its task's cells beforehand, so a first round finds them.
         needed = run(
-            [call(_cells_needed, self._reading(home), span, home) for span, home in strips]
+            [call(_cells_needed, self._reading(search, home), span, home) for span, home in strips]
         )
         given = [np.append(home, others) for (_, home), others in zip(strips, needed, strict=True)]
         largest = max(self.layout.sizes[cells].sum() for cells in given) * self._row_bytes
         if largest > limits.LARGEST_TASK * limits.TASK_BYTES:
             return None
         pairs = zip(given, strips, strict=True)
-        return [call(_search_strip, self._reading(cells), *strip) for cells, strip in pairs]
+        return [call(_search_strip, self._reading(search, cells), *strip) for cells, strip in pairs]

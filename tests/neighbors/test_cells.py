@@ -1,11 +1,13 @@
 """Searches through the partition into cells, which `small_plans` brings on at 500 rows."""
 
+import dask
 import numpy as np
 import pytest
 import zarr
 
 import dkernel as dk
 from dkernel.backend.search import DenseIndex
+from dkernel.neighbors.routing import Router
 from tests import reference
 
 pytestmark = pytest.mark.usefixtures("small_plans")
@@ -88,3 +90,16 @@ def test_stored_queries_votes_and_radii(request, rng, put, where):
     np.testing.assert_array_equal(voter.predict(put(queries, "dask")).compute(), y[near])
     graph = dk.NearestNeighbors(radius=0.1).fit(put(points, "npy")).radius_neighbors_graph(queries)
     np.testing.assert_array_equal(graph.toarray(), reference.distances(queries, points) <= 0.1)
+
+
+def test_dask_computes_a_cluster_s_search_through_the_cells(rng, put, client, monkeypatch):
+    points = rng.random((1500, 3))
+    want = reference.neighbors(points, None, 3)
+    model = dk.NearestNeighbors(3).fit(put(points, "zarr"))
+    assert model.kneighbors()[0].sum().compute() == pytest.approx(want[0].sum())
+    plans, plan = [], Router.plan
+    monkeypatch.setattr(Router, "plan", lambda *a: plans.append(1) or plan(*a))
+    found = model.kneighbors()
+    assert not plans
+    np.testing.assert_allclose(dask.compute(*found), want, rtol=1e-13)
+    assert len(plans) == 1

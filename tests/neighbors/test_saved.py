@@ -1,6 +1,9 @@
 """Indexes that are saved, opened and added to."""
 
 import pickle
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -103,6 +106,41 @@ def test_an_interrupted_write_is_unreadable_and_resumes(rng, put, tmp_path, monk
     monkeypatch.setattr(storage.Sink, "write", lambda *a: again.append(1) or write(*a))
     dk.NearestNeighbors().fit(source).to_zarr(path)
     assert len(again) <= storage.describe(path)["chunks_total"] - 100
+    found = dk.NearestNeighbors.from_zarr(path).kneighbors(points[:9])[1]
+    np.testing.assert_array_equal(found, reference.neighbors(points, points[:9], 5)[1])
+
+
+# Saves an index over another, and is killed at the tenth write of a stage.
+KILLED = """
+import itertools, os, signal, sys
+import dkernel as dk
+from dkernel.engine import limits, spool
+from dkernel.storage import Sink
+
+source, path, stage = sys.argv[1:]
+vars(limits).update({limits})
+owner, name = (spool.Spool, "__setitem__") if stage == "sorting" else (Sink, "write")
+method, calls = getattr(owner, name), itertools.count()
+die = lambda: os.kill(os.getpid(), signal.SIGKILL)
+setattr(owner, name, lambda *a: method(*a) if next(calls) < 9 else die())
+dk.NearestNeighbors().fit(source).to_zarr(path, overwrite=True)
+"""
+
+
+@pytest.mark.parametrize("stage", ["sorting", "writing"])
+def test_a_kill_while_an_index_is_built_loses_nothing(rng, put, tmp_path, monkeypatch, stage):
+    old, points, path = rng.random((50, 3)), rng.random((3000, 3)), tmp_path / "index.zarr"
+    source, scratch = put(points, "zarr"), tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    dk.NearestNeighbors().fit(old).to_zarr(path)
+    sizes = {name: value for name, value in vars(dk.engine.limits).items() if name.isupper()}
+    job = subprocess.run([sys.executable, "-c", KILLED.format(limits=sizes), source, path, stage])
+    assert job.returncode == -signal.SIGKILL
+    assert sys.platform != "linux" or not list(scratch.iterdir())
+    found = dk.NearestNeighbors.from_zarr(path).kneighbors(points[:9])[1]
+    np.testing.assert_array_equal(found, reference.neighbors(old, points[:9], 5)[1])
+    dk.NearestNeighbors().fit(source).to_zarr(path, overwrite=True)
     found = dk.NearestNeighbors.from_zarr(path).kneighbors(points[:9])[1]
     np.testing.assert_array_equal(found, reference.neighbors(points, points[:9], 5)[1])
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import dkernel as dk
 from dkernel.backend.cpu import dense_index as index
-from dkernel.engine import limits
 from dkernel.backend.cpu import filters, machine
+from dkernel.engine import limits
 from tests import reference
 
 METRICS = [

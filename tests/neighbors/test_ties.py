@@ -59,3 +59,15 @@ def test_very_many_copies_are_summed_once(rng):
     x, y = np.zeros((300_000, 2)), np.arange(300_000) >= 100_000
     found = dk.KNeighborsClassifier().fit(x, y).predict_proba(rng.random((5000, 2)))
     np.testing.assert_allclose(found[:, 1], 2 / 3)
+
+
+def test_a_survey_that_lists_one_answer_first():
+    """Fair's survey has coded answers, so many ties, and lists those who had affairs first."""
+    table = pytest.importorskip("statsmodels.datasets.fair").load_pandas().data
+    x, y = table.drop(columns="affairs").to_numpy(), (table["affairs"] > 0).to_numpy()
+    held = np.arange(len(y)) % 16 == 0
+    found = dk.KNeighborsClassifier().fit(x[~held], y[~held]).predict_proba(x[held])[:, 1]
+    parts = shares(reference.distances(x[held], x[~held]), 5, 1)
+    np.testing.assert_allclose(found, parts @ y[~held], atol=1e-12)
+    first_rows = y[~held][reference.neighbors(x[~held], x[held], 5)[1]].mean()
+    assert abs(found.mean() - y.mean()) < 0.02 < first_rows - y.mean()

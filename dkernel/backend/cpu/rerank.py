@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkernel.backend.compiling import exchange, in_place, inlined, trailing_zeros
+from dkernel.backend.compiling import exchange, in_place, inlined, prefetch, trailing_zeros
 from dkernel.backend.cpu import exact
 from dkernel.backend.cpu.top_k import Pairs, TopK, before, replace_worst
 from dkernel.backend.cpu.walk import Route, advance, begin, call
 
 #: The columns of `FilterBuffers.hits`.
 _LANE, _ROW, _VALUE, _BUCKET = range(4)
+#: What a hit needs is fetched so many hits before its turn.
+_AHEAD = 3
+_CACHE_LINE = 64
 
 
 class Mirror(NamedTuple):
@@ -183,6 +186,24 @@ def _lists(indices: np.ndarray, owner: int, index: int) -> bool:
 
 
 @inlined
+def _fetch_row(array: np.ndarray, row: int) -> None:
+    for at in range(0, array.shape[1], _CACHE_LINE // array.itemsize):
+        prefetch(array, row * array.shape[1] + at)
+
+
+@inlined
+def _fetch_visitor(mirror: Mirror, points: ExactPoints, best: TopK, position: int) -> None:
+    """Its row and its list are far from the last one's, and would each cost a wait for memory."""
+    _fetch_row(points.rows, position if points.ordered else np.int64(points.order[position]))
+    _fetch_row(best.keys, position)
+    _fetch_row(best.indices, position)
+    prefetch(best.counts, position)
+    prefetch(mirror.gains, position)
+    prefetch(mirror.bases, position)
+    prefetch(mirror.locks, position)
+
+
+@inlined
 def _rerank_mirrored(
     buffers: FilterBuffers, mirror: Mirror, points: ExactPoints, results: Results, count: int
 ) -> None:
@@ -194,6 +215,8 @@ def _rerank_mirrored(
         lane = buffers.hits[hit, _LANE]
         position = buffers.hits[hit, _ROW]
         query = buffers.queries[lane]
+        coming = buffers.hits[buffers.ordered_hits[min(at + _AHEAD, count - 1)], _ROW]
+        _fetch_visitor(mirror, points, results.best, np.int64(coming))
         value = buffers.log[buffers.hits[hit, _VALUE]]
         wanted = False
         for owner, other in ((query, position), (position, query)):
