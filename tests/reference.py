@@ -1,6 +1,7 @@
 """Naive float64 oracles on direct differences. They share no code with dkernel."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 def differences(x, y):
@@ -14,6 +15,8 @@ def unit(x):
 
 def distances(x, y, metric="euclidean", p=2):
     x, y = np.asarray(x, float), np.asarray(y, float)
+    if metric in ("euclidean", "sqeuclidean", "manhattan", "chebyshev"):
+        return cdist(x, y, metric.replace("manhattan", "cityblock"))
     if len(x) > 64:
         return np.concatenate(
             [distances(x[at : at + 64], y, metric, p) for at in range(0, len(x), 64)]
@@ -27,10 +30,16 @@ def distances(x, y, metric="euclidean", p=2):
     if metric == "haversine":
         across = np.outer(np.cos(x[:, 0]), np.cos(y[:, 0])) * np.sin(gaps[..., 1] / 2) ** 2
         return 2 * np.arcsin(np.sqrt(np.clip(np.sin(gaps[..., 0] / 2) ** 2 + across, 0, 1)))
-    if metric == "sqeuclidean":
-        return (gaps**2).sum(axis=2)
-    p = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf, "minkowski": p}[metric]
+    assert metric == "minkowski"
     return np.linalg.norm(gaps, p, axis=2)
+
+
+def smallest(table, k):
+    """The first k columns of each row's stable argsort. Only those that can be are sorted."""
+    k = min(k, table.shape[1])
+    rows, columns = np.nonzero(table <= np.partition(table, k - 1, axis=1)[:, [k - 1]])
+    ordered = columns[np.lexsort((columns, table[rows, columns], rows))]
+    return ordered[rows.searchsorted(np.arange(len(table)))[:, None] + np.arange(k)]
 
 
 def neighbors(points, queries, k, metric="euclidean", p=2):
@@ -38,7 +47,7 @@ def neighbors(points, queries, k, metric="euclidean", p=2):
     table = distances(points if queries is None else queries, points, metric, p)
     if queries is None:
         np.fill_diagonal(table, np.inf)
-    indices = np.argsort(table, axis=1, kind="stable")[:, :k]
+    indices = smallest(table, k)
     return np.take_along_axis(table, indices, axis=1), indices
 
 
