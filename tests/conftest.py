@@ -1,14 +1,22 @@
 """Fixtures that all tests share: data sets, containers, small plans and a real cluster."""
 
+import gc
 import itertools
 import os
 from pathlib import Path
+
+# Before NumPy loads. BLAS's idle threads spin, on the cores that the other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 from dkernel.engine import limits
+
+# dask would sample the stacks of its workers a hundred times a second.
+os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
 
 pytest_plugins = ["tests.s3"]
 
@@ -21,6 +29,25 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+#: Compilers and graphs make millions of objects. At Python's default of 700, looking for cycles
+#: among them takes a tenth of the suite's time.
+GC_THRESHOLD = 20_000
+gc.set_threshold(GC_THRESHOLD)
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite gets a process for each core, and one more for when another is waiting."""
+    from dask.system import CPU_COUNT
+
+    whole = all(
+        config.invocation_params.dir / each == Path(__file__).parent for each in config.args
+    )
+    return min(CPU_COUNT + 1, 8) if whole else 0
+
+
+def pytest_collection_finish():
+    gc.freeze()  # All that was imported stays.
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +82,8 @@ def cluster():
     from distributed import LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster:
+    preload = [f"import gc; gc.set_threshold({GC_THRESHOLD})"]
+    with LocalCluster(n_workers=2, preload=preload, **options) as cluster:
         yield cluster
 
 

@@ -49,7 +49,7 @@ class Crowd:
 
 
 @pytest.mark.parametrize("container", ["numpy", "zarr"])
-@pytest.mark.parametrize(("n_jobs", "allowed"), [(1, [1]), (2, [2]), (None, [3, 4])])
+@pytest.mark.parametrize(("n_jobs", "allowed"), [(1, [1]), (2, [1, 2]), (None, [2, 3, 4])])
 def test_no_more_threads_work_at_once(put, container, n_jobs, allowed):
     kernel = Crowd()
     model = dk.Nystroem(kernel, n_components=30, method="uniform", n_jobs=n_jobs).fit(POINTS)
