@@ -35,26 +35,37 @@ def searches(points, labels, target):
 
     def both(name, use, tolerance, **options):
         def side(library):
-            return lambda x: use(getattr(library, name)(**options), x)
+            return lambda x: use(getattr(library, name)(n_jobs=-1, **options), x)
 
         return side(dk), side(neighbors), near(tolerance)
 
     def once_fitted(library):
-        return library.KNeighborsClassifier().fit(points, labels).predict
+        return library.KNeighborsClassifier(n_jobs=-1).fit(points, labels).predict
 
     def within(model, x):
-        return sum(map(len, model.fit(x).radius_neighbors(queries)[1]))
+        return np.array([each.sum() for each in model.fit(x).radius_neighbors(queries)[1]])
+
+    def probed(graph):
+        """A graph times a fixed vector, which changes with any link."""
+        return graph @ probe
+
+    probe = np.random.default_rng(0).random(len(points))
 
     search, classes, values = "NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor"
     return {
         "kneighbors": both(search, lambda m, x: m.fit(x).kneighbors()[0], 1e-6),
-        "kneighbors_graph": both(search, lambda m, x: m.fit(x).kneighbors_graph(queries).nnz, 0),
-        "radius_neighbors": both(search, within, 1e-3, radius=radius),
+        "kneighbors_graph": both(
+            search, lambda m, x: probed(m.fit(x).kneighbors_graph(queries)), 1e-9
+        ),
+        "radius_neighbors": both(search, within, 0, radius=radius),
         "radius_neighbors_graph": both(
-            search, lambda m, x: m.fit(x).radius_neighbors_graph(queries).nnz, 1e-3, radius=radius
+            search,
+            lambda m, x: probed(m.fit(x).radius_neighbors_graph(queries)),
+            1e-9,
+            radius=radius,
         ),
         "KNeighborsTransformer": both(
-            "KNeighborsTransformer", lambda m, x: m.fit_transform(x).sum(), 1e-6
+            "KNeighborsTransformer", lambda m, x: probed(m.fit_transform(x)), 1e-6
         ),
         f"{classes}.predict_proba": both(
             classes, lambda m, x: m.fit(x, labels).predict_proba(queries), 1e-9
@@ -194,7 +205,11 @@ def densities(points, labels, target):
         return lambda x: model.fit(x).sample(count, random_state=0).std(axis=0)
 
     def kth_distances(x):
-        return neighbors.NearestNeighbors(n_neighbors=20).fit(x).kneighbors(queries)[0][:, -1]
+        return (
+            neighbors.NearestNeighbors(n_neighbors=20, n_jobs=-1)
+            .fit(x)
+            .kneighbors(queries)[0][:, -1]
+        )
 
     def same_but_for_a_constant(logs, distances):
         return np.ptp(logs + features * np.log(distances)) < 1e-5

@@ -4,7 +4,7 @@ import gzip
 import multiprocessing
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,6 +83,14 @@ def race(work, ours, peers, target, check, scale=None, warm=None, grace=0):
     detail = f"{duration(best['dkernel'])}; {fastest} {duration(lead)}{scaled}"
     counted = min(best["dkernel"], max(lead, best["dkernel"] - grace))
     return Figure(work, lead / counted, target, detail=detail)
+
+
+def on_all_cores(function, items):
+    """A peer's `map`, with a BLAS thread for each of its own."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(function, items))
 
 
 def _watched(function, arguments):

@@ -15,11 +15,11 @@ FIRST_RUN = "-m", "dkernel", "approximate", "sample:digits"
 
 
 def interpreter(arguments, **environment):
-    """Run a new one, which keeps its bytecode as after an install."""
+    """Run a new one, which keeps its bytecode as after an install. Returns what it prints."""
     environment = os.environ | environment
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, *arguments]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
+    return subprocess.check_output(command, env=environment)
 
 
 def seconds(arguments, runs=3, **environment):

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from io import StringIO
 
+import numpy as np
+
 from benchmarks.cases.commands import interpreter
 from benchmarks.cases.corners import blobs
 from benchmarks.harness import Figure, case, in_fresh_process, normal_store, race
@@ -72,14 +74,28 @@ for at in range(0, len(X), 2048):
 }
 
 
-def rows_at(path):
+def same_answer(name, ours, theirs):
+    import pandas as pd
     import zarr
+    from sklearn.metrics import adjusted_rand_score
 
-    if path.endswith(".csv"):
-        with open(path) as file:
-            return sum(1 for _ in file) - 1
-    store = zarr.open(path, mode="r")
-    return (store["factor"] if isinstance(store, zarr.Group) else store).shape[0]
+    if name == "similarity":
+        return np.allclose(*(zarr.open(path, mode="r")[::997] for path in (ours, theirs)))
+    if name == "approximate":  # The more of the trace a factor holds, the smaller its error.
+        factors = zarr.open(ours, mode="r")["factor"], zarr.open(theirs, mode="r")
+        return np.linalg.norm(factors[0][:]) > 0.999 * np.linalg.norm(factors[1][:])
+    found, expected = pd.read_csv(ours), pd.read_csv(theirs, index_col=0).to_numpy()
+    if name == "cluster":
+        scores = (
+            adjusted_rand_score(found["label"], x) for x in (found["cluster"], expected[:, 0])
+        )
+        return next(scores) > next(scores) - 0.05
+    if name == "neighbors":
+        found = pd.concat([found.filter(like="distance_"), found.filter(like="neighbor_")], axis=1)
+        return np.allclose(found, expected)
+    return np.allclose(
+        found["density" if name == "density" else "prediction"], expected[:, 0], atol=0
+    )
 
 
 @case("commands/small-csv", 500, "CSV")
@@ -114,7 +130,7 @@ def commands(rows, source):
                 side(ours, f"{folder}/ours.{suffix}"),
                 {"a script": side(theirs, f"{folder}/theirs.{suffix}")},
                 2 if rows >= 10_000 else 1,
-                lambda *paths: set(map(rows_at, paths)) == {rows},
+                partial(same_answer, name),
             )
             figures.append(replace(figure, column=f"{rows:,} × 12, {source}"))
     return figures
@@ -122,7 +138,7 @@ def commands(rows, source):
 
 @case("commands/checks")
 def checks():
-    """`compare` and `info`, which write nothing. Their exit status is all that is checked."""
+    """`compare` and `info`, which only print."""
     import zarr
 
     reading = "import sys, zarr\nW = zarr.open_array(sys.argv[1], mode='r')\n"
@@ -138,21 +154,29 @@ def checks():
             "`dkernel compare`, one method, 10,000 × 12": (
                 ["compare", data, *options],
                 [FROM_ZARR + MEASURE, data],
+                lambda report, error: (
+                    0.5
+                    < json.loads(report)["data"][0]["results"][0]["relative_error"] / float(error)
+                    < 2
+                ),
             ),
             "`dkernel info --verify`, an 800 MB matrix": (
                 ["info", matrix, "--verify"],
                 [reading, matrix],
+                lambda report, _: (
+                    json.loads(report)["verified"] and not json.loads(report)["damaged"]
+                ),
             ),
         }
         return [
             race(
                 name,
-                partial(interpreter, ["-m", "dkernel", *ours]),
+                partial(interpreter, ["-m", "dkernel", *ours, "--json"]),
                 {"a script": partial(interpreter, ["-c", *theirs])},
                 2,
-                lambda *results: True,
+                check,
             )
-            for name, (ours, theirs) in work.items()
+            for name, (ours, theirs, check) in work.items()
         ]
 
 

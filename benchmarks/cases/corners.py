@@ -1,7 +1,8 @@
 """Every call that scikit-learn or SciPy also has, through each container, on untuned shapes.
 
 A peer is given the same container, and loads it whole if it must. The target is 2× from 10,000
-rows up, and 1× below. A call on a few hundred rows may take 3 ms more than its peer.
+rows up, and 1× below or for the default `Nystroem`, whose columns are better.
+A call on a few hundred rows may take 3 ms more than its peer.
 """
 
 import contextlib
@@ -69,11 +70,12 @@ def survey(container, size):
     with held_as(container, data[0]) as (held, load):
         for name, (ours, peer, check) in calls(*data).items():
             call, _, case = name.partition(", ")
+            target = 1 if rows < 10_000 or name == "Nystroem, adaptive" else 2
             figure = race(
                 f"`{call}`" + f", {case}" * bool(case),
                 lambda ours=ours: np.asarray(ours(held)),
                 {"the peer": lambda peer=peer: peer(load())},
-                2 if rows >= 10_000 else 1,
+                target,
                 check,
                 grace=0.003 if rows < 1000 else 0,
             )

@@ -3,11 +3,9 @@
 import math
 import os
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import dkernel as dk
 from benchmarks.harness import (
@@ -17,6 +15,7 @@ from benchmarks.harness import (
     in_fresh_process,
     normal,
     normal_store,
+    on_all_cores,
     race,
     real,
     standardised,
@@ -72,11 +71,17 @@ def windows(kernel, features, dtype, target):
         peers["SciPy"] = partial(scipy_box, x, queries, width)
     elif features <= 10:  # with more, both are many times slower than pykeops
         # Its tree is built off the clock, so that only what grows with the queries is scaled.
-        theirs = KernelDensity(kernel=kernel, bandwidth=width).fit(x)
+        promised = 1e-4 if dtype == "float32" else 1e-9
+        theirs = KernelDensity(kernel=kernel, bandwidth=width, rtol=promised).fit(x)
         peers["scikit-learn"] = partial(theirs.score_samples, queries[:50])
-        scale["scikit-learn"] = QUERIES / 50
+        scale["scikit-learn"] = QUERIES / 50 / os.cpu_count()  # as if it had all the cores
         if kernel == "gaussian":
             peers["SciPy"], scale["SciPy"] = partial(scipy_gaussian, x, queries[:100], width), 100
+    if kernel == "gaussian":
+        peers["NumPy"], scale["NumPy"] = (
+            partial(blocked_gaussian, x, queries[:1024], width),
+            QUERIES / 1024,
+        )
     peers["pykeops"]()  # compiles
     return race(
         f"Exact {kernel} density, 100,000 × {features}, 10,000 queries, {dtype}",
@@ -110,7 +115,7 @@ def million():
         {"scikit-learn": lambda: theirs.score_samples(x[:200])},
         500,
         close(2e-3),
-        scale={"scikit-learn": len(x) / 200},
+        scale={"scikit-learn": len(x) / 200 / os.cpu_count()},
     )
 
 
@@ -170,7 +175,7 @@ def cv():
     held, rest, part = x[: len(x) // 5], x[len(x) // 5 :], 40
     models = [KernelDensity(bandwidth=each).fit(rest) for each in np.geomspace(0.05, 2, 20)]
     return race(
-        'Bandwidth by "cv" on `magic`, against a five-fold search of 20 on two cores',
+        'Bandwidth by "cv" on `magic`, from a sample, against an exact five-fold search of 20',
         lambda: dk.KernelDensity().fit(x),
         {"scikit-learn": lambda: max(model.score(held[:part]) for model in models)},
         100,
@@ -207,17 +212,21 @@ def default():
     ]
 
 
-def blocked_gaussian(x, queries, width):
+def blocked_gaussian(x, queries, width, side=512):
     """A product and `exp`, in blocks that fit the cache, on all cores."""
-    z, squares = x / width, (x**2).sum(axis=1) / (2 * width**2)
+    left, right = queries / width, x / width
+    left = np.column_stack([left, (left**2).sum(axis=1) / -2, np.ones_like(left[:, 0])])
+    right = np.column_stack([right, np.ones_like(right[:, 0]), (right**2).sum(axis=1) / -2])
+    ones = np.ones(side, x.dtype)
 
-    def sums(part):
-        return np.exp(part @ z.T - squares - (part**2).sum(axis=1, keepdims=True) / 2).sum(axis=1)
+    def sums(top):
+        totals = 0
+        for first in range(0, len(right), side):
+            block = left[top : top + side // 2] @ right[first : first + side].T
+            totals += (np.exp(block, out=block) @ ones[: block.shape[1]]).astype(float)
+        return totals
 
-    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
-        totals = np.concatenate(
-            [*pool.map(sums, np.array_split(queries / width, len(queries) // 8))]
-        )
+    totals = np.concatenate(on_all_cores(sums, range(0, len(left), side // 2)))
     return np.log(totals / (len(x) * (2 * np.pi * width**2) ** (x.shape[1] / 2)))
 
 

@@ -158,14 +158,17 @@ def pca_magic():
         return lambda: run(solver, KernelPCA(10, copy_X=False, **options))
 
     speed = race(
-        "Kernel PCA on magic, 10 components",
+        "Kernel PCA on magic, 10 components: sampled columns against an exact method",
         lambda: run("dkernel", dk.KernelPCA(10)),
         {f"scikit-learn's {solver}": peer(solver) for solver in ("arpack", "randomized")},
         10,
         lambda ours, theirs: np.linalg.norm(abs(ours) - abs(theirs)) < 0.01 * np.linalg.norm(ours),
     )
     error = 100 * np.abs(found["dkernel"] / found["arpack"] - 1).max()
-    return [speed, Figure(f"{speed.work}: worst eigenvalue's error", error, 0.1, "%", True)]
+    return [
+        speed,
+        Figure("Kernel PCA on magic: the worst eigenvalue's error", error, 0.1, "%", True),
+    ]
 
 
 def pixels():

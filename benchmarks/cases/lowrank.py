@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import gmean
 
 import dkernel as dk
-from benchmarks.cases.lowrank_accuracy import REAL, matrix, remembered
+from benchmarks.cases.lowrank_accuracy import REAL, accelerated_pivots, matrix, remembered
 from benchmarks.harness import (
     Figure,
     case,
@@ -81,14 +81,20 @@ def uniform_error(name, gamma, count):
     return estimate(W, ColumnFactor(W, landmarks, FeatureMap.of_core(W, landmarks)), None, 0).value
 
 
-def columns_needed(name, error):
+@remembered
+def pivots_error(name, gamma, count):
+    """The same for randomly pivoted Cholesky, whose draws dkernel's own has too."""
+    return dk.approximate(matrix(name)[1], count, method="rpcholesky").estimate_error().value
+
+
+def columns_needed(name, error, error_of):
     """Interpolated between the doublings on either side."""
     gamma, count = matrix(name)[1].gamma, 800
-    while (below := uniform_error(name, gamma, count)) > error:
+    while (below := error_of(name, gamma, count)) > error:
         if count == MOST:
             return MOST
         count *= 2
-    above = uniform_error(name, gamma, count // 2)
+    above = error_of(name, gamma, count // 2)
     return int(count * 0.5 ** (np.log(error / below) / np.log(above / below)))
 
 
@@ -96,21 +102,33 @@ def speed_at_equal_error(name):
     x, W = matrix(name)
     ours = dk.Nystroem(gamma=W.gamma, n_components=400)
     seconds = min(timed(lambda: ours.fit_transform(x))[0] for _ in range(3))
-    count = columns_needed(name, dk.approximate(W, 400).estimate_error().value)
+    error = dk.approximate(W, 400).estimate_error().value
+    pivots = columns_needed(name, error, pivots_error)
+    pivoting = min(timed(lambda: accelerated_pivots(x, W.gamma, pivots, 0))[0] for _ in range(2))
+    count = columns_needed(name, error, uniform_error)
     part, times = x[: 10_000 if count > 2000 else None], []
     for _ in range(1 if count > 2000 else 2):
         fitting, theirs = timed(lambda: scikit_learn(W.gamma, count).fit(x))
         times.append(fitting + timed(lambda m=theirs: m.transform(part))[0] * len(x) / len(part))
-    detail = f"{name} {duration(seconds)} against {duration(min(times))} (c = {count:,})"
-    return min(times) / seconds, detail
+    return [
+        (theirs / seconds, f"{name} {duration(seconds)} against {duration(theirs)} (c = {c:,})")
+        for theirs, c in ((min(times), count), (pivoting, pivots))
+    ]
 
 
 @case("lowrank/time-to-error")
 def time_to_error():
-    ratios, details = zip(*map(speed_at_equal_error, REAL), strict=True)
-    detail = "; ".join(details) + "; above c = 2,000, its `transform` is scaled from 10,000 rows"
-    work = "Time to the default's error at c = 400, against scikit-learn (geometric mean)"
-    return Figure(work, gmean(ratios), 10, detail=detail)
+    peers = {
+        "scikit-learn, whose `transform` is scaled from 10,000 rows above c = 2,000": 10,
+        "accelerated RPCholesky in NumPy": 2,
+    }
+    by_peer = zip(*map(speed_at_equal_error, REAL), strict=True)
+    figures = []
+    for (peer, target), races in zip(peers.items(), by_peer, strict=True):
+        ratios, details = zip(*races, strict=True)
+        work = f"Time to the default's error at c = 400 (geometric mean), against {peer}"
+        figures.append(Figure(work, gmean(ratios), target, detail="; ".join(details)))
+    return figures
 
 
 def _save_factor(points, path):

@@ -12,7 +12,6 @@ from functools import cache
 import joblib
 import numpy as np
 import platformdirs
-from scipy.linalg import solve_triangular
 from scipy.stats import gmean
 
 import dkernel as dk
@@ -40,7 +39,8 @@ def accelerated_pivots(x, gamma, count, seed, batch=100):
     """The factor of accelerated randomly pivoted Cholesky, as arXiv 2410.03969 describes it."""
     from sklearn.metrics.pairwise import rbf_kernel
 
-    rng, factor, residual = np.random.default_rng(seed), np.empty((len(x), 0)), np.ones(len(x))
+    rng, room, residual = np.random.default_rng(seed), np.empty((count, len(x))), np.ones(len(x))
+    factor = room[:0].T
     while factor.shape[1] < count:
         drawn = rng.choice(len(x), batch, p=residual / residual.sum())
         block = rbf_kernel(x[drawn], gamma=gamma) - factor[drawn] @ factor[drawn].T
@@ -51,10 +51,12 @@ def accelerated_pivots(x, gamma, count, seed, batch=100):
                 block -= np.outer(lower[:, at], lower[:, at])
                 accepted.append(at)
         pivots = drawn[accepted]
-        columns = rbf_kernel(x, x[pivots], gamma=gamma) - factor @ factor[pivots].T
-        columns = solve_triangular(lower[np.ix_(accepted, accepted)], columns.T, lower=True).T
-        factor = np.hstack([factor, columns])
-        residual = np.maximum(residual - (columns**2).sum(axis=1), 0)
+        rows = rbf_kernel(x[pivots], x, gamma=gamma)
+        rows -= factor[pivots] @ factor.T
+        new = room[factor.shape[1] : factor.shape[1] + len(pivots)]
+        np.matmul(np.linalg.inv(lower[np.ix_(accepted, accepted)]), rows, out=new)
+        factor = room[: factor.shape[1] + len(pivots)].T
+        residual = np.maximum(residual - np.einsum("ij,ij->j", new, new), 0)
     return factor
 
 

@@ -1,4 +1,4 @@
-"""Column norms and stored matrices, against the usual dask recipe and pykeops."""
+"""Column norms and stored matrices, against tuned NumPy, the usual dask recipe and others."""
 
 import itertools
 import tempfile
@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import dkernel as dk
-from benchmarks.harness import case, normal, race
+from benchmarks.harness import case, normal, on_all_cores, race
 
 
 def dask_kernel(points, gamma):
@@ -32,23 +32,63 @@ def keops_norms(points, gamma, columns):
     return np.sqrt((-2 * gamma * squares).exp().sum(1)[:, 0])
 
 
+def numpy_norms(points, gamma, side=512):
+    """One triangle, in squares that fit the cache, each from one product and one `exp`."""
+    halves = (points**2).sum(axis=1, keepdims=True) / 2
+    ones = np.ones_like(halves)
+    left, right = 4 * gamma * np.hstack([points, -halves, ones]), np.hstack([points, ones, -halves])
+
+    def strip(top):
+        sums, rows = np.zeros(len(points)), slice(top, top + side)
+        for first in range(top, len(points), side):
+            columns = slice(first, first + side)
+            squares = left[rows] @ right[columns].T
+            np.exp(squares, out=squares)
+            sums[rows] += squares @ ones[columns, 0]
+            if first > top:
+                sums[columns] += ones[rows, 0] @ squares
+        return sums
+
+    return np.sqrt(sum(on_all_cores(strip, range(0, len(points), side))))
+
+
+def tensorstore_array(path):
+    import tensorstore
+
+    return tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path}"}).result()
+
+
+def tensorstore_norms(path, side=256):
+    array = tensorstore_array(path)
+
+    def strip(top):
+        rows = array[top : min(top + side, array.shape[0])].read().result()
+        return np.einsum("ij,ij->j", rows, rows).astype(float)
+
+    return np.sqrt(sum(on_all_cores(strip, range(0, array.shape[0], side))))
+
+
 def agree(ours, theirs):
     return np.allclose(ours[: len(theirs)], theirs, rtol=1e-4)
 
 
 def column_norms(dtype, features, target):
     x, gamma = normal(32768, features, dtype), 0.5 / features
-    return race(
-        f"Column norms, 32,768 × {features}, {dtype}",
-        lambda: dk.KernelMatrix(x, gamma=gamma).column_norms(),
-        {
-            "dask": lambda: dask_norms(dask_kernel(x, gamma)),
-            "pykeops": lambda: keops_norms(x, gamma, 1024),
-        },
-        target,
-        agree,
-        scale={"pykeops": 32},
-    )
+    work = f"Column norms, 32,768 × {features}, {dtype}"
+
+    def ours():
+        return dk.KernelMatrix(x, gamma=gamma).column_norms()
+
+    libraries = {
+        "dask": lambda: dask_norms(dask_kernel(x, gamma)),
+        "pykeops": lambda: keops_norms(x, gamma, 1024),
+    }
+    return [
+        race(work, ours, libraries, target, agree, scale={"pykeops": 32}),
+        race(
+            f"{work}, against tuned NumPy", ours, {"NumPy": lambda: numpy_norms(x, gamma)}, 2, agree
+        ),
+    ]
 
 
 for dtype, targets in {"float32": (30, 12, 5), "float64": (12, 6, 2.5)}.items():
@@ -87,14 +127,22 @@ def stored():
             race(
                 f"{name}: column norms",
                 lambda: dk.StoredMatrix(ours).column_norms().compute(),
-                {"dask": lambda: dask_norms(da.from_zarr(theirs))},
+                {
+                    "dask": lambda: dask_norms(da.from_zarr(theirs)),
+                    "tensorstore on our store": lambda: tensorstore_norms(ours),
+                },
                 3,
                 agree,
             ),
             race(
                 f"{name}: gather 200 columns",
                 lambda: dk.StoredMatrix(ours).columns(wanted).compute(),
-                {"dask": lambda: da.from_zarr(theirs)[:, wanted].compute()},
+                {
+                    "dask": lambda: da.from_zarr(theirs)[:, wanted].compute(),
+                    "tensorstore on our store, by rows": (
+                        lambda: tensorstore_array(ours)[wanted].read().result().T
+                    ),
+                },
                 5,
                 agree,
             ),

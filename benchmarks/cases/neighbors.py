@@ -177,15 +177,31 @@ def choosing_k():
     from sklearn import model_selection, neighbors
 
     x, y = real("letter")
+    codes = np.unique(y, return_inverse=True)[1]
     grid = {"n_neighbors": range(1, 51)}
-    peer = model_selection.GridSearchCV(neighbors.KNeighborsClassifier(), grid)
-    return race(
-        '`n_neighbors="cv"` on `letter`',
-        lambda: 1 + dk.KNeighborsClassifier("cv").fit(x, y).cv_results_["score"].max(),
-        {"scikit-learn": lambda: peer.fit(x, y).best_score_},
-        30,
-        lambda ours, theirs: ours > theirs - 0.005,
-    )
+    search = model_selection.GridSearchCV(neighbors.KNeighborsClassifier(), grid, n_jobs=-1)
+
+    def from_one_search():
+        model = neighbors.NearestNeighbors(n_neighbors=50, n_jobs=-1).fit(x)
+        votes, best = np.zeros((len(x), codes.max() + 1), np.int8), 0
+        for column in codes[model.kneighbors(return_distance=False)].T:
+            votes[np.arange(len(x)), column] += 1
+            best = max(best, np.mean(votes.argmax(axis=1) == codes))
+        return best
+
+    return [
+        race(
+            f'`n_neighbors="cv"` on `letter`{against}',
+            lambda: 1 + dk.KNeighborsClassifier("cv").fit(x, y).cv_results_["score"].max(),
+            {name: peer},
+            target,
+            lambda ours, theirs: ours > theirs - 0.005,
+        )
+        for against, name, peer, target in (
+            ("", "`GridSearchCV`, with 250 searches", lambda: search.fit(x, y).best_score_, 30),
+            (", against one search", "scikit-learn", from_one_search, 2),
+        )
+    ]
 
 
 def large_search(path, in_memory):
