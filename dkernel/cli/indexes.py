@@ -41,10 +41,7 @@ def _table(store: storage.Store, searcher: Searcher) -> Table:
     if saved := store.attrs.get("table", {}):
         template = Template.from_json(saved, place)
     else:
-        header = names or position_names(width)
-        template = Template(
-            columns=header, place=place, header=header, named=bool(names), positions=[*range(width)]
-        )
+        template = Template.of_numbers(names or position_names(width), place, bool(names))
     vectors = {
         name: StoredRows(store.arrays[name]) for name in ("rows", "ids") if name in store.arrays
     }

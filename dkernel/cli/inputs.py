@@ -6,15 +6,13 @@ from typing import Any
 from dkernel.cli.options import Job, Reading
 from dkernel.cli.report import Report
 from dkernel.errors import InputError
-from dkernel.tables.dominance import warn_of_dominance
+from dkernel.tables.dominance import BY_UNITS, warn_of_dominance
 from dkernel.tables.messages import counted, listed
 from dkernel.tables.read import open_table
 from dkernel.tables.source import Purpose, ReadOptions
 from dkernel.tables.table import Table
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
-#: The metrics that add up differences in the features' own units.
-BY_UNITS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski"
 _CODED = {
     "category": "categories, with a feature for each value",
     "boolean": "booleans, as 0 and 1",

@@ -82,8 +82,9 @@ def by_neighbors(
     options: NeighborOptions,
 ) -> tuple[NeighborsModel, Rows]:
     """The model and its predictions, with k and the scaling chosen unless they were given."""
-    from dkernel.cli.inputs import BY_UNITS, check_units
+    from dkernel.cli.inputs import check_units
     from dkernel.neighbors.model import fit_neighbors
+    from dkernel.tables.dominance import BY_UNITS
     from dkernel.tables.scaling import measure_scaling
 
     keywords = options.check("neighbors", scale)

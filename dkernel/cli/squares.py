@@ -178,6 +178,8 @@ def open_matrix(
         return table, matrix
     points = table.X
     matrix = KernelMatrix(points, **keywords)
+    if table.scaling or table.codings:
+        matrix.template = table.template()
     name = choice.kernel or "rbf"
     check_units(table, "cosine" if name == "cosine" else "euclidean")
     gamma = "" if matrix.gamma is None else f", gamma {matrix.gamma:.4g}"

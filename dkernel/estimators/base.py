@@ -31,13 +31,18 @@ from dkernel.engine.rows import ArrayRows, Rows
 from dkernel.engine.snapshots import snapshot
 from dkernel.engine.threads import limit_threads
 from dkernel.errors import InputError
+from dkernel.estimators.splitting import refuse_unsplittable
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.public import Data, StorageOptions
 from dkernel.matrices.stored import StoredMatrix
+from dkernel.tables.dominance import BY_UNITS, warn_of_dominance
+from dkernel.tables.points import is_table, query_points, training_points
+from dkernel.tables.template import Template
 
 E = TypeVar("E")
 P = ParamSpec("P")
 R = TypeVar("R")
+_UNITS_REMEDY = 'Drop it, or scale the features, as dk.read_table(path, scale="standard") does.'
 
 
 class _Private(dict):
@@ -108,6 +113,10 @@ class Estimator(BaseEstimator):
     _takes_sparse = False
     #: Whether the fitted model reads its training data again.
     _holds_data = True
+    #: Whether the fit finds each feature's scale, so that units do not matter.
+    _weighs_features = False
+    #: How the training table became features, if X was more than an array of numbers.
+    _template: Template | None = None
     storage_options: StorageOptions
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -120,6 +129,7 @@ class Estimator(BaseEstimator):
             restore_credentials(self, self.storage_options)
 
     def __sklearn_tags__(self) -> Tags:
+        refuse_unsplittable()
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
         return tags
@@ -154,10 +164,33 @@ class Estimator(BaseEstimator):
         read_y: Callable | None = None,
     ) -> tuple[Rows, Any, Rows | None]:
         """`_paired` inputs, whose features later queries must match."""
-        self._match_names(X, reset=True)
-        inputs = self._paired(X, y, sample_weight, read_y, self._holds_data)
+        points, y, template = training_points(X, y, self.storage_options)
+        if template:
+            self._adopt_template(template)
+        else:
+            self._match_names(X, reset=True)
+        inputs = self._paired(points, y, sample_weight, read_y, self._holds_data)
         self.n_features_in_ = inputs[0].shape[1]
+        by_units = getattr(self, "metric", "euclidean") in (*BY_UNITS, None)
+        if template and by_units and not self._weighs_features:
+            warn_of_dominance(inputs[0], template.columns, _UNITS_REMEDY)
         return inputs
+
+    def _adopt_template(self, template: Template) -> None:
+        self._template = template
+        if template.named:
+            self.feature_names_in_ = np.array(template.sources, object)
+
+    def _matched(self, X: Data, y: Data | None = None) -> tuple[Data, Any]:
+        """Queries with the training features, and their y if it names a column of their file."""
+        like = self._template
+        names = getattr(self, "feature_names_in_", None)
+        if like is None and names is not None and is_table(X, self.storage_options):
+            like = Template.of_numbers(names.tolist(), "the training table")
+        points, y, template = query_points(X, like, y, self.storage_options)
+        if not (like or template or isinstance(X, Rows)):
+            self._match_names(X, reset=False)
+        return points, y
 
     def _training_matrix(self, X: Data) -> Matrix:
         """A square matrix in any container. Nothing may read it once the fit is over."""
@@ -207,9 +240,7 @@ class Estimator(BaseEstimator):
 
     def _query_points(self, X: Data) -> Rows:
         self._require_fitted()
-        if not isinstance(X, Rows):
-            self._match_names(X, reset=False)
-        points = self._points(X)
+        points = self._points(self._matched(X)[0])
         if points.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {points.shape[1]} features, but {type(self).__name__} is expecting "

@@ -23,6 +23,8 @@ def _as_table(X: Data) -> Any:
 
 
 class DensityEstimator(DensityMixin, Estimator):
+    _weighs_features = True
+
     def _estimate(self, sample: Sample, pool: Pool | None) -> Fitted:
         """Fit the model, and set the attributes that describe it."""
         raise NotImplementedError

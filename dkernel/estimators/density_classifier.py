@@ -63,6 +63,8 @@ class DensityClassifier(Classifier):
     ['a', 'b']
     """
 
+    _weighs_features = True
+
     def __init__(
         self,
         estimator: DensityEstimator | None = None,

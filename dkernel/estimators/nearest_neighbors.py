@@ -21,6 +21,7 @@ from dkernel.neighbors.model import NeighborsModel
 from dkernel.neighbors.radius import Lists, within
 from dkernel.neighbors.store import KIND, open_index, save_index
 from dkernel.parameters import one_of
+from dkernel.tables.template import Template
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -170,8 +171,7 @@ class NearestNeighbors(NeighborsEstimator, RadiusNeighborsMixin):
             return self.fit(X)
         if not self._model.searcher.metric.has_features:
             raise InputError("Given distances cannot gain rows. Fit the larger square matrix.")
-        self._match_names(X, reset=False)
-        more = self._query_points(self._paired(X, None, None, None, hold=True)[0])
+        more = self._query_points(self._paired(self._matched(X)[0], None, None, None, hold=True)[0])
         check(more)
         searcher = self._model.searcher.extended(more)
         self._model = replace(self._model, searcher=searcher)
@@ -200,12 +200,14 @@ class NearestNeighbors(NeighborsEstimator, RadiusNeighborsMixin):
         self._require_fitted()
         searcher = self._model.searcher
         names = getattr(self, "feature_names_in_", None)
-        attrs = {
+        attrs: dict[str, Any] = {
             "n_neighbors": None if self.n_neighbors is None else int(self.n_neighbors),
             "radius": None if np.ndim(self.radius) or self.radius is None else str(self.radius),
             "recall": searcher.recall,
             "feature_names": None if names is None else names.tolist(),
         }
+        if self._template:
+            attrs["table"] = self._template.to_json()
         save_index(searcher, Target(path, overwrite, self.storage_options), attrs, {})
 
     @classmethod
@@ -253,6 +255,8 @@ class NearestNeighbors(NeighborsEstimator, RadiusNeighborsMixin):
         model.n_features_in_ = searcher.points.shape[1]
         if names := attrs.get("feature_names"):
             model.feature_names_in_ = np.array(names, object)
+        if (table := attrs.get("table")) and (table["codings"] or "scaling" in table):
+            model._adopt_template(Template.from_json(table, str(store.location)))
         return model
 
     def _within(self, X: Data, radius: ArrayLike | None) -> Lists:

@@ -24,6 +24,8 @@ def flatten(rows: Rows) -> Rows:
 
 
 class RidgeEstimator(KernelEstimator):
+    _weighs_features = True
+
     def __init__(
         self,
         alpha: Alpha = defaults.ALPHA,

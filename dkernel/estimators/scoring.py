@@ -41,7 +41,7 @@ def _predictions(
         truth = read_y(y, count)
         weights = estimator._weights(sample_weight, count)
     else:
-        estimator._match_names(X, reset=False)
+        X, y = estimator._matched(X, y)
         points, truth, weights = estimator._paired(X, y, sample_weight, read_y, hold=False)
         predicted = estimator.predict(points)
     return rows_behind(predicted) or as_rows(predicted, "the predictions"), truth, weights

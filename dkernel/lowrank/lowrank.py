@@ -34,6 +34,8 @@ from dkernel.matrices.matrix import Matrix, as_vectors
 from dkernel.matrices.operator import OPERATOR, Operator
 from dkernel.matrices.public import Data, Path, Result, StorageOptions
 from dkernel.parameters import integer, one_of
+from dkernel.tables.points import query_points
+from dkernel.tables.template import Template
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -110,6 +112,8 @@ class LowRank(Operator):
         self._selection = selection
         #: None once it has been saved and loaded. The estimate is then known.
         self._matrix = matrix
+        #: How a table became the points, and so how new ones have to be encoded and scaled.
+        self._template: Template | None = getattr(matrix, "template", None)
         self._seed = seed
         self._estimate: Estimate | None = None
         self._cache = Cache()
@@ -203,7 +207,8 @@ class LowRank(Operator):
         Parameters
         ----------
         X : array-like, path or URL of shape (m, n_features) or (m, n_columns)
-            The points. For a stored matrix, their similarities to the columns `indices`.
+            The points. They are encoded and scaled as the table was that the approximation was
+            made from, if it was. For a stored matrix, their similarities to the columns `indices`.
         storage_options : dict, optional
             Passed to fsspec for a URL.
 
@@ -217,6 +222,7 @@ class LowRank(Operator):
         InputError
             If X has the wrong width, or a kernel function was not given again to `from_zarr`.
         """
+        X = query_points(X, self._template, None, storage_options).X
         points = as_points(X, "X", storage_options)
         landmarks = self.features.landmarks
         if landmarks is None:
@@ -288,7 +294,13 @@ class LowRank(Operator):
         return found
 
     def _attributes(self) -> dict[str, Any]:
-        own = {"method": self.method, "n_columns": self.n_columns, "rank": self.rank}
+        own: dict[str, Any] = {
+            "method": self.method,
+            "n_columns": self.n_columns,
+            "rank": self.rank,
+        }
+        if self._template:
+            own["table"] = self._template.to_json()
         return own | {"error": asdict(self.estimate_error())} | store.attributes(self.features)
 
     def to_zarr(
@@ -347,6 +359,8 @@ class LowRank(Operator):
         factor = HeldFactor(StoredRows(saved.arrays["factor"]))
         loaded = cls(factor, saved.attrs["method"], selection, features)
         loaded._estimate = Estimate(**saved.attrs["error"])
+        if table := saved.attrs.get("table"):
+            loaded._template = Template.from_json(table, str(saved.location))
         return loaded
 
     def __repr__(self) -> str:

@@ -29,6 +29,7 @@ from dkernel.matrices.public import Data, Path, StorageOptions
 from dkernel.matrices.reductions import EntryReduction, FusedSquares, OverComputed
 from dkernel.matrices.stored import StoredMatrix, write_matrix
 from dkernel.matrices.subset import Subset
+from dkernel.tables.points import query_points, training_points
 
 #: Up to so many rows, a pass takes seconds. Its result keeps all the points, of at most so many
 #: values.
@@ -139,6 +140,9 @@ class KernelMatrix(Matrix):
     ) -> None:
         super().__init__()
         self.symmetric = Y is None or Y is X
+        X, _, self.template = training_points(X, None, storage_options)
+        if not self.symmetric:
+            Y = query_points(Y, self.template, None, storage_options, "Y").X
         self._x = snapshot(as_points(X, "X", storage_options), "X")
         self._y = self._x if self.symmetric else snapshot(as_points(Y, "Y", storage_options), "Y")
         require_features(self._y, self._x.shape[1], "Y")

@@ -224,7 +224,7 @@ def match_roles(source: TableSource, options: ReadOptions, like: Template) -> Co
         if not (source.named and like.named):
             names = _borrowed_names(source, dropped, like)
         lookup = _Names(names, source.place)
-        wanted = [like.header[at] for at in like.positions]
+        wanted = like.sources
         found = [lookup.find(name) for name in wanted]
         if absent := [name for name, at in zip(wanted, found, strict=True) if at is None]:
             raise InputError(
@@ -267,7 +267,7 @@ def _borrowed_names(source: TableSource, dropped: set[int], like: Template) -> l
     """The training table's names, if the count of columns shows which of them are there."""
     kept = [at for at in range(len(source.names)) if at not in dropped and at not in source.index]
     unlabelled = [name for name in like.header if name != like.label]
-    for layout in ([like.header[at] for at in like.positions], like.header, unlabelled):
+    for layout in (like.sources, like.header, unlabelled):
         if len(layout) == len(kept):
             borrowed = dict(zip(kept, layout, strict=True))
             return [borrowed.get(at, "") for at in range(len(source.names))]

@@ -187,7 +187,7 @@ def _write(scan: Scan, target: Target, recipe: str | None) -> storage.Location:
     if table.imputed:
         attrs["imputed"] = table.imputed
     if table.codings:
-        attrs["sources"] = [table.header[at] for at in table.positions]
+        attrs["sources"] = table.sources
         codings = {table.positions.index(at): coding for at, coding in table.codings.items()}
         attrs["codings"] = codings_to_json(codings)
     writer.commit(attrs, rows=len(table.X))

@@ -9,6 +9,8 @@ from dkernel.engine.passes import sample
 from dkernel.engine.rows import Rows
 from dkernel.tables.messages import listed
 
+#: The metrics that add up differences in the features' own units.
+BY_UNITS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski"
 _ROWS = 4096
 #: Its spread is then over four times that of all the others together.
 _MOST_SHARE = 0.95

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dkernel.engine.inputs import as_points, is_dask, numeric_columns
+from dkernel.engine.inputs import as_points, is_dask
 from dkernel.engine.rows import Rows
 from dkernel.errors import InputError
 from dkernel.storage import Location, kind_at
@@ -45,10 +45,10 @@ class Given(NamedTuple):
 
 
 def _as_frame(data: Any) -> Any:
-    """A lone column is a table of one feature, or of one list of them."""
-    if hasattr(data, "to_frame") and not hasattr(data, "columns"):
-        frame = data.to_frame()
-        return numeric_columns(frame, "X") if _has_only_numbers(frame) else frame
+    """A lone column, such as one of embeddings, is a table too."""
+    is_column = hasattr(data, "to_frame") and not (hasattr(data, "columns") or is_dask(data))
+    if is_column and getattr(data.dtype, "kind", "O") not in "fiubc":
+        return data.to_frame()
     if type(data).__module__ == "pyarrow.lib" and hasattr(data, "type"):
         import pyarrow as pa
 
@@ -74,13 +74,12 @@ def _is_table_path(data: Any, options: Options) -> bool:
     return format_of(location) in TABLES or bool(parquet_files(location))
 
 
-def _refuse_split_path(data: Any) -> None:
-    """scikit-learn's splitters take a path for a sequence of characters."""
-    if isinstance(data, list) and data and all(isinstance(c, str) and len(c) == 1 for c in data):
-        raise InputError(
-            "X is a list of characters, as cross-validation makes of a path. Give it an array "
-            "instead: dask.array.from_zarr(path) for a store, or dk.read_table(path).X for a table."
-        )
+def is_table(data: Any, storage_options: Options) -> bool:
+    """Whether it has to be read as one, even if no training table asks for that."""
+    data = _as_frame(data)
+    return _is_table_path(data, storage_options) or (
+        _is_frame(data) and not _has_only_numbers(data)
+    )
 
 
 @contextmanager
@@ -145,10 +144,8 @@ def training_points(
     """The points, with a file's own labels if y is None or names their column."""
     if isinstance(X, Rows | np.ndarray):
         return Given(X, y)
-    _refuse_split_path(X)
-    X = _as_frame(X)
-    if _is_table_path(X, storage_options) or (_is_frame(X) and not _has_only_numbers(X)):
-        return _read(X, y, name, storage_options, None)
+    if is_table(X, storage_options):
+        return _read(_as_frame(X), y, name, storage_options, None)
     return Given(X, y, _stored_template(X, storage_options))
 
 
@@ -156,9 +153,11 @@ def query_points(
     X: Any, like: Template | None, y: Any = None, storage_options: Options = None, name: str = "X"
 ) -> Given:
     """Points with the features of `like`: a table's by name, and an array's as they stand."""
-    if isinstance(X, Rows):
+    if isinstance(X, Rows) or (isinstance(X, np.ndarray) and like is None):
         return Given(X, y)
     if like is None:
+        if not is_table(X, storage_options):
+            return Given(X, y)
         given = training_points(X, y, storage_options, name)
         codings = given.template.codings.values() if given.template else ()
         if any(coding.kind == "category" for coding in codings):

@@ -28,6 +28,17 @@ class Template:
     positions: list[int]
     codings: dict[int, Coding] = field(default_factory=dict)
 
+    @staticmethod
+    def of_numbers(names: list[str], place: str, named: bool = True) -> Template:
+        """For features that are the columns themselves."""
+        positions = list(range(len(names)))
+        return Template(columns=names, place=place, header=names, named=named, positions=positions)
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the columns that the features come from."""
+        return [self.header[at] for at in self.positions]
+
     def template(self) -> Template:
         return Template(**{each.name: getattr(self, each.name) for each in fields(Template)})
 
