@@ -162,13 +162,18 @@ def _exp2_neg_polynomial(degree: int) -> list[float]:
     return [*np.linalg.solve(np.vander(nodes), slopes).tolist(), 1.0]
 
 
-def exp2_neg(x: Any) -> Any:
-    """2⁻ˣ to a few rounding units, for x above -127; zero where that is not a normal number."""
+def exp2_neg(x: Any, rough: bool = False) -> Any:
+    """2⁻ˣ to a few rounding units, for x above -127; zero where that is not a normal number.
+
+    If `rough`, the relative error is up to 7e-6 in float32 and 1.2e-10 in float64.
+    """
     if not isinstance(x, Value):
         return np.exp2(-x)
     single = isinstance(x.element, ir.FloatType)
     floats, integers = (np.float32, np.int32) if single else (np.float64, np.int64)
     mantissa, bias, degree = (23, 127, 5) if single else (52, 1023, 11)
+    if rough:
+        degree = 4 if single else 7
     x = np.minimum(x, bias)  # an exponent field of zero, so that the result is 0
     # The sum has no bits left for a fraction: its lowest ones are the result's exponent field.
     rounder = 1.5 * 2.0**mantissa + bias

@@ -126,7 +126,7 @@ class LogSumExp(WindowReduction):
                     least[at].value = np.minimum(value, least[at].value)
                     # Not fused with the product before it: the nearest row must give exactly 0.
                     exponent = value.new(tile.builder.fsub(value.raw, shifts[at].raw))
-                    sums[at].value += exp2_neg(exponent)
+                    sums[at].value += exp2_neg(exponent, rough=True)
                 drops = [shift - low.value for shift, low in zip(shifts, least, strict=True)]
                 pending.value = tile.mask_bits([drop > _HEADROOM for drop in drops])
                 with tile.builder.if_else((pending.value > 0).raw, likely=False) as (again, done):
