@@ -38,21 +38,28 @@ def sweep_rows(
 
 
 @in_place
-def _node_minima(nodes: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+def _reduce_nodes(nodes: np.ndarray, values: np.ndarray, adds: bool, out: np.ndarray) -> None:
     for node in range(len(nodes) - 1, -1, -1):
         child = nodes[node, CHILD]
         if child == node:
-            out[node] = np.inf
+            out[node] = 0 if adds else np.inf
             for row in range(nodes[node, START], nodes[node, STOP]):
-                out[node] = min(out[node], values[row])
+                out[node] = out[node] + values[row] if adds else min(out[node], values[row])
         else:
-            out[node] = min(out[child], out[child + 1])
+            out[node] = out[child] + out[child + 1] if adds else min(out[child], out[child + 1])
 
 
 def node_minima(tree: KDTree, values: np.ndarray) -> np.ndarray:
     """The least of the values of each node's rows."""
     out = np.empty(len(tree.nodes), values.dtype)
-    _node_minima(frozen(tree.nodes), frozen(values), out)
+    _reduce_nodes(frozen(tree.nodes), frozen(values), False, out)
+    return out
+
+
+def node_sums(tree: KDTree, values: np.ndarray) -> np.ndarray:
+    """The sum of the values of each node's rows, in float64."""
+    out = np.empty(len(tree.nodes))
+    _reduce_nodes(frozen(tree.nodes), frozen(values, np.float64), True, out)
     return out
 
 

@@ -19,7 +19,14 @@ import numpy as np
 
 from dkernel.backend.compiling import compiled, frozen
 from dkernel.backend.cpu.code import Variable
-from dkernel.backend.cpu.frames import Arguments, Frame, Placed, node_minima, sweep_rows
+from dkernel.backend.cpu.frames import (
+    Arguments,
+    Frame,
+    Placed,
+    node_minima,
+    node_sums,
+    sweep_rows,
+)
 from dkernel.backend.cpu.geometry import Differences
 from dkernel.backend.cpu.kdtree import KDTree, build_tree
 from dkernel.backend.cpu.panels import pack
@@ -34,6 +41,9 @@ _ORDERS = {1: 12, 2: 8, 3: 6}
 #: Cells whose exp(−u²/2) is below 2 to minus this are left out: their polynomials could overflow.
 _FARTHEST = 120
 _CELLS_IN_A_LEAF = 12
+#: Skipping may bring the error up to the first share of the tolerance. One node takes at most the
+#: second of what is left. The third counts as left in any case, so that a failing walk ends soon.
+_SKIPPING, _PART_OF_SPARE, _LEAST_SPARE = 0.8, 1 / 8, 1 / 256
 #: With unequal widths, the terms in both δ and ε must fit too. These shares of the step and the
 #: side that each allows alone were fastest on Student's t. With a fifth more, most queries fail.
 _STEP_SHARE, _SIDE_SHARE = 0.28, 0.72
@@ -231,14 +241,28 @@ class _SeriesSum(Reduction):
         return 0
 
     def matters(self, tile: Tile, values: list[Value]) -> list[Value]:
-        """As for `LogSumExp`, but a row may be nearer than its cell's centre, by `margin`."""
-        ratio = tile.array("node_ratios").broadcast(tile.start)
-        drop = tile.array("node_drops").broadcast(tile.start)
+        """A node is skipped if it takes a small part of the error that each query has to spare.
+
+        The most that it could have added then goes to `errors`.
+        """
+        ratio, margin, drop = (
+            tile.array(name).broadcast(tile.start)
+            for name in ("node_ratios", "node_margins", "node_drops")
+        )
+        bounds = []
         masks = []
         for query, value in zip(tile.queries, values, strict=True):
-            gap = np.maximum(np.sqrt(value) * ratio - tile.number("margin"), 0)
-            total = tile.array("totals", np.float64).load(query).astype(tile.dtype)
-            masks.append(exp2_neg(gap * gap + drop) > total * tile.number("share"))
+            gap = np.maximum(np.sqrt(value) * ratio - margin, 0)
+            total, error = (
+                tile.array(name, np.float64).load(query).astype(tile.dtype)
+                for name in ("totals", "errors")
+            )
+            allowed = total * tile.number("allowed")
+            spare = np.maximum(allowed - error, allowed * _LEAST_SPARE)
+            bounds.append(Variable(exp2_neg(gap * gap + drop)))
+            masks.append(bounds[-1].value > spare * _PART_OF_SPARE)
+        with tile.when(tile.mask_bits(masks).equals(0)):
+            add_to_totals(tile, bounds, "errors")
         return masks
 
 
@@ -249,8 +273,10 @@ class GaussTransform:
     tree: KDTree
     centres: np.ndarray
     series: np.ndarray
-    #: For each node of the tree, the least of its rows' `Widths`.
+    #: For each node of the tree: the least of its rows' ratios, the most by which a row's v falls
+    #: short of its cell's, and −log₂ of the sum of their peaks.
     node_ratios: np.ndarray
+    node_margins: np.ndarray
     node_drops: np.ndarray
     #: A lower bound on 1 − |ε|.
     least_t: float
@@ -269,10 +295,10 @@ class GaussTransform:
             "errors": errors,
             "scale": LOG2_E / 2 / window_sum.radius**2,
             "node_ratios": self.node_ratios,
+            "node_margins": self.node_margins,
             "node_drops": self.node_drops,
             "least_t": self.least_t,
-            "margin": float(self.series[:, -2].max()) / 2 / math.sqrt(self.least_t),
-            "share": tolerance / 4 / frame.mass,
+            "allowed": _SKIPPING * tolerance,
         }
         sweep_rows(formula, self.tree, len(self.centres), queries.points, arguments)
         others = totals = totals[:count]
@@ -282,7 +308,7 @@ class GaussTransform:
         logs = np.log(others)
         log_mean = logs - math.log(frame.mass)
         # The last term covers the cells that were too far to be evaluated.
-        bound = errors[:count] + tolerance / 4 * totals + 2.0**-78 * frame.mass
+        bound = errors[:count] + 2.0**-78 * frame.mass
         rounding = (
             window_sum.rounding_error(frame, queries.norms, log_mean, False) * totals / others
         )
@@ -314,21 +340,23 @@ def transform_if_crowded(window_sum: WindowSum, frame: Frame) -> GaussTransform 
     sums = np.stack([np.bincount(labels, column) for column in frame.rows.T], axis=1)
     centres = (sums / sizes[:, None]).astype(frame.dtype)
     cell_ratios = np.ones(len(sizes))
-    drops = np.zeros(len(sizes))
     squared_ratios = None
     if frame.widths is not None:
         cell_ratios[labels] = ratios
         squared_ratios = (frame.widths.ratios / ratios) ** 2
-        drops[:] = np.inf
-        np.minimum.at(drops, labels, frame.widths.drops)
     series = _cell_series(frame, squared_ratios, labels, centres, cell_ratios / window_sum.radius)
     tree, centres, order = build_tree(centres, _CELLS_IN_A_LEAF, features)
     least_ratios = cell_ratios * math.exp(-step / 2)
+    least_t = 2 - math.exp(step)
+    margins = series[:, -2] / (2 * math.sqrt(least_t))
+    with np.errstate(divide="ignore"):
+        drops = -np.log2(node_sums(tree, np.bincount(labels, frame.peaks)[order]))
     return GaussTransform(
         tree,
         centres,
         series[order].astype(frame.dtype),
         node_minima(tree, least_ratios[order].astype(frame.dtype)),
-        node_minima(tree, drops[order].astype(frame.dtype)),
-        least_t=2 - math.exp(step),
+        -node_minima(tree, -margins[order].astype(frame.dtype)),
+        drops.astype(frame.dtype),
+        least_t,
     )
