@@ -70,35 +70,32 @@ class LeaveOneOut:
         self, windows: Windows, pilot: Pilot, exponent: float, bandwidths: Sequence[float]
     ) -> list[np.ndarray]:
         """For each bandwidth, one for each scored row."""
-        work = len(self.queries) * (len(self.rows) * (self.rows.shape[1] + 4) / 4 + 4000)
-        trials = (replace(windows, bandwidths=(each,)) for each in bandwidths)
-        with run_locally():
-            return run(
-                [
-                    Call("bandwidth", self._score, each, pilot, exponent, work=work)
-                    for each in trials
-                ]
-            )
-
-    def _score(self, windows: Windows, pilot: Pilot, exponent: float) -> np.ndarray:
-        logs = np.empty(len(self.queries))
         # A row narrows its neighbours' windows, and that would flatter it. So it is scored under
         # widths that were measured without it, and without every second row.
-        folds = pilot.folds if exponent else pilot.folds[:1]
-        for fold, radii in enumerate(folds):
-            chosen = np.flatnonzero(self.positions % len(folds) == fold)
-            widths = windows.width_rule(exponent, self.steps).widths(radii)
-            logs[chosen] = self._from_others(windows, chosen, widths, adaptive=exponent > 0)
-        return np.maximum(logs.reshape(self.count, -1), self.floor[:, None]).mean(axis=1)
+        folds = [np.flatnonzero(self.positions % 2 == fold) for fold in range(2)]
+        work = len(folds[0]) * (len(self.rows) * (self.rows.shape[1] + 4) / 4 + 4000)
+        trials = [replace(windows, bandwidths=(each,)) for each in bandwidths]
+        calls = [
+            Call("bandwidth", self._from_others, trial, chosen, radii, exponent, work=work)
+            for trial in trials
+            for chosen, radii in zip(folds, pilot.folds, strict=True)
+        ]
+        with run_locally():
+            parts = run(calls)
+        logs = np.empty((len(trials), len(self.queries)))
+        logs[:, np.concatenate(folds)] = np.concatenate(parts).reshape(logs.shape)
+        logs = logs.reshape(len(trials), self.count, -1)
+        return list(np.maximum(logs, self.floor[:, None]).mean(axis=2))
 
     def _from_others(
-        self, windows: Windows, chosen: np.ndarray, widths: np.ndarray, adaptive: bool
+        self, windows: Windows, chosen: np.ndarray, radii: np.ndarray, exponent: float
     ) -> np.ndarray:
+        widths = windows.width_rule(exponent, self.steps).widths(radii)
         weights = self.survey.weights
         queries = self.queries[chosen]
         own = self.positions[chosen]
         plan = windows.plan(RTOL, len(queries), leave_out=True, single=False, reused=False)
-        block = windows.prepare(plan, True, 0, self.rows, weights, *([widths] if adaptive else []))
+        block = windows.prepare(plan, True, 0, self.rows, weights, *([widths] if exponent else []))
         logs = self.domain.log_sums(block, queries, own)[0] + plan.sums[0].log_peak
         explained = self.survey.explained[own]
         if explained.any():
