@@ -207,7 +207,8 @@ def search_windows(
         windows = replace(windows, bandwidths=(min(bandwidth, domain.widest(windows.deviations)),))
         none = np.empty(0)
         trials = {"value": none, "score": none, "covariance": none.astype(int), "adaptive": none}
-        return Choice(windows, widths_for(sample, windows, exponent or 0, seed, survey), trials)
+        widths = widths_for(sample, windows, exponent or 0, seed, survey, exponent is None)
+        return Choice(windows, widths, trials)
 
     # A constant feature would reward ever narrower windows, so the search does not see it.
     part = np.ix_(varying, varying)

@@ -22,6 +22,8 @@ SURVEYED = 8192
 #: the values one rounding step away. Heaps, which come of rounding some values more coarsely than
 #: others, are lighter.
 _ATOM_SHARE, _ATOM_COPIES = 1 / 32, 16
+#: Levels are at most so many distinct rows, with at least so many copies on average.
+_MOST_LEVELS, _LEVEL_COPIES = 64, 8
 #: Rows drawn to find the values that could be atoms. One is missed with a chance below 1e-5.
 _DRAWS, _FEWEST_DRAWN = 1024, 11
 _MIX = np.uint64(0xD6E8FEB86659FD93)
@@ -87,19 +89,21 @@ def _heavy_keys(sample: Sample, seed: int) -> np.ndarray:
     return keys[counts >= _FEWEST_DRAWN]
 
 
-def _rounding_step(column: np.ndarray, weights: np.ndarray) -> float:
+def _rounding_step(column: np.ndarray, weights: np.ndarray | None) -> float:
     """The lowest decile of the gaps between values: the step if they are rounded, else tiny.
 
-    The rarest values, up to a tenth of the weight, are passed over: they may lie off the lattice.
+    With `weights`, the rarest values, up to a tenth, are passed over: they may lie off the lattice.
     """
     values, kinds = np.unique(column, return_inverse=True)
     if len(values) == 1:
         return 0
-    totals = np.bincount(kinds, weights)
-    ordered = np.sort(totals)
-    ordered[-1] = ordered[-2]  # one atom must not make all the others rare
-    running = np.cumsum(ordered)
-    gaps = np.diff(values[totals >= ordered[np.searchsorted(running, running[-1] / 10)]])
+    if weights is not None:
+        totals = np.bincount(kinds, weights)
+        ordered = np.sort(totals)
+        ordered[-1] = ordered[-2]  # one atom must not make all the others rare
+        running = np.cumsum(ordered)
+        values = values[totals >= ordered[np.searchsorted(running, running[-1] / 10)]]
+    gaps = np.diff(values)
     return float(np.sort(gaps)[len(gaps) // 10])
 
 
@@ -131,6 +135,7 @@ class Survey:
     weights: np.ndarray
     #: The weight of each row's other copies, as far as rounding explains them: at most twice that
     #: of a row one step away. Any more is a heap, or duplication, and shows no fine detail.
+    #: A frequent level with no such neighbour keeps all its copies.
     explained: np.ndarray
     #: The independent observations that each row stands for.
     counts: np.ndarray
@@ -154,6 +159,21 @@ class Survey:
         return 1 / float((shares**2 / self.counts).sum())
 
 
+def _has_levels(copies: np.ndarray) -> bool:
+    """Whether a few values come up again and again, as doses or the middles of brackets do.
+
+    One heavy value does not make the others levels, nor does duplicating all of a table's rows.
+    """
+    few = len(copies) <= min(_MOST_LEVELS, (copies.sum() - copies.max()) / _LEVEL_COPIES)
+    return bool(few and copies.max() >= 4 * copies.min())
+
+
+def _lacks_lattice(weights: np.ndarray, adjacent: np.ndarray) -> bool:
+    """Whether, but for the heaviest row, most of the weight has nothing one step away."""
+    others = weights < weights.max()
+    return bool(weights[others & (adjacent == 0)].sum() > weights[others].sum() / 2)
+
+
 def take_survey(sample: Sample, seed: int) -> Survey:
     size = SURVEYED * (2 if sample.features == 1 else 1)
     heavy = _heavy_keys(sample, seed) if sample.count >= size else np.empty(0, np.uint64)
@@ -173,6 +193,13 @@ def take_survey(sample: Sample, seed: int) -> Survey:
     rare = np.quantile(weights, 0.1, method="lower")
     atoms = (shares >= _ATOM_SHARE) & (copies >= _ATOM_COPIES)
     atoms &= weights >= np.where(adjacent > 0, excess * adjacent, 4 * rare)
+    levels = _has_levels(copies)
+    lone_levels = levels & (adjacent == 0) & (copies >= _LEVEL_COPIES)
+    if levels and _lacks_lattice(weights, adjacent):
+        steps = np.array([_rounding_step(column, None) for column in rows.T])
+        atoms = copies > 1
+        # The rarest values keep wide windows, for those that have not been seen.
+        atoms[np.lexsort((*rows.T, weights))[:2]] = False
     if np.count_nonzero(~atoms) < 2:
         atoms[:] = False
     order = np.flatnonzero(~atoms[:size])
@@ -185,7 +212,7 @@ def take_survey(sample: Sample, seed: int) -> Survey:
         order = np.random.default_rng(0).permutation(order[np.lexsort(rows[order].T[:16])])
 
     each = weights / copies
-    explained = np.minimum(weights - each, 2 * adjacent)
+    explained = np.minimum(weights - each, np.where(lone_levels, np.inf, 2 * adjacent))
     counts = 1 + explained / each
     everything = Survey(
         rows,

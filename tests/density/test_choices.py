@@ -192,3 +192,23 @@ def test_the_shuttles_outliers_have_low_densities(data_folder):
     arrays = np.load(data_folder / "real" / "shuttle.npz")
     x, y = arrays["X"][arrays["y"] != 4], arrays["y"][arrays["y"] != 4]
     assert roc_auc_score(y != 1, -dk.KernelDensity(rtol=1e-3).fit(x).score_samples()) > 0.85
+
+
+def test_unevenly_spaced_levels_hold_their_shares(rng):
+    levels = np.array([0, 1, 2.5, 5, 10, 20, 25, 50, 100, 250.0])
+    counts = np.array([90, 2, 60, 140, 45, 3, 12, 70, 25, 9])
+    model = dk.KernelDensity().fit(rng.permutation(levels.repeat(counts))[:, None])
+    shares = model.cdf(levels + 0.75) - model.cdf(levels - 0.75)
+    np.testing.assert_allclose(shares, counts / counts.sum(), atol=0.01)
+    assert model.score_samples([[35.0]])[0] > -15  # a level that was not seen
+
+
+def test_a_lone_level_does_not_blur_the_others():
+    x = np.array([1, 2, 3, 4, 5, 40.0]).repeat([30, 150, 20, 120, 40, 12])[:, None]
+    model = dk.KernelDensity().fit(x)
+    assert model.cdf(3.5) - model.cdf(2.5) < 0.15
+
+
+def test_an_atom_is_narrow_however_few_the_other_values_are():
+    model = dk.KernelDensity().fit(np.r_[np.zeros(500), 3, 40, 41, 170, 900][:, None])
+    assert model.cdf(10) - model.cdf(-10) > 0.98
