@@ -84,8 +84,8 @@ class LeaveOneOut:
             parts = run(calls)
         logs = np.empty((len(trials), len(self.queries)))
         logs[:, np.concatenate(folds)] = np.concatenate(parts).reshape(logs.shape)
-        logs = logs.reshape(len(trials), self.count, -1)
-        return list(np.maximum(logs, self.floor[:, None]).mean(axis=2))
+        by_row = logs.reshape(len(trials), self.count, -1)
+        return list(np.maximum(by_row, self.floor[:, None]).mean(axis=2))
 
     def _from_others(
         self, windows: Windows, chosen: np.ndarray, radii: np.ndarray, exponent: float

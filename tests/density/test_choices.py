@@ -199,7 +199,8 @@ def test_unevenly_spaced_levels_hold_their_shares(rng):
     counts = np.array([90, 2, 60, 140, 45, 3, 12, 70, 25, 9])
     model = dk.KernelDensity().fit(rng.permutation(levels.repeat(counts))[:, None])
     shares = model.cdf(levels + 0.75) - model.cdf(levels - 0.75)
-    np.testing.assert_allclose(shares, counts / counts.sum(), atol=0.01)
+    frequent = counts > 3
+    np.testing.assert_allclose(shares[frequent], counts[frequent] / counts.sum(), rtol=0.03)
     assert model.score_samples([[35.0]])[0] > -15  # a level that was not seen
 
 
