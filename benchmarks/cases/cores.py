@@ -79,6 +79,11 @@ def approximation(points):
     return dk.approximate(dk.KernelMatrix(points), 500).factor
 
 
+def eigenpairs(points):
+    """A minute's factor would not fit in memory."""
+    return dk.approximate(dk.KernelMatrix(points), 1000).eigh(10)
+
+
 def ridge(points):
     return dk.KernelRidge(1.0, gamma="median", n_columns=1000).fit(points, np.sin(points[:, 0]))
 
@@ -94,7 +99,7 @@ JOBS = {
     "neighbors-64": (neighbors, 64, 100_000, 450_000, 13),
     "density-2": (density, 2, 700_000, 6_000_000, 13),
     "density-16": (density, 16, 110_000, 490_000, 13),
-    "approximation": (approximation, 32, 700_000, 7_000_000, 11),
+    "approximation": (approximation, 32, 1_600_000, 2_200_000, 11),
     "ridge": (ridge, 32, 450_000, 8_000_000, 11),
     "components": (components, 32, 450_000, 8_000_000, 11),
 }
@@ -112,4 +117,5 @@ def measure(name, job, rows, features, cores, target):
 
 for name, (job, features, short, long, target) in JOBS.items():
     case(f"cores/16-{name}", job.__name__, job, short, features, 16, target)(measure)
+    job = eigenpairs if job is approximation else job
     case(f"cores/64-{name}", job.__name__, job, long, features, 64, 40)(measure)

@@ -234,6 +234,13 @@ class DaskRows(SlabRows):
         return self.graph.slabs()[self.name][index]
 
 
+def require_fixed_order(rows: Rows) -> None:
+    """For rows that must pair with others which were computed at another time."""
+    if isinstance(rows, DaskRows):
+        shuffles = _unordered_shuffles(rows.source)
+        _require_one_order({"the right side": shuffles, "the matrix": frozenset()})
+
+
 def dask_rows(inputs: Mapping[str, Any]) -> dict[str, Rows]:
     """Rows for the dask collections among some inputs, whose rows belong together.
 

@@ -131,6 +131,16 @@ def _sparse_if_wide(data: Any, name: str) -> Any:
     return ArrayRows(gathered_sparse(source, name), origins=stores_in(source.dask))
 
 
+def as_right_side(data: Any, name: str) -> Rows:
+    """`as_numbers` for rows that pair with a matrix's, and so cannot come in an order of chance."""
+    if is_dask(data):
+        from dkernel.engine.dask_input import require_fixed_order
+
+        (data,) = together(**{name: numeric_columns(data, name)})
+        require_fixed_order(data)
+    return as_numbers(data, name)
+
+
 def as_points(
     data: Any, name: str = "X", storage_options: Mapping[str, object] | None = None
 ) -> Rows:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dkernel.engine.cache import Cache
 from dkernel.engine.grids import Grid
-from dkernel.engine.inputs import as_numbers
+from dkernel.engine.inputs import as_right_side
 from dkernel.engine.output import to_output
 from dkernel.engine.passes import reduce_rows, sample_positions, take
 from dkernel.engine.persist import persist
@@ -46,7 +46,7 @@ _FLOAT32_TOL = 1e-5
 
 def as_vectors(vectors: Data, count: int, lazy: bool = False) -> Rows:
     """The right side of a product with a matrix of `count` columns, which may be `lazy`."""
-    rows = as_numbers(vectors, "The right side of @")
+    rows = as_right_side(vectors, "The right side of @")
     rows = snapshot(rows, "The right side of @") if lazy else rows
     if len(rows.shape) > 2 or len(rows) != count or rows.sparse:
         raise InputError(

@@ -93,6 +93,13 @@ def test_rows_in_an_order_of_chance_are_not_paired_with_others(rng):
             dk.KNeighborsRegressor().fit(X, y)
 
 
+def test_a_product_is_refused_if_its_rows_come_in_an_order_of_chance(rng):
+    df = merged(rng, shuffle_method="disk")
+    X, y = df[["x"]].to_dask_array(lengths=True), df.y.to_dask_array(lengths=True)
+    with pytest.raises(dk.InputError, match="cannot be paired"):
+        dk.KernelMatrix(X) @ y
+
+
 def test_slices_of_one_random_array_are_computed_together(anywhere):
     def fresh(block):
         return np.random.default_rng().random((len(block), 1)) * [1, 2]
