@@ -38,7 +38,7 @@ hold_across_forks(global_compiler_lock)
 
 
 @cache
-def _cache_folder() -> Path | None:
+def cache_folder() -> Path | None:
     """A folder named after the shared scalar code, since numba sees changes in one file only."""
     files = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     sources = b"".join(text for text in files if b"inlined" in text)
@@ -57,7 +57,7 @@ def compiled(function: Callable, **options: Any) -> Any:
     Such functions do not call each other. What they share is `inlined`, and lives in their own
     file or in the back end.
     """
-    folder = _cache_folder()
+    folder = cache_folder()
     if folder is None:
         return numba.njit(**_OPTIONS, **options)(function)
     previous = numba.config.CACHE_DIR

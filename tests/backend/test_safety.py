@@ -1,9 +1,11 @@
 """Compiled code beside threads, forks, poor file systems and arrays of the wrong shape."""
 
+import inspect
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from types import SimpleNamespace
 
 import numba
@@ -13,6 +15,7 @@ from scipy.sparse import csr_array
 
 import dkernel as dk
 from dkernel import storage
+from dkernel.backend.cpu import machine, program
 from dkernel.backend.cpu.whitening import Whitening
 from dkernel.lowrank.store import KIND, load
 from dkernel.matrices.kernels import RBF, Linear
@@ -59,6 +62,26 @@ def test_a_cache_folder_without_locks(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", NO_FLOCK], env=environment, check=True)
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_a_tile_is_kept_on_disk_and_made_again_if_damaged(tmp_path, monkeypatch):
+    made = []
+    make = machine._object_code
+    monkeypatch.setattr(machine, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(machine, "_object_code", lambda *given: made.append(1) or make(*given))
+
+    def compilations():
+        monkeypatch.setattr(program, "_compile", cache(inspect.unwrap(program._compile)))
+        made.clear()
+        assert (Linear()(np.ones((3, 2)), np.ones((2, 2))) == 2).all()
+        return len(made)
+
+    assert (compilations(), compilations()) == (1, 0)
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+    for damaged in (b"", whole[:-9], whole[:99] + bytes(len(whole) - 99)):
+        path.write_bytes(damaged)
+        assert (compilations(), compilations()) == (1, 0)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")

@@ -32,7 +32,6 @@ def emit_update(tile: Tile) -> Value | int:
 
 @cache
 def _compile(formula: Formula, emit: Emitter) -> tuple[int, Slots, Any]:
-    """This takes some tens of milliseconds, so it is not worth a cache on disk."""
     module = ir.Module()
     slots: Slots = {}
     tile = Tile(module, "tile", slots, formula)
