@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 from pathlib import Path
+from unittest import mock
 
 # Before NumPy loads. BLAS's idle threads spin, on the cores that the other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -14,6 +15,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from dkernel.engine import limits
+from tests.tuning import tune_process
 
 # dask would sample the stacks of its workers a hundred times a second.
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
@@ -29,11 +31,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
-
-#: Compilers and graphs make millions of objects. At Python's default of 700, looking for cycles
-#: among them takes a tenth of the suite's time.
-GC_THRESHOLD = 20_000
-gc.set_threshold(GC_THRESHOLD)
+tune_process()
 
 
 def pytest_xdist_auto_num_workers(config):
@@ -82,8 +80,10 @@ def cluster():
     from distributed import LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    preload = [f"import gc; gc.set_threshold({GC_THRESHOLD})"]
-    with LocalCluster(n_workers=2, preload=preload, **options) as cluster:
+    preload = ["from tests.tuning import tune_process; tune_process()"]
+    with mock.patch.dict(os.environ):  # dask leaves its workers' settings in it
+        cluster = LocalCluster(n_workers=2, preload=preload, **options)
+    with cluster:
         yield cluster
 
 
