@@ -1,5 +1,6 @@
 """How the back end, which starts no thread, lets its caller share out a pass over rows."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -39,6 +40,5 @@ def take_rows(rows: np.ndarray, order: np.ndarray, share: Share) -> np.ndarray:
     def fill(some: np.ndarray, out: np.ndarray) -> None:
         rows.take(some, axis=0, out=out, mode="clip")  # any other mode goes through a buffer
 
-    return fill_rows(
-        share, fill, order, (rows.shape[1:], rows.dtype), work=_VALUE_WORK * rows.shape[1]
-    )[0]
+    work = _VALUE_WORK * math.prod(rows.shape[1:])
+    return fill_rows(share, fill, order, (rows.shape[1:], rows.dtype), work=work)[0]

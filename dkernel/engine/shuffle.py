@@ -4,6 +4,7 @@ Rows that do not fit in memory go in two steps, as in any external distribution 
 their slab, in any order, and then to their place within it.
 """
 
+import math
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,9 +13,15 @@ import numpy as np
 
 from dkernel.backend.arrays import counting_places, put_rows
 from dkernel.engine import limits, rehearsal
-from dkernel.engine.bands import in_bands
 from dkernel.engine.cluster import keep_on_cluster
-from dkernel.engine.executor import active_client, needs_cluster, run
+from dkernel.engine.executor import (
+    active_client,
+    needs_cluster,
+    run,
+    run_locally,
+    shares_memory,
+    worker_count,
+)
 from dkernel.engine.limits import Span, spans
 from dkernel.engine.nodes import Call, Inline, Node
 from dkernel.engine.passes import stand_in
@@ -27,6 +34,10 @@ from dkernel.engine.spool import Spool
 #: Some rows' places, and then their block of each array.
 Moved = Sequence[np.ndarray]
 _PAGE = 4096
+#: Rows in memory that are worth a task of their own in a sort.
+_FEWEST_SORTED = 1 << 17
+#: The bytes that one task touches first. Faults vary much in cost, so such tasks are many.
+_TOUCHED = 1 << 23
 
 
 def _by_slab(moved: Moved, size: int, slabs: int) -> list[Moved]:
@@ -63,15 +74,22 @@ def _piece(pieces: list[Moved], slab: int) -> Moved:
     return [each.copy() for each in pieces[slab]]
 
 
+def _touch(rows: np.ndarray) -> None:
+    rows[:: max(1, _PAGE // rows.strides[0])] = 0
+
+
 def _in_memory(calls: Sequence[Call], likes: Sequence[np.ndarray], count: int) -> list[Rows]:
     outs = [np.empty((count, *each.shape[1:]), each.dtype) for each in likes]
 
-    def touch(band: slice) -> None:
-        for out in outs:
-            out[band][:: max(1, _PAGE // out.strides[0])] = 0
-
     # Scattered rows reach every page at once, so the first task would take all the page faults.
-    in_bands("allocate", touch, count, count * bytes_per_row(*likes) * 2)
+    with run_locally():
+        if shares_memory():
+            pieces = [
+                out[slice(*span)]
+                for out in outs
+                for span in spans(0, count, max(1, _TOUCHED // out.strides[0]))
+            ]
+            run([Call("allocate", _touch, piece, work=2 * piece.nbytes) for piece in pieces])
 
     def place(_: int, moved: Moved) -> None:
         for out, block in zip(outs, moved[1:], strict=True):
@@ -186,6 +204,9 @@ def sort_rows(
     """A stable sort by whole numbers below `buckets`. The results are cheap to read."""
     keys = persist(keys, name)
     cut = result_spans(inputs)
+    if in_memory and not inputs[0].lazy:  # Any cut gives the same order.
+        share = max(math.ceil(len(keys) / worker_count()), _FEWEST_SORTED)
+        cut = spans(0, len(keys), min(cut[0][1], share))
     windows = [keys.window(*span) for span in cut]
     counts = np.array(
         run(

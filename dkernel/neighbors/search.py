@@ -74,7 +74,7 @@ def _region(index: DenseIndex, splits: Splits, points: np.ndarray) -> np.ndarray
 
 
 def _in_spatial_order(sides: Sequence[Rows], index: DenseIndex, own: bool) -> Sequence[Rows]:
-    """So that each strip of queries is a region. The index's `own` rows have its tree's order."""
+    """The index's `own` rows take the order of its tree."""
     points = sides[0]
     depth = min(7, int(math.log2(len(points) / 64)))
     if len(points) > _SORTED_IN_TASKS_FROM:
@@ -304,17 +304,27 @@ class Searcher:
         k: float,
         state: int,
     ) -> list[Rows]:
-        own = sides is None
-        sides = self._sides(sides)
-        points = sides[0]
+        ordered = self._ordered_sides(sides)
         work = self.work(k) + search.summary_work
+        given = ordered or self._sides(sides)
+        results = all_pairs(name, search, given, self.references, likes, work, state)
+        if not ordered:
+            return results
+        return [ArrayRows(result) for result in collect(name, *results, places=ordered[1].array)]
+
+    def _ordered_sides(self, sides: Sequence[Rows] | None) -> Sequence[Rows] | None:
+        """Queries in memory, sorted so that each strip is a region, if that pays."""
+        given = self._sides(sides)
         index = self._first_index()
-        if index is None or points.lazy or len(points) < _SORTED_FROM:
-            return all_pairs(name, search, sides, self.references, likes, work, state)
+        if index is None or given[0].lazy or len(given[0]) < _SORTED_FROM:
+            return None
         with run_locally():
-            sides = _in_spatial_order(sides, index, own and index.count == len(points))
-        results = all_pairs(name, search, sides, self.references, likes, work, state)
-        return [ArrayRows(result) for result in collect(name, *results, places=sides[1].array)]
+            return _in_spatial_order(
+                given, index, self._is_own(sides) and index.count == len(given[0])
+            )
+
+    def _is_own(self, sides: Sequence[Rows] | None) -> bool:
+        return sides is None or sides[0] is self._cache.peek("own")
 
     def stream(
         self,
@@ -333,7 +343,8 @@ class Searcher:
             else None
         )
         if calls is None:
-            arguments = self._sides(sides), self.references, self.work(k), state
+            given = self._ordered_sides(sides) or self._sides(sides)
+            arguments = given, self.references, self.work(k), state
             return run_pairs(name, search, *arguments, consume)
         rehearsal.end_before(calls)
         run(calls, lambda at, results: consume(at, results[1:]))
@@ -381,9 +392,8 @@ class Searcher:
         if not points.lazy:
             require_room(name, len(points), bytes_per_row(*likes))
         probing = self._may_probe and could_pay(len(points), len(self.points), k)
-        own = sides is None or points is self._cache.peek("own")
         results = None
-        if own and not summary_work and self._can_mirror(search.places):
+        if self._is_own(sides) and not summary_work and self._can_mirror(search.places):
             results = self._mirrored(search, likes, probing)
         elif probing:
             make = partial(probed_references, self.metric, self.references.inputs)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import dkernel as dk
+from dkernel.backend.cpu import filters
 from dkernel.backend.search import CellIndex, DenseIndex
 from dkernel.neighbors.recall import measured
 from tests import reference
@@ -110,3 +111,17 @@ def test_the_interval_covers_the_truth(rng):
 def test_a_recall_that_is_no_share(recall):
     with pytest.raises(dk.InputError, match="recall"):
         dk.NearestNeighbors(recall=recall).fit([[0.0]])
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_cells_of_wide_rows_with_an_outlier(points, rng, monkeypatch, own):
+    """Where the CPU has them, these are filtered as bytes."""
+    monkeypatch.setattr(filters, "BYTES_FROM_ROWS", 0)
+    x = np.sin(points @ rng.standard_normal((17, 70)))
+    train, queries = (x, None) if own else (x[:8000], x[8000:])
+    x[-1] *= 9
+    found, true = (
+        dk.NearestNeighbors(recall=each).fit(train).kneighbors(queries)[0] for each in (0.9, 1)
+    )
+    assert 0.895 <= (found <= true[:, -1:]).mean() < 1
+    assert (found >= true).all()

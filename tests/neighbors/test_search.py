@@ -80,9 +80,10 @@ def test_no_filter_drops_a_true_neighbour(
 
 @pytest.mark.skipif(not machine.host().byte_products, reason="needs VNNI")
 @pytest.mark.parametrize("kind", ["normal", "halfway", "pixels"])
-def test_bytes_lose_nothing(rng, kind):
+def test_bytes_lose_nothing(rng, monkeypatch, kind):
     """Rows halfway between two bytes are moved the most, and some queries lie off the grid."""
-    points = rng.standard_normal((8300, 67))
+    monkeypatch.setattr(filters, "BYTES_FROM_ROWS", 0)
+    points = rng.standard_normal((7700, 67))
     if kind != "normal":
         points = rng.integers(0, 255, points.shape) + (0.5 if kind == "halfway" else 0)
         points[:2] = [[0], [255]]

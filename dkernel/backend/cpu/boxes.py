@@ -145,13 +145,19 @@ def _reach(
     return reaching, gaps
 
 
+@inlined
+def widen(low: np.ndarray, high: np.ndarray, row: np.ndarray) -> None:
+    """Make a box hold a row's leading features."""
+    for feature in range(len(low)):
+        value = row[feature]
+        low[feature] = value if value < low[feature] else low[feature]
+        high[feature] = value if value > high[feature] else high[feature]
+
+
 @in_place
-def _widen(rows: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    for row in rows:
-        for feature in range(len(row)):
-            value = row[feature]
-            low[feature] = value if value < low[feature] else low[feature]
-            high[feature] = value if value > high[feature] else high[feature]
+def _widen_to_all(rows: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    for row in range(len(rows)):
+        widen(low, high, rows[row])
 
 
 def bounding_box(rows: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray]:
@@ -160,7 +166,7 @@ def bounding_box(rows: np.ndarray, share: Share) -> tuple[np.ndarray, np.ndarray
 
     def fill(band: slice) -> None:
         box = rows[[0, 0]]
-        _widen(frozen(rows[band]), *box)
+        _widen_to_all(frozen(rows[band]), *box)
         corners.extend(box)
 
     share(fill, len(rows), 5 * rows.size)

@@ -127,7 +127,7 @@ class CellIndex(DenseIndex):
         near = np.flatnonzero(reached & (prepared.lengths <= 2 * self.rows.radius))
         if len(near) == len(queries):
             cells = self._centres.nearest(prepared.space, probes, serially)
-            visitors = Visitors(self, (points, prepared), best, indices)
+            visitors = Visitors(self.filters[0], (points, prepared), best, indices)
             for ranks in _rounds(cells.shape[1]):
                 visitors.visit(near, cells[:, ranks], self.starts)
             best.sort()

@@ -10,7 +10,7 @@ from dkernel.backend.compiling import frozen
 from dkernel.backend.cpu.boxes import reach
 from dkernel.backend.cpu.filtering import Batch, Queries, Traversal, prepare_batch
 from dkernel.backend.cpu.filters import Filter, TreeRows, filters_for
-from dkernel.backend.cpu.kdtree import CHILD, START, STOP, KDTree, build_tree
+from dkernel.backend.cpu.kdtree import CHILD, START, STOP, KDTree, build_tree, tree_and_order
 from dkernel.backend.cpu.panels import lengths
 from dkernel.backend.cpu.projection import find_projection
 from dkernel.backend.cpu.repeats import find_repeats, with_copies
@@ -28,6 +28,10 @@ _BOXED = 16
 _BATCH = 6144
 #: About the most pairs that a radius search gives at a time.
 _PAIRS = 1 << 18
+#: The neighbours that an index is made ready for.
+_USUAL_K = 10
+#: In place of indices, it lists rows by their numbers in the block.
+_BY_NUMBER = np.empty(0, np.int64)
 
 
 class DenseIndex:
@@ -39,7 +43,7 @@ class DenseIndex:
     def __init__(self, embedding: Embedding, rows: np.ndarray, share: Share = serially) -> None:
         self.count = len(rows)
         self.embedding = embedding
-        embedded = embedding.embed_rows(rows, share)
+        embedded = embedding.embed_rows(np.ascontiguousarray(rows), share)
         self.unit = embedded.unit
         self._repeats = find_repeats(embedded.exact)
         space = embedded.space
@@ -62,19 +66,28 @@ class DenseIndex:
             radius = math.hypot(*np.abs(tree.boxes[0] - centre).max(axis=0))
         else:
             radius = float(lengths(space, centre, share).max())
-        self.rows = TreeRows(ordered, tree, embedding.power, centre, radius)
-        self.filters = sharp_enough(filters_for(self.rows, share))
+        if ordered is None:
+            self.rows = TreeRows(space, tree, embedding.power, centre, radius, order)
+        else:
+            self.rows = TreeRows(ordered, tree, embedding.power, centre, radius)
+        self.filters = sharp_enough([each for each in filters_for(self.rows, share) if each.suits(_USUAL_K)])
         self.filters[0].prepare(share)
 
         #: Whether the rows can be the queries too, as the methods on own rows need.
         self.mirrors = embedded.exact is embedded.space
-        self._ordered = self.mirrors and not self.projection
-        self._exact = ordered if self._ordered else embedded.exact
+        self._ordered = self.mirrors and not self.projection and ordered is not None
+        self._exact = self.rows.rows if self._ordered else embedded.exact
         #: The block's row at each place of the tiles' order. Copies have none.
         self.order = self._repeats.firsts[order] if self._repeats else order
 
-    def _arrange(self, space: np.ndarray, share: Share) -> tuple[KDTree, np.ndarray, np.ndarray]:
-        return build_tree(space, self._traversal.leaf, min(space.shape[1], _BOXED), share)
+    def _arrange(
+        self, space: np.ndarray, share: Share
+    ) -> tuple[KDTree, np.ndarray | None, np.ndarray]:
+        """The tree, the rows in its order if they are worth moving, and that order."""
+        if space.shape[1] <= _BOXED:
+            return build_tree(space, self._traversal.leaf, space.shape[1], share)
+        tree, order = tree_and_order(space, self._traversal.leaf, _BOXED, share)
+        return tree, None, order
 
     def __sizeof__(self) -> int:
         """Roughly. Dask asks, to know when a worker must spill."""
@@ -174,17 +187,17 @@ class DenseIndex:
         return self._exact_points(rows), Queries(space, sizes, *terms)
 
     def own_visitors(self, best: TopK, share: Share) -> Visitors:
-        return Visitors(self, self._own(None, share), best, np.arange(self.count), share)
+        sieve = self._filters_for(best.keys.shape[1] // 2)[0]  # each distance serves two rows
+        return Visitors(sieve, self._own(None, share), best, _BY_NUMBER, share)
 
     def exact_lists(self, places: np.ndarray, k: int, share: Share) -> TopK:
         """`top_k` of the rows at some places."""
         best = TopK.empty(len(places), k)
-        indices = np.arange(self.count)
 
         def fill(band: slice) -> None:
             some = slice(*(-(-edge // (2 * GRAIN)) * 2 * GRAIN for edge in (band.start, band.stop)))
             if len(places[some]):  # in whole panels
-                self._top_k(*self._own(places[some]), best.pick(some), indices)
+                self._top_k(*self._own(places[some]), best.pick(some), _BY_NUMBER)
 
         share(fill, len(places), float(len(places)) * self._exact.size)
         return best
@@ -214,13 +227,16 @@ class DenseIndex:
         best.sort()
         return best
 
+    def _filters_for(self, k: int) -> list[Filter]:
+        return [each for each in self.filters if each.suits(k)]
+
     def _batches(self, queries: Queries, bounds: np.ndarray, k: int) -> Iterator[Batch]:
         """Each query goes to the first filter that reaches it."""
         if len(queries.space) > 16 and len(self.order) > LONGEST_RUN:
             waiting = spatial_order(queries.space)
         else:
             waiting = np.arange(len(queries.space), dtype=np.uint32)
-        for sieve in self.filters:
+        for sieve in self._filters_for(k):
             fits = sieve.reaches(queries.space, queries.lengths)[waiting]
             chosen = waiting[fits]
             for start in range(0, len(chosen), _BATCH):
@@ -261,16 +277,16 @@ def sharp_enough(filters: list[Filter]) -> list[Filter]:
 
     That is a matter of speed alone: a blunt filter lets too many rows through.
     """
-    rows, _, power, centre, _ = filters[0].rows
-    starts = np.arange(0, len(rows) - 8, max(8, len(rows) // 32))
+    rows = filters[0].rows
+    starts = np.arange(0, len(rows.rows) - 8, max(8, len(rows.rows) // 32))
     if len(starts) < 8:
         return filters[-2:]
-    probes = rows[starts].astype(np.float64)
-    others = rows[starts[:, None] + np.arange(1, 9)]
+    probes = rows.at(starts).astype(np.float64)
+    others = rows.at(starts[:, None] + np.arange(1, 9))
     with np.errstate(over="ignore", under="ignore"):
-        gaps = np.linalg.norm(others - probes[:, None], power, axis=2)
+        gaps = np.linalg.norm(others - probes[:, None], rows.power, axis=2)
     gaps = np.where(gaps > 0, gaps, np.inf).min(axis=1)
-    sizes = lengths(probes, centre)
+    sizes = lengths(probes, rows.centre)
     for at, sieve in enumerate(filters[:-1]):
         slack = sieve.margins(sizes * sieve.scale)[1] / sieve.allowance
         blunt = slack * (min(sieve.features, 32) + 16) > (gaps * sieve.scale) ** sieve.degree

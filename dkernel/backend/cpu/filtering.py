@@ -100,7 +100,7 @@ class Batch(NamedTuple):
 def _log_plan(k: int, ranking: bool, group: int) -> tuple[int, int]:
     """The entries that may gather in the log, and the panels that may walk together."""
     if not ranking:
-        return _SHORT_LOG if k else _LONG_LOG, group
+        return _SHORT_LOG, group
     if k <= 16:
         return _LONG_LOG, group
     entries = min(256 * k, _LONGEST_LOG)  # a panel logs about 100 × k, which are best kept late

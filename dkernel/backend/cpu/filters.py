@@ -29,11 +29,14 @@ from dkernel.backend.cpu.rounding import (
     squared_distance_error,
     unit_roundoff,
 )
-from dkernel.backend.sharing import Share, serially
+from dkernel.backend.sharing import Share, serially, take_rows
 
-#: With fewer rows or features, re-ranking what bytes let through costs more than they save.
-BYTES_FROM_ROWS = 8192
+#: With fewer features, or fewer rows for each neighbour, re-ranking what bytes let through costs
+#: more than they save. Both were found on normal rows.
 BYTES_FROM_FEATURES = 64
+BYTES_FROM_ROWS = 2000
+#: Re-ranking a row takes as long as this many more features would.
+_RERANKING = 200
 #: A squared distance between so many bytes fits 31 bits.
 _MOST_BYTES = 32_768
 #: A bound for all the queries, or for each.
@@ -43,7 +46,7 @@ Encoded = tuple[np.ndarray, np.ndarray | None]
 
 
 class TreeRows(NamedTuple):
-    """A block's rows in the order of their tree, and what is known of their size."""
+    """A block's rows, their tree, and what is known of their size."""
 
     rows: np.ndarray
     tree: KDTree
@@ -51,6 +54,17 @@ class TreeRows(NamedTuple):
     centre: np.ndarray
     #: No row is farther from the centre.
     radius: float
+    #: The rows in the tree's order, unless they lie so already. Wide rows are not worth moving.
+    order: np.ndarray | None = None
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        return self.rows[places if self.order is None else self.order[places]]
+
+    def arranged(self, arrays: dict[str, np.ndarray], share: Share) -> dict[str, np.ndarray]:
+        """Arrays with an item for each row, in the tree's order."""
+        if self.order is None:
+            return arrays
+        return {name: take_rows(array, self.order, share) for name, array in arrays.items()}
 
 
 class Filter:
@@ -97,9 +111,13 @@ class Filter:
         slack = spread * (1 + 1 / self.leeway) ** (self.degree - 1) * moved**self.degree
         return growth, np.broadcast_to(slack + growth * absolute, lengths.shape)
 
+    def suits(self, k: int) -> bool:
+        """Whether it is worth using in a search of all the rows for so many."""
+        return True
+
     def prepare(self, share: Share) -> None:
         """Make the rows' side now, rather than for the first query that needs it."""
-        self.row_arrays = self.encode_rows(self.rows.rows, share)
+        self.row_arrays = self.rows.arranged(self.encode_rows(self.rows.rows, share), share)
 
     def moved(self, points: np.ndarray, share: Share = serially) -> np.ndarray:
         """Leading coordinates in the filter's units. It keeps order, so boxes stay boxes."""
@@ -116,7 +134,7 @@ class Filter:
 
     @cached_property
     def row_arrays(self) -> dict[str, np.ndarray]:
-        return self.encode_rows(self.rows.rows)
+        return self.rows.arranged(self.encode_rows(self.rows.rows), serially)
 
     def encode_rows(self, rows: np.ndarray, share: Share = serially) -> dict[str, np.ndarray]:
         return {"rows": self.moved(rows, share)}
@@ -236,10 +254,14 @@ class RoundedToBytes(SingleDifferences):
         stretch, moved = super().shift(lengths)  # which covers the boxes, in float32
         return stretch, moved + 2 * self.step
 
+    def suits(self, k: int) -> bool:
+        return self.rows.rows.size >= k * BYTES_FROM_ROWS * (self.features + _RERANKING)
+
     def prepare(self, share: Share) -> None:
         rounded = as_bytes(self.rows.rows, self.origin, self.scale, True, share)
         self.step = max(self.step, rounded.errors.max())
-        self.row_arrays = {"centred_rows": rounded.words, "row_norms": rounded.norms}
+        arrays = {"centred_rows": rounded.words, "row_norms": rounded.norms}
+        self.row_arrays = self.rows.arranged(arrays, share)
 
     def encode_rows(self, rows: np.ndarray, share: Share = serially) -> dict[str, np.ndarray]:
         rounded = as_bytes(rows, self.origin, self.scale, True, share)

@@ -1,11 +1,13 @@
 """K-d trees: rows grouped by locality, with a box around each group to bound its distance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from dkernel.backend.compiling import compiled, frozen, in_place, inlined
+from dkernel.backend.cpu.boxes import widen
 from dkernel.backend.sharing import Share, fill_rows, serially, take_rows
 
 #: The columns of `nodes`. A node's children are CHILD and CHILD + 1; a leaf is its own CHILD.
@@ -61,27 +63,40 @@ def leaves(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
 def build_tree(
     points: np.ndarray, leaf: int, boxed: int, share: Share = serially
 ) -> tuple[KDTree, np.ndarray, np.ndarray]:
-    """A tree over the first `boxed` features, the points in its order, and their old positions.
+    """A tree over the first `boxed` features, the points in its order, and their old positions."""
+    if boxed < points.shape[1]:
+        tree, order = tree_and_order(points, leaf, boxed, share)
+        return tree, take_rows(points, order, share), order
+    ordered = np.empty(points.shape, points.dtype)
+    tree, order = _grow(frozen(points), leaf, boxed, share, partial(_fill_leaves, ordered))
+    return tree, ordered, order
 
-    The splits come from a sample, so each point is moved once, not once for each level.
-    """
+
+def tree_and_order(
+    points: np.ndarray, leaf: int, boxed: int, share: Share = serially
+) -> tuple[KDTree, np.ndarray]:
+    """`build_tree` without the copy of the points."""
+    return _grow(frozen(points), leaf, boxed, share, _box_leaves)
+
+
+def _grow(
+    points: np.ndarray, leaf: int, boxed: int, share: Share, enclose: Callable[..., None]
+) -> tuple[KDTree, np.ndarray]:
+    """The splits come from a sample, so each point is moved once, not once for each level."""
     assert boxed <= 64
-    points = frozen(points)
     stride = max(1, leaf // 4 if len(points) > 4096 else leaf // 12)
     nodes, thresholds = _split_sample(points, stride, max(1, leaf // stride), boxed)
     steps = nodes[:, CHILD] << 6 | nodes[:, FEATURE]  # small enough for the L1 cache
     find = partial(_find_leaves, steps, thresholds)
     order = _sort_by_leaf(fill_rows(share, find, points, ((), np.uint32), work=200)[0], nodes)
-
-    ordered = np.empty_like(points) if boxed == points.shape[1] else take_rows(points, order, share)
     boxes = np.empty((len(nodes), 2, boxed), points.dtype)
 
     def fill(band: slice) -> None:
-        _fill_leaves(points, order, nodes, band.start, band.stop, ordered, boxes)
+        enclose(points, order, nodes, band.start, band.stop, boxes)
 
     share(fill, len(nodes), 20 * len(points) * boxed)
     _enclose_children(nodes, boxes)
-    return KDTree(nodes, thresholds, boxes), ordered, order
+    return KDTree(nodes, thresholds, boxes), order
 
 
 @compiled
@@ -260,12 +275,12 @@ def _sort_by_leaf(leaves: np.ndarray, nodes: np.ndarray) -> np.ndarray:
 
 @in_place
 def _fill_leaves(
+    ordered: np.ndarray,
     points: np.ndarray,
     order: np.ndarray,
     nodes: np.ndarray,
     first: int,
     end: int,
-    ordered: np.ndarray,
     boxes: np.ndarray,
 ) -> None:
     """Box the leaves among some nodes, and copy those features into the tree's order."""
@@ -282,6 +297,27 @@ def _fill_leaves(
                 high = value if value > high else high
             boxes[node, 0, feature] = low
             boxes[node, 1, feature] = high
+
+
+@in_place
+def _box_leaves(
+    points: np.ndarray,
+    order: np.ndarray,
+    nodes: np.ndarray,
+    first: int,
+    end: int,
+    boxes: np.ndarray,
+) -> None:
+    """`_fill_leaves` without the copy, and a row at a time, as suits many features."""
+    for node in range(first, end):
+        if nodes[node, CHILD] != node:
+            continue
+        low = boxes[node, 0]
+        high = boxes[node, 1]
+        low[:] = np.inf
+        high[:] = -np.inf
+        for row in range(np.uint64(nodes[node, START]), np.uint64(nodes[node, STOP])):
+            widen(low, high, points[order[row]])
 
 
 @in_place

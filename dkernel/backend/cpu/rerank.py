@@ -66,7 +66,7 @@ class Results(NamedTuple):
     """Where re-ranked hits go: to `best` or, if there are `radii`, to `pairs`."""
 
     best: TopK
-    #: The index under which each of the block's rows is listed.
+    #: The index under which each of the block's rows is listed; empty if that is its number.
     indices: np.ndarray
     radii: np.ndarray
     pairs: Pairs
@@ -134,7 +134,7 @@ def _offer(results: Results, later: np.ndarray, query: int, row: int, key: float
     last = np.uint64(keys.shape[1] - 1)
     taken = False
     while row >= 0:
-        index = results.indices[np.uint64(row)]
+        index = results.indices[np.uint64(row)] if len(results.indices) else row
         if not before(key, index, keys[query, last], indices[query, last]):
             break
         replace_worst(keys[query], indices[query], counts[query], key, index)
@@ -197,6 +197,7 @@ def _fetch_visitor(mirror: Mirror, points: ExactPoints, best: TopK, position: in
     _fetch_row(points.rows, position if points.ordered else np.int64(points.order[position]))
     _fetch_row(best.keys, position)
     _fetch_row(best.indices, position)
+    prefetch(points.order, position)
     prefetch(best.counts, position)
     prefetch(mirror.gains, position)
     prefetch(mirror.bases, position)
@@ -207,7 +208,7 @@ def _fetch_visitor(mirror: Mirror, points: ExactPoints, best: TopK, position: in
 def _rerank_mirrored(
     buffers: FilterBuffers, mirror: Mirror, points: ExactPoints, results: Results, count: int
 ) -> None:
-    """Offer each hit to the lists of both its rows. A list is locked while it is changed."""
+    """Offer each hit to the lists of both its rows, by number. A list is locked to change it."""
     keys, indices, _ = results.best
     last = np.uint64(keys.shape[1] - 1)
     for at in range(count):
@@ -221,7 +222,7 @@ def _rerank_mirrored(
         wanted = False
         for owner, other in ((query, position), (position, query)):
             if not wanted and value <= mirror.limits[owner]:
-                wanted = not _lists(indices, owner, results.indices[points.order[other]])
+                wanted = not _lists(indices, owner, points.order[other])
         if not wanted or buffers.limits[lane] == -np.inf:  # such a lane only fills its panel
             continue
         key = _exact_key(points, query, position)
@@ -230,7 +231,7 @@ def _rerank_mirrored(
                 row = np.int64(points.order[other])
                 while exchange(mirror.locks, owner, 1):
                     pass
-                listed = _lists(indices, owner, results.indices[row])
+                listed = _lists(indices, owner, row)
                 if not listed and _offer(results, points.later, owner, row, key):
                     _lower_limit(mirror, owner, keys[owner, last], buffers.exponent)
                 exchange(mirror.locks, owner, 0)

@@ -5,23 +5,17 @@ both rows' lists. A list is the best k of what it was offered, so the order of t
 share the lists changes nothing.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from dkernel.backend.arrays import counting_places
 from dkernel.backend.compiling import frozen
 from dkernel.backend.cpu.filtering import Queries, Traversal, Visits, limit_terms, prepare_batch
+from dkernel.backend.cpu.filters import Filter
 from dkernel.backend.cpu.kdtree import leaves
 from dkernel.backend.cpu.rerank import ExactPoints, Mirror, Results, search
 from dkernel.backend.cpu.tile import GRAIN
 from dkernel.backend.cpu.top_k import Pairs, TopK
 from dkernel.backend.sharing import Share, serially
-
-if TYPE_CHECKING:
-    from dkernel.backend.cpu.dense_index import DenseIndex
 
 #: The lanes of a batch, and the panels that share each run of rows while it is in the cache.
 _BATCH = 64 * GRAIN
@@ -31,17 +25,17 @@ _NEARBY = 768
 
 
 class Visitors:
-    """Queries, all within reach of the index's first filter, and their lists."""
+    """Queries, all within reach of a filter, and their lists."""
 
     def __init__(
         self,
-        index: DenseIndex,
+        sieve: Filter,
         prepared: tuple[ExactPoints, Queries],
         best: TopK,
         indices: np.ndarray,
         share: Share = serially,
     ) -> None:
-        self._sieve = index.filters[0]
+        self._sieve = sieve
         self._points, self._queries = prepared
         self._best = best
         self._results = Results(best, frozen(indices), frozen(np.empty(0)), Pairs.empty(0))
