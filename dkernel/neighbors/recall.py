@@ -31,6 +31,8 @@ from dkernel.parameters import number
 SAMPLE = 1000
 #: Beyond this share of the cells, probing is no faster than an exact search.
 MOST_PROBED = 1 / 6
+#: Hardly any search falls further short of the recall that was asked for.
+_SHORTFALL = 0.005
 
 
 class Recall(NamedTuple):
@@ -76,13 +78,14 @@ def cell_block(
 
 
 def fewest_probes(ranks: np.ndarray, recall: float, most: int) -> int | None:
-    """That reach the recall, less one standard error, on queries whose neighbours have those ranks.
+    """That reach the recall on queries whose neighbours have those ranks; None if `most` do not.
 
-    None if `most` do not.
+    The margin is a standard error, or more where three of those exceed the shortfall allowed.
     """
     for probes in np.unique(ranks[ranks < most]) + 1:
         found = (ranks < probes).mean(axis=1)
-        if found.mean() - found.std() / math.sqrt(len(found)) >= recall:
+        error = found.std() / math.sqrt(len(found))
+        if found.mean() - max(error, 3 * error - _SHORTFALL) >= recall:
             return int(probes)
     return None
 

@@ -70,7 +70,9 @@ class DenseIndex:
             self.rows = TreeRows(space, tree, embedding.power, centre, radius, order)
         else:
             self.rows = TreeRows(ordered, tree, embedding.power, centre, radius)
-        self.filters = sharp_enough([each for each in filters_for(self.rows, share) if each.suits(_USUAL_K)])
+        self.filters = sharp_enough(
+            [each for each in filters_for(self.rows, share) if each.suits(_USUAL_K)]
+        )
         self.filters[0].prepare(share)
 
         #: Whether the rows can be the queries too, as the methods on own rows need.
