@@ -131,7 +131,7 @@ def sentences_exactly():
         6,
         same_distances,
         scale={"faiss": 10},
-        warm=lambda: dk.NearestNeighbors(15).fit(points[:13_000]).kneighbors(),
+        warm=lambda: dk.NearestNeighbors(15).fit(points[:40_000]).kneighbors(),
     )
 
 
@@ -219,7 +219,7 @@ def time_at(points, reached):
 def at_a_recall(name):
     points, ours, figures = SETS[name](), {}, []
     rows, recall = recall_of(points)
-    dk.NearestNeighbors(15, recall=0.99).fit(points[:13_000]).kneighbors()
+    dk.NearestNeighbors(15, recall=0.99).fit(points[:40_000]).kneighbors()
     for asked in (0.95, 0.99):
         model = dk.NearestNeighbors(15, recall=asked)
         runs = [timed(lambda model=model: model.fit(points).kneighbors()[1]) for _ in range(2)]

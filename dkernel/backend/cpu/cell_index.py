@@ -27,8 +27,8 @@ _KNOWN = 8
 
 
 def cell_count(rows: int) -> int:
-    """About 2√n, which evens the cost of choosing cells and of searching them."""
-    return min(max(1, int(2 * math.sqrt(rows))), rows)
+    """1.5√n: on images and on sentences, from √n to 2√n were about as fast."""
+    return min(max(1, int(1.5 * math.sqrt(rows))), rows)
 
 
 def _rounds(probes: int) -> Iterator[slice]:
