@@ -77,8 +77,7 @@ def _declare(source: TableSource, attributes: list[_Attribute]) -> None:
             source.text[at] = type
         elif type == "relational":
             source.unusable[at] = type
-    if attributes[-1].type == "nominal":  # Weka's class
-        source.usual_label = len(attributes) - 1
+    source.usual_label = len(attributes) - 1  # Weka's class
 
 
 def open_arff(file: InputFile, options: ReadOptions) -> TableSource:

@@ -146,17 +146,27 @@ class ArraySource(TableSource):
 
     def blocks(self, roles: ColumnRoles) -> Iterator[Block]:
         arrays = self.select(roles)
-        for span in limits.spans(0, len(self.X), limits.block_rows(self.X.width)):
-            calls = [block_call("read", rows, *span) for rows in arrays.values()]
-            values = dict(zip(arrays, run(calls), strict=True))
+        for values in self._values(arrays):
             X = values.pop("X")
-            X = X.astype(self._dtype) if self.X.sparse else np.ascontiguousarray(X, self._dtype)
+            X = (
+                X.astype(self._dtype, copy=False)
+                if self.X.sparse
+                else np.ascontiguousarray(X, self._dtype)
+            )
             if roles.categories:
                 X = self._with_codes(X, roles)
             block = Block(X, **{name: plain(each.ravel()) for name, each in values.items()})
             if block.y is not None:
                 block.unlabelled = block.y != block.y  # NaN, in an array of any type
             yield block
+
+    def _values(self, arrays: dict[str, Rows]) -> Iterator[dict[str, Points]]:
+        if self.kept and all(rows.array is not None for rows in arrays.values()):
+            yield {name: rows.array for name, rows in arrays.items()}
+            return
+        for span in limits.spans(0, len(self.X), limits.block_rows(self.X.width)):
+            calls = [block_call("read", rows, *span) for rows in arrays.values()]
+            yield dict(zip(arrays, run(calls), strict=True))
 
     def _with_codes(self, X: Points, roles: ColumnRoles) -> np.ndarray:
         """Each category as one column of codes, from its numbers or its one-hot features."""

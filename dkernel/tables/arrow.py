@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from dkernel.engine import limits
+from dkernel.engine.bands import in_bands
 from dkernel.errors import InputError
 from dkernel.storage import Location
 from dkernel.tables.arrays import require_features
@@ -30,6 +31,11 @@ from dkernel.tables.source import (
 
 LONG_TEXT = "Leave out the columns of long text."
 _PANDAS_INDEX = "__index_level_0__"
+#: Arrow transposes a column at a time, which is quick while the result fits the cache.
+_CACHED_VALUES = 1 << 16
+_TRANSPOSE_WORK = 4 * limits.READ_WORK
+#: Most tables that are loaded are then one block, which need not be copied to be joined.
+_KEPT_GROWTH = 8
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _LISTS = types.is_list, types.is_large_list, types.is_fixed_size_list
 _TEXT = types.is_string, types.is_large_string, types.is_string_view, types.is_dictionary
@@ -52,6 +58,20 @@ def _floats(column: pa.Array, kind: pa.DataType) -> pa.Array:
         return column.cast(kind, safe=False)
     ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
     return pc.divide(ticks.cast(kind, safe=False), float(_PER_DAY[column.type.unit]))
+
+
+def side_by_side(columns: list[pa.Array]) -> np.ndarray:
+    """Columns of one type of float as a matrix in C order, with NaN for null."""
+    batch = pa.RecordBatch.from_arrays(columns, [""] * len(columns))
+    out = np.empty(batch.shape, f"f{columns[0].type.byte_width}")
+    size = max(_CACHED_VALUES // len(columns), 256)
+
+    def fill(band: slice) -> None:
+        for start, stop in limits.spans(band.start, band.stop, size):
+            out[start:stop] = batch[start:stop].to_tensor(null_to_nan=True).to_numpy()
+
+    in_bands("transpose", fill, len(batch), _TRANSPOSE_WORK * out.size)
+    return out
 
 
 def _numbers(column: pa.Array) -> np.ndarray:
@@ -122,7 +142,8 @@ class ArrowSource(TableSource):
         kinds = set(self._item_types(roles)) - {pa.bool_(), pa.null()}
         single = kinds and kinds <= {pa.float32(), pa.float16()}
         start = 0
-        for batch in self.batches(columns, limits.block_rows(roles.edges()[-1])):
+        size = limits.block_rows(roles.edges()[-1]) * (_KEPT_GROWTH if self.kept else 1)
+        for batch in self.batches(columns, size):
             block = Block(
                 self._matrix(batch, roles, pa.float32() if single else pa.float64(), start)
             )
@@ -144,8 +165,7 @@ class ArrowSource(TableSource):
 
         def gather() -> None:
             if waiting:
-                columns = pa.RecordBatch.from_arrays(waiting, [""] * len(waiting))
-                parts.append(columns.to_tensor(null_to_nan=True).to_numpy())
+                parts.append(side_by_side(waiting))
                 waiting.clear()
 
         for at in roles.features:

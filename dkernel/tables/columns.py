@@ -95,8 +95,9 @@ def _usual_label(source: TableSource, free: list[int], alone: bool, purpose: str
     several = {at for at, coding in source.codings.items() if coding.kind == "list"}
     free = [at for at in free if at not in several and at not in source.unusable]
     text = [at for at in free if at in source.text]
-    usual = text[0] if len(text) == 1 else source.usual_label
-    usual = usual if usual in free else None
+    usual = text[0] if len(text) == 1 else None
+    if source.usual_label in (free if purpose == "regress" else text):
+        usual = source.usual_label
     found = [at for at in free if source.names[at].casefold() in ("label", "class", "target")]
     if not found and not alone:
         found = [at for at in free if source.names[at].casefold() == "y"]

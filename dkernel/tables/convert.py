@@ -170,7 +170,6 @@ def _write(scan: Scan, target: Target, recipe: str | None) -> storage.Location:
     try:
         with bar("convert", None) as tick:
             for at, chunk in enumerate(chain([first], chunks)):
-                scan.source.require_unchanged()  # A resumed job would keep another version's chunk.
                 for name, values in chunk.items():
                     if (index := (at, 0)[: values.ndim]) not in finished[name]:
                         writer.sink(name).write(index, values)

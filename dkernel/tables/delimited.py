@@ -12,13 +12,21 @@ from dkernel.engine import limits
 from dkernel.engine.executor import MOST_AHEAD, run_ahead
 from dkernel.engine.nodes import Call
 from dkernel.errors import InputError
-from dkernel.tables.cells import BOOLEANS, NUMBERS, tidy
+from dkernel.tables.cells import ABSENT, BOOLEANS, NUMBERS, tidy
 from dkernel.tables.codings import Coding
 from dkernel.tables.dates import date_formats, to_days
 from dkernel.tables.input_file import InputFile
 from dkernel.tables.layout import SPREADSHEET_ERROR, Layout, find_decimal, text_columns, usual_width
 from dkernel.tables.messages import counted, listed
-from dkernel.tables.parser import Batch, Dialect, Excerpt, Record, memory_to_parse, parse
+from dkernel.tables.parser import (
+    Batch,
+    Dialect,
+    Excerpt,
+    Record,
+    memory_to_parse,
+    parse,
+    parse_plain,
+)
 from dkernel.tables.source import Block, ColumnRoles, ReadOptions, TableSource, as_text, joined_ids
 from dkernel.tables.values import are_words, distinct_cells, matches, to_labels, to_numbers
 
@@ -54,16 +62,44 @@ class _RowParser:
     #: The cells that most records have, with any empty ones after the last column.
     usual_width: int
     first_is_text: bool
+    #: Whether the first rows have missing values.
+    gaps: bool
 
     def task(self, excerpt: Excerpt, roles: ColumnRoles, decimal: str | None) -> _Parsed | None:
-        if (batch := self.rows(excerpt)) is None:
+        plain = [at for at in roles.features if at not in roles.codings]
+        batch, numbers = self._quickly(excerpt, roles, plain, decimal) or (self.rows(excerpt), None)
+        if batch is None:
             return None
-        X = self._features(batch, roles, decimal, excerpt.place)
+        if numbers is None:
+            numbers = self._numbers(batch, plain, decimal, excerpt.place)
+        X = self._features(batch, roles, numbers, excerpt.place)
         labels = None if roles.label is None else batch.columns[roles.label].dictionary_encode()
         ids = [pc.utf8_trim_whitespace(batch.columns[at]) for at in roles.ids]
         categories = {at: batch.columns[at].dictionary_encode() for at in roles.categories}
-        last = batch.columns[0][-1].as_py().strip()
+        last = str(batch.columns[0][-1]).strip()
         return _Parsed(X, batch.lines, labels, ids, categories, last)
+
+    def _quickly(
+        self, excerpt: Excerpt, roles: ColumnRoles, plain: list[int], decimal: str | None
+    ) -> tuple[Batch, np.ndarray] | None:
+        """The rows and their `plain` features, unless anything in the excerpt needs judging."""
+        may_have_comments = not self.first_is_text and self.dialect.comment.encode() in excerpt.data
+        floats = set(plain)
+        if not plain or may_have_comments or floats.intersection([roles.label, *roles.ids]):
+            return None
+        types = [pa.float64() if at in floats else pa.string() for at in range(self.usual_width)]
+        batch = parse_plain(excerpt, self.dialect, types, decimal or ".", self.gaps)
+        if batch is None or not self._fit(batch).all():
+            return None
+        columns = pa.RecordBatch.from_arrays([batch.columns[at] for at in plain], [""] * len(plain))
+        numbers = columns.to_tensor(null_to_nan=True).to_numpy()
+        # Arrow reads "nan(1)" as NaN, and a row of nulls may be a blank line.
+        missing = np.isnan(numbers)
+        if count := np.count_nonzero(missing):
+            nulls = sum(column.null_count for column in columns.columns)
+            if count != nulls or missing.all(axis=1).any():
+                return None
+        return batch, numbers
 
     def rows(self, excerpt: Excerpt) -> Batch | None:
         """In the order of their lines and in the table's width."""
@@ -106,17 +142,12 @@ class _RowParser:
             )
 
     def _features(
-        self, batch: Batch, roles: ColumnRoles, decimal: str | None, place: str
+        self, batch: Batch, roles: ColumnRoles, numbers: np.ndarray, place: str
     ) -> np.ndarray:
+        if not roles.codings:
+            return np.ascontiguousarray(numbers)
         X = np.empty((len(batch.lines), len(roles.features)))
-        numbers = [at for at in roles.features if at not in roles.codings]
-        if numbers:
-            columns = [
-                column for column, at in enumerate(roles.features) if at not in roles.codings
-            ]
-            X[:, columns if roles.codings else slice(None)] = self._numbers(
-                batch, numbers, decimal, place
-            )
+        X[:, [at not in roles.codings for at in roles.features]] = numbers
         for at, coding in roles.codings.items():
             if coding.kind != "category":
                 X[:, roles.features.index(at)] = self._words(batch, at, coding, place)
@@ -148,6 +179,8 @@ class _RowParser:
     def _numbers(
         self, batch: Batch, features: Sequence[int], decimal: str | None, place: str
     ) -> np.ndarray:
+        if not features:
+            return np.empty((len(batch.lines), 0))
         cells = pa.concat_arrays([batch.columns[at] for at in features])
         try:
             return to_numbers(cells, decimal).reshape(len(features), -1).T
@@ -182,10 +215,12 @@ class DelimitedSource(TableSource):
         self.text = text_columns(layout.rows, layout.width)
         self.first_cells = [tidy(row.cells[0]) for row in layout.rows[:-1] or layout.rows]
         self._layout = layout
+        self._afforded = 0
         separator = layout.dialect.separator
         self._decimal = options.decimal or find_decimal(layout.rows, separator, self.place)
         width = max(layout.width, usual_width(layout.rows))
-        self._parser = _RowParser(layout.dialect, self.names, width, 0 in self.text)
+        gaps = any(ABSENT in row.kinds for row in layout.rows)
+        self._parser = _RowParser(layout.dialect, self.names, width, 0 in self.text, gaps)
         self._judge_columns([row for row in layout.rows if len(row.cells) >= layout.width])
 
     def _judge_columns(self, rows: list[Record]) -> None:
@@ -213,6 +248,7 @@ class DelimitedSource(TableSource):
                 codes = self.levels[at].codes(distinct_cells(cells, marks))
                 block.X[:, roles.features.index(at)] = codes[cells.indices.to_numpy()]
             last = parsed.last
+            self.file.require_unchanged()  # A resumed conversion would keep these rows.
             yield block
         usual = any(row.cells[0] == last for row in self._layout.rows[:-1])
         if last.casefold().rstrip(":") in _TOTALS and not usual:
@@ -240,7 +276,10 @@ class DelimitedSource(TableSource):
         if self._decimal is None and self._layout.dialect.separator == ";":
             self._decimal = self._late_decimal(excerpt, roles)
         size = memory_to_parse(excerpt.data, len(self.names))
-        limits.require_memory(MOST_AHEAD * size, f"Parsing more of {self.place}", _TOO_LARGE)
+        if size > self._afforded:  # Asking the system for every block would take a tenth longer.
+            self._afforded = size + size // 8
+            what = f"Parsing more of {self.place}"
+            limits.require_memory(MOST_AHEAD * self._afforded, what, _TOO_LARGE)
         arguments = excerpt, roles, self._decimal
         work = _WORK_PER_BYTE * len(excerpt.data)
         return Call("parse", self._parser.task, *arguments, work=work, nbytes=size)

@@ -1,7 +1,9 @@
 """Parquet files, and folders of them, a block at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -9,6 +11,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from dkernel.engine import limits
+from dkernel.engine.executor import run_ahead
+from dkernel.engine.nodes import Call
 from dkernel.errors import InputError
 from dkernel.storage import Location
 from dkernel.tables.arrow import LONG_TEXT, ArrowSource
@@ -16,6 +20,8 @@ from dkernel.tables.input_file import InputFile
 from dkernel.tables.messages import listed
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+#: Whoever asks for fewer rows at a time wants only a look at the first.
+_FEWEST_AHEAD = 32
 
 
 class _Part(NamedTuple):
@@ -32,6 +38,32 @@ def _part(file: InputFile, path: str = "") -> _Part:
     pairs = [map(unquote, folder.split("=", 1)) for folder in path.split("/")[:-1] if "=" in folder]
     keys = {name: None if value == _HIVE_NULL else value for name, value in pairs}
     return _Part(file, reader.metadata, reader.schema_arrow, keys)
+
+
+class _Run(NamedTuple):
+    """Consecutive row groups of a file."""
+
+    part: _Part
+    groups: list[int]
+    #: At the least, once they are decoded.
+    nbytes: int
+
+
+def _runs(part: _Part) -> list[_Run]:
+    runs = [_Run(part, [], 0)]
+    for at in range(part.metadata.num_row_groups):
+        group = part.metadata.row_group(at)
+        # Repeated values are stored in far less room than they take in memory.
+        values = sum(group.column(column).num_values for column in range(group.num_columns))
+        size = max(group.total_byte_size, 4 * values)
+        if runs[-1].groups and runs[-1].nbytes + size > limits.TASK_BYTES // 2:
+            runs.append(_Run(part, [], 0))
+        runs[-1] = _Run(part, [*runs[-1].groups, at], runs[-1].nbytes + size)
+    return runs
+
+
+def _all_of(read: Callable[[], Iterator[pa.RecordBatch]]) -> list[pa.RecordBatch]:
+    return list(read())
 
 
 def _without_dictionaries(schema: pa.Schema) -> pa.Schema:
@@ -77,23 +109,34 @@ class ParquetSource(ArrowSource):
         self.n_rows = sum(part.metadata.num_rows for part in self._parts)
 
     def batches(self, columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        for part in self._parts:
-            self._reading = part.file
-            own = set(part.schema.names)
-            stored = [name for name in columns if name in own]
-            text = [name for name in stored if self.schema.get_field_index(name) in self.text]
-            self._require_room_for(part.metadata, text)
-            with part.file.open_bytes() as stream:
-                reader = parquet.ParquetFile(
-                    stream,
-                    metadata=part.metadata,
-                    read_dictionary=text,  # A long text that many rows share is then held once.
-                    buffer_size=1 << 16,
-                    pre_buffer=False,
-                )
-                for batch in reader.iter_batches(size, columns=stored):
-                    alike = part.schema == self.schema
-                    yield batch if alike else self._in_common_types(batch, part, columns)
+        """Arrow decodes a column on one thread, so threads take runs of row groups, if small."""
+        runs = [run for part in self._parts for run in _runs(part)]
+        if size < _FEWEST_AHEAD or max(run.nbytes for run in runs) > limits.TASK_BYTES:
+            return chain.from_iterable(self._read(run, columns, size) for run in runs)
+        calls = (
+            Call("read", _all_of, partial(self._read, run, columns, size), nbytes=run.nbytes)
+            for run in runs
+        )
+        return chain.from_iterable(run_ahead(calls))
+
+    def _read(self, run: _Run, columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        part = run.part
+        own = set(part.schema.names)
+        stored = [name for name in columns if name in own]
+        text = [name for name in stored if self.schema.get_field_index(name) in self.text]
+        self._require_room_for(run, text)
+        with part.file.open_bytes() as stream:
+            reader = parquet.ParquetFile(
+                stream,
+                metadata=part.metadata,
+                read_dictionary=text,  # A long text that many rows share is then held once.
+                buffer_size=1 << 16,
+                pre_buffer=False,
+            )
+            for batch in reader.iter_batches(size, run.groups, stored):
+                part.file.require_unchanged()
+                alike = part.schema == self.schema
+                yield batch if alike else self._in_common_types(batch, part, columns)
 
     def _in_common_types(
         self, batch: pa.RecordBatch, part: _Part, columns: list[str]
@@ -109,10 +152,10 @@ class ParquetSource(ArrowSource):
             arrays.append(array if is_text else array.cast(kind, safe=False))
         return pa.RecordBatch.from_arrays(arrays, columns)
 
-    def _require_room_for(self, metadata: parquet.FileMetaData, text: list[str]) -> None:
+    def _require_room_for(self, run: _Run, text: list[str]) -> None:
         """A small file may hold a very long cell, which is decompressed whole."""
-        schema = metadata.schema
+        schema = run.part.metadata.schema
         leaves = [at for at in range(len(schema)) if schema.column(at).path in text] if text else []
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        groups = map(run.part.metadata.row_group, run.groups)
         sizes = [group.column(at).total_uncompressed_size for group in groups for at in leaves]
         limits.require_memory(4 * max(sizes, default=0), f"Reading {self.place}", LONG_TEXT)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -128,6 +129,27 @@ def parse(excerpt: Excerpt, dialect: Dialect, width: int, check_quotes: bool = T
     return [batch for batch in batches if len(batch.lines)]
 
 
+def parse_plain(
+    excerpt: Excerpt, dialect: Dialect, types: list[pa.DataType], decimal: str, gaps: bool
+) -> Batch | None:
+    """The quick way, in which Arrow converts the numbers too. None unless every line is a record
+    of those `types`. Looking for `gaps`, which become null, takes an eighth longer."""
+    data = _without_padding(_with_one_quote(excerpt.data, dialect), dialect)
+    names = position_names(len(types))
+    convert = csv.ConvertOptions(
+        column_types=dict(zip(names, types, strict=True)),
+        null_values=sorted(MISSING) if gaps else [],
+        decimal_point=decimal,
+        check_utf8=False,
+    )
+    try:
+        columns = _columns(data, dialect, names, convert)
+    except pa.ArrowInvalid:
+        return None
+    count = excerpt.line_ends if data.endswith(b"\n") else excerpt.line_ends + 1
+    return Batch(excerpt.line + np.arange(count), columns) if len(columns[0]) == count else None
+
+
 def _are_line_ends(data: bytes) -> np.ndarray:
     return np.frombuffer(data, np.uint8) == ord("\n")
 
@@ -162,6 +184,17 @@ def _read(
         return "skip"
 
     names = position_names(width)
+    convert = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
+    return _columns(data, dialect, names, convert, set_aside), others
+
+
+def _columns(
+    data: bytes,
+    dialect: Dialect,
+    names: list[str],
+    convert: csv.ConvertOptions,
+    set_aside: Callable[[csv.InvalidRow], str] | None = None,
+) -> list[pa.Array]:
     has_quotes = dialect.quote.encode() in data
     table = csv.read_csv(
         pa.BufferReader(data),
@@ -174,9 +207,9 @@ def _read(
             newlines_in_values=True,
             invalid_row_handler=set_aside,
         ),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        convert,
     )
-    return [_whole(column) for column in table.columns], others
+    return [_whole(column) for column in table.columns]
 
 
 def _require_closed_quotes(batch: Batch, dialect: Dialect, place: str) -> None:

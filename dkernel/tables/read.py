@@ -18,7 +18,7 @@ from dkernel.tables.arrays import ArraySource
 from dkernel.tables.codings import is_category
 from dkernel.tables.columns import choose_roles, match_roles
 from dkernel.tables.formats import Path, open_source
-from dkernel.tables.messages import listed
+from dkernel.tables.messages import counted, listed
 from dkernel.tables.scaling import METHODS, measure_scaling
 from dkernel.tables.scan import Scan
 from dkernel.tables.source import ARRAY_NAMES, Block, ColumnRoles, Points, ReadOptions, TableSource
@@ -33,7 +33,7 @@ _LARGE = "Convert it with `dkernel convert`, and pass the store's path, which is
 def _whole(source: TableSource, roles: ColumnRoles, survey: Survey | None) -> list[Block]:
     """All the source's blocks. Joining them takes as much memory again."""
     blocks = []
-    size = 0
+    size = checked = 0
     label_types = set()
     read = source.blocks(roles)
     for block in survey.watch(read) if survey else read:
@@ -41,7 +41,9 @@ def _whole(source: TableSource, roles: ColumnRoles, survey: Survey | None) -> li
         label_types.add(source.label_type)
         arrays = block.arrays().values()
         size += sum((each.data if is_sparse(each) else each).nbytes for each in arrays)
-        limits.require_memory(size, f"Reading {source.place}", _LARGE)
+        if size > checked:
+            checked = size + size // 8
+            limits.require_memory(checked, f"Reading {source.place}", _LARGE)
     if len(label_types) > 1:  # A late label needed a wider type, which the source now knows.
         blocks.clear()
         return _whole(source, roles, None)
@@ -63,6 +65,7 @@ def _load(source: TableSource, roles: ColumnRoles, missing: str, settled: bool) 
     what = f"Reading {source.place}"
     limits.require_memory(2 * _least_bytes(source.n_rows or 0, roles), what, _LARGE)
     survey = None if settled else Survey(source, roles, missing == "impute")
+    source.kept = True
     raw = _whole(source, roles, survey)
     if survey:
         roles = survey.roles()
@@ -290,6 +293,9 @@ def read_table(
     if like is None and table.passed_over:
         names = listed(list(table.passed_over))
         warnings.warn(f"Empty columns of {table.place} were passed over: {names}.", stacklevel=2)
+    if missing == "impute" and table.dropped:
+        rows = counted(table.dropped, "row")
+        warnings.warn(f"{table.place} has {rows} without a label, left out.", stacklevel=2)
     fields = vars(table)
     arrays = {name: fields[name].array for name in ARRAY_NAMES if fields[name] is not None}
     return Table(**fields | arrays)

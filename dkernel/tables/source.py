@@ -148,6 +148,8 @@ class TableSource(ABC):
     own_id: str | None = None
     #: The number of rows, if it is known before they are read.
     n_rows: int | None = None
+    #: Whether the reader will keep all the blocks, so that small ones would save no memory.
+    kept: bool = False
     #: The type of labels that are read from text. It widens when a block has one that needs it to.
     label_type: LabelType = int
 
@@ -156,7 +158,6 @@ class TableSource(ABC):
         self.place = str(origin)
         #: The files, if `blocks` has yet to read any.
         self.files = [origin] if isinstance(origin, InputFile) else []
-        self._reading = self.files[0] if self.files else None
         location = self.files[0].location if self.files else origin
         #: The places that it is read from, which no write may touch.
         self.origins = frozenset([location] if isinstance(location, Location) else [])
@@ -170,11 +171,6 @@ class TableSource(ABC):
         #: How the columns that are not plain numbers become features, where the file tells.
         self.codings: dict[int, Coding] = {}
         self.levels: defaultdict[int, Levels] = defaultdict(Levels)
-
-    def require_unchanged(self) -> None:
-        """Of the file that is being read. Each is checked again when it has been read."""
-        if self._reading:
-            self._reading.require_unchanged()
 
     def stored_dtype(self, roles: ColumnRoles) -> np.dtype | None:
         """A type of small integers that holds all these features, if the file has them in one."""

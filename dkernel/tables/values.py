@@ -1,5 +1,7 @@
 """Arrow arrays of text, as numbers and as labels."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,8 +18,13 @@ def matches(cells: pa.StringArray, pattern: str) -> np.ndarray:
     return _as_mask(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
+@cache
+def _as_array(marks: frozenset[str]) -> pa.StringArray:
+    return pa.array(sorted(marks))
+
+
 def _is_missing(cells: pa.StringArray, marks: frozenset[str] = MISSING) -> np.ndarray:
-    return _as_mask(pc.is_in(cells, pa.array(sorted(marks))))
+    return _as_mask(pc.is_in(cells, _as_array(marks)))
 
 
 def are_words(cells: pa.StringArray, decimal: str | None) -> np.ndarray:
