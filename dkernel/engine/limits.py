@@ -39,6 +39,11 @@ def piece_rows(width: int, rows: int) -> int:
     return power_of_two_below(min(PIECE_VALUES / max(width, 32), max(rows / 4, 256)))
 
 
+def cached_rows(width: int) -> int:
+    """Few enough for a chain of products to stay in the cache, and enough for BLAS's speed."""
+    return power_of_two_below(max(PIECE_VALUES / 8 / max(width, 1), 1024))
+
+
 def task_count(work: float) -> int:
     """The fewest tasks for a job. They grow in number and in size alike, so overhead shrinks."""
     if work < INLINE_WORK:

@@ -292,8 +292,11 @@ def map_rows(
     work, scratch
         The multiply-adds, and the values of temporary memory, that the function spends on a row.
     """
-    work += math.prod(like.shape[1:])
+    width = math.prod(like.shape[1:])
+    work += width
     piece = limits.piece_rows(scratch, len(inputs[0]))
+    if fills:
+        piece = min(piece, limits.cached_rows(max(width, scratch)))
     return DerivedRows(function, inputs, like, fills, work, piece, cheap=False)
 
 

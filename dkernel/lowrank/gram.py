@@ -32,8 +32,9 @@ _TOLERANCE = {4: 1e-3, 8: 1e-7}
 _HOPELESS = 1e-3
 #: Nor with fewer columns, or fewer rows for each column, where it saves nothing.
 _FEWEST_COLUMNS, _ROWS_EACH = 128, 6
-#: A partial result is c × c, so a part of the rows has this many for each column.
-_ROWS_A_PART = 4
+#: A partial result is c × c, so a part of the rows has this many for each column. Past so many
+#: parts, it has up to four times as many.
+_ROWS_A_PART, _AMPLE_PARTS = 4, 64
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ def moments(
     if targets is None:
         targets = map_rows(_no_targets, Positions(len(factor)), like=like(np.float64, 0))
     # With 2ᵏ equal parts, each of whole pieces, no thread is left idle in the last round.
-    parts = max(limits.power_of_two_below(len(factor) / (_ROWS_A_PART * factor.width)), 2)
+    most = len(factor) / (_ROWS_A_PART * factor.width)
+    parts = max(limits.power_of_two_below(min(most, max(most / 4, _AMPLE_PARTS))), 2)
     pieces = max(parts, 2 * limits.power_of_two_below((len(factor) - 1) / factor.piece))
     factor = factor.replace(piece=min(math.ceil(len(factor) / pieces), factor.piece))
     fewest = factor.piece * (pieces // parts)
