@@ -30,8 +30,7 @@ from dkernel.linalg.blas import one_blas_thread
 from dkernel.lowrank.features import FeatureMap
 from dkernel.matrices.computed import KernelMatrix
 from dkernel.matrices.solve import conjugate_gradients
-from dkernel.matrices.vecchia import CANDIDATES, precondition
-from dkernel.neighbors.search import Searcher
+from dkernel.matrices.vecchia import precondition
 
 Solver: TypeAlias = Literal["full", "neighbors", "landmarks"]
 
@@ -316,8 +315,7 @@ def _iterate(
     """
     dtype = _precision(noise)
     matrix = KernelMatrix(ArrayRows(points.astype(dtype, copy=False), checked=True), kernel=kernel)
-    (similar,) = collect("neighbors", Searcher(matrix.points).nearest(None, CANDIDATES)[1])
-    preconditioner = precondition(matrix, noise, seed, similar)
+    preconditioner = precondition(matrix, noise, seed)
     diagonal = preconditioner.diagonal(rows)
     probe = np.zeros((len(points), 1))
     probe[rows, 0] = np.random.default_rng(seed).choice([-1, 1], len(rows)) / np.sqrt(diagonal)

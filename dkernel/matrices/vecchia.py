@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dkernel.backend.embedding import Embedding, Key
+from dkernel.backend.search import NO_INDEX, DenseIndex, TopK
 from dkernel.engine import limits
 from dkernel.engine.bands import in_bands, on_threads
 from dkernel.engine.executor import run
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
 _COLUMNS, _FACTOR_VALUES = 256, 1 << 25
 #: The earlier rows that a row is regressed on. They are sought among twice as many neighbours.
 _NEIGHBORS = 30
-CANDIDATES = 2 * _NEIGHBORS
+_CANDIDATES = 2 * _NEIGHBORS
 #: The values gathered for the small systems of one call, which then stay in the cache.
 _BATCH_VALUES = 1 << 18
 #: Points of more values than this are not held, and their entries come from a sweep.
@@ -62,13 +64,8 @@ class Preconditioner:
         return (columns**2).sum(axis=1) - np.square(columns @ self.correction).sum(axis=1)
 
 
-def precondition(
-    matrix: Matrix, noise: np.ndarray, seed: int, similar: np.ndarray | None = None
-) -> Preconditioner:
-    """For a symmetric matrix, and a positive addition to each entry of its diagonal.
-
-    `similar` holds each row's `CANDIDATES` most similar others. Without it, a sweep finds them.
-    """
+def precondition(matrix: Matrix, noise: np.ndarray, seed: int) -> Preconditioner:
+    """For a symmetric matrix, and a positive addition to each entry of its diagonal."""
     from scipy.sparse import csr_array
 
     count = matrix.shape[0]
@@ -79,8 +76,7 @@ def precondition(
         "Solve with an approximation's factor instead.",
     )
     factor = _factor(matrix, width, seed)
-    groups, real = _groups(matrix, similar, seed)
-    entries = _group_entries(matrix, groups)
+    groups, real, entries = _groups(matrix, seed)
     values = np.empty(groups.shape)
     size = groups.shape[1]
     batch = max(_BATCH_VALUES // (size * (width + matrix.point_width)), 1)
@@ -134,30 +130,56 @@ def _factor(matrix: Matrix, width: int, seed: int) -> np.ndarray:
     return _times(np.array(columns), vectors * inverse_roots(np.where(sound, values, 0)))
 
 
-def _groups(matrix: Matrix, similar: np.ndarray | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row followed by its most similar earlier rows, and which of those places are filled."""
+def _held_points(matrix: Matrix) -> np.ndarray | None:
+    """If entries fall with the distance between dense points, and those are few enough to hold."""
+    count = matrix.shape[0]
+    if not isinstance(matrix.kernel, DistanceKernel) or count * matrix.point_width > _POINT_VALUES:
+        return None
+    points = matrix.subset(np.arange(count)).points
+    return points if isinstance(points, np.ndarray) else None
+
+
+def _candidates(points: np.ndarray, power: float, order: np.ndarray) -> np.ndarray:
+    """Each row's nearest among the first rows of an order, of which at least half precede it."""
+    similar = np.full((len(points), _CANDIDATES), NO_INDEX)
+    embedding = Embedding(Key.MINKOWSKI if power != 2 else Key.EUCLIDEAN, power)
+
+    def fill(index: DenseIndex, listed: np.ndarray, rows: np.ndarray, band: slice) -> None:
+        best = TopK.empty(len(rows[band]), min(_CANDIDATES, len(listed)))
+        index.top_k(points[rows[band]], best, listed)
+        similar[rows[band], : best.indices.shape[1]] = best.indices
+
+    end = len(points)
+    while end:
+        start = end // 2 if end > _CANDIDATES else 0
+        listed = np.sort(order[:end])
+        search = partial(fill, DenseIndex(embedding, points[listed]), listed, order[start:end])
+        in_bands("precondition", search, end - start, (end - start) * end * points.shape[1])
+        end = start
+    return np.where(similar == NO_INDEX, np.arange(len(points))[:, None], similar)
+
+
+def _groups(matrix: Matrix, seed: int) -> tuple[np.ndarray, np.ndarray, GroupEntries]:
+    """Each row followed by its most similar earlier rows, which of those places are filled, and
+    the entries among them."""
     count = matrix.shape[0]
     own = np.arange(count)[:, None]
-    if count == 1:
-        return own, np.ones((1, 1), bool)
-    if similar is None:
-        (similar,) = collect("neighbors", matrix.neighbor_rows(min(CANDIDATES, count - 1))[1])
     turn = np.random.default_rng(seed).permutation(count)
-    later = turn[similar] > turn[:, None]
+    kernel = matrix.kernel
+    points = _held_points(matrix)
+    if count == 1:
+        similar = own[:, :0]
+    elif points is None:
+        (similar,) = collect("neighbors", matrix.neighbor_rows(min(_CANDIDATES, count - 1))[1])
+    else:
+        similar = _candidates(points, kernel.power, np.argsort(turn))
+    later = turn[similar] >= turn[:, None]
     places = np.argsort(later, axis=1, kind="stable")[:, :_NEIGHBORS]
     groups = np.hstack([own, np.take_along_axis(similar, places, axis=1)])
     real = np.hstack([np.ones((count, 1), bool), ~np.take_along_axis(later, places, axis=1)])
-    return groups, real
-
-
-def _group_entries(matrix: Matrix, groups: np.ndarray) -> GroupEntries:
-    kernel = matrix.kernel
-    count = matrix.shape[0]
-    if isinstance(kernel, DistanceKernel) and count * matrix.point_width <= _POINT_VALUES:
-        points = matrix.subset(np.arange(count)).points
-        if isinstance(points, np.ndarray):
-            return lambda rows: kernel.within(points[groups[rows]])
-    return _gather(matrix, groups).__getitem__
+    if points is None:
+        return groups, real, _gather(matrix, groups).__getitem__
+    return groups, real, lambda rows: kernel.within(points[groups[rows]])
 
 
 def _pick(rows: np.ndarray, columns: np.ndarray, left: int, cell: np.ndarray) -> np.ndarray:
