@@ -226,13 +226,24 @@ def by_iteration(points, kernel, alpha, y, most=500):
 
 
 def by_cholesky(points, kernel, alpha, y):
-    """In place, with dkernel's own entries, so that only the methods differ."""
-    from scipy.linalg import cho_factor, cho_solve
+    """In place, with dkernel's own entries, so that only the methods differ.
+
+    It goes by panels, since one threaded call of OpenBLAS crashed on a matrix of this size.
+    """
+    from scipy.linalg import cho_solve, cholesky, solve_triangular
 
     matrix = dk.KernelMatrix(points, kernel=kernel).columns(np.arange(len(points)))
     np.fill_diagonal(matrix, 1 + alpha)
-    factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-    return cho_solve(factor, y, check_finite=False)
+    for start in range(0, len(matrix), 2000):
+        panel, below = slice(start, start + 2000), slice(start + 2000, None)
+        done = matrix[panel, :start]
+        corner = cholesky(matrix[panel, panel] - done @ done.T, lower=True, check_finite=False)
+        matrix[panel, panel] = corner
+        rest = matrix[below, panel] - matrix[below, :start] @ done.T
+        matrix[below, panel] = solve_triangular(
+            corner, rest.T, lower=True, overwrite_b=True, check_finite=False
+        ).T
+    return cho_solve((matrix.T, False), y, check_finite=False)
 
 
 @case("regression/solve")
@@ -247,9 +258,8 @@ def solve():
     peak, _, (before, seconds, found) = in_fresh_process(solve_by, by_iteration, *system)
     residual = dk.KernelMatrix(points, kernel=learnt.kernel) @ found + learnt.alpha * found
     assert np.linalg.norm(residual - system[3]) < 1e-4 * np.linalg.norm(system[3])
-    # The peer solves half the rows: its time grows as n³, and its memory is the matrix.
-    half = points[:10_000], learnt.kernel, learnt.alpha, system[3][:10_000]
-    their_seconds = 8 * in_fresh_process(solve_by, by_cholesky, *half)[2][1]
+    _, their_seconds, theirs = in_fresh_process(solve_by, by_cholesky, *system)[2]
+    assert np.linalg.norm(found - theirs) < 1e-2 * np.linalg.norm(theirs)
     their_memory = 8 * len(points) ** 2 / 1e9
 
     def converges(products):
@@ -259,7 +269,7 @@ def solve():
 
     work = "solve, 20,000 rows of california_housing with its learnt kernel, to 1e-4"
     products = next((count for count in (20, 25, 30, 40) if converges(count)), np.inf)
-    times = f"{duration(seconds)}; {duration(their_seconds)}, scaled from a part"
+    times = f"{duration(seconds)}; {duration(their_seconds)}"
     memory = f"{peak - before:.2f} GB (process {peak:.2f}); {their_memory:.1f} GB"
     return [
         Figure(f"{work}: products that suffice, of 20, 25, 30 and 40", products, 25, "", True),

@@ -130,19 +130,10 @@ def _factor(matrix: Matrix, width: int, seed: int) -> np.ndarray:
     return _times(np.array(columns), vectors * inverse_roots(np.where(sound, values, 0)))
 
 
-def _held_points(matrix: Matrix) -> np.ndarray | None:
-    """If entries fall with the distance between dense points, and those are few enough to hold."""
-    count = matrix.shape[0]
-    if not isinstance(matrix.kernel, DistanceKernel) or count * matrix.point_width > _POINT_VALUES:
-        return None
-    points = matrix.subset(np.arange(count)).points
-    return points if isinstance(points, np.ndarray) else None
-
-
 def _candidates(points: np.ndarray, power: float, order: np.ndarray) -> np.ndarray:
     """Each row's nearest among the first rows of an order, of which at least half precede it."""
     similar = np.full((len(points), _CANDIDATES), NO_INDEX)
-    embedding = Embedding(Key.MINKOWSKI if power != 2 else Key.EUCLIDEAN, power)
+    embedding = Embedding(Key.SQUARES if power == 2 else Key.MINKOWSKI, power)
 
     def fill(index: DenseIndex, listed: np.ndarray, rows: np.ndarray, band: slice) -> None:
         best = TopK.empty(len(rows[band]), min(_CANDIDATES, len(listed)))
@@ -159,27 +150,30 @@ def _candidates(points: np.ndarray, power: float, order: np.ndarray) -> np.ndarr
     return np.where(similar == NO_INDEX, np.arange(len(points))[:, None], similar)
 
 
-def _groups(matrix: Matrix, seed: int) -> tuple[np.ndarray, np.ndarray, GroupEntries]:
-    """Each row followed by its most similar earlier rows, which of those places are filled, and
-    the entries among them."""
-    count = matrix.shape[0]
-    own = np.arange(count)[:, None]
-    turn = np.random.default_rng(seed).permutation(count)
-    kernel = matrix.kernel
-    points = _held_points(matrix)
-    if count == 1:
-        similar = own[:, :0]
-    elif points is None:
-        (similar,) = collect("neighbors", matrix.neighbor_rows(min(_CANDIDATES, count - 1))[1])
-    else:
-        similar = _candidates(points, kernel.power, np.argsort(turn))
+def _earlier(similar: np.ndarray, turn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row followed by its most similar earlier rows, and which of those places are filled."""
     later = turn[similar] >= turn[:, None]
     places = np.argsort(later, axis=1, kind="stable")[:, :_NEIGHBORS]
-    groups = np.hstack([own, np.take_along_axis(similar, places, axis=1)])
-    real = np.hstack([np.ones((count, 1), bool), ~np.take_along_axis(later, places, axis=1)])
-    if points is None:
-        return groups, real, _gather(matrix, groups).__getitem__
-    return groups, real, lambda rows: kernel.within(points[groups[rows]])
+    groups = np.hstack([np.arange(len(turn))[:, None], np.take_along_axis(similar, places, axis=1)])
+    real = np.hstack([np.ones((len(turn), 1), bool), ~np.take_along_axis(later, places, axis=1)])
+    return groups, real
+
+
+def _groups(matrix: Matrix, seed: int) -> tuple[np.ndarray, np.ndarray, GroupEntries]:
+    """`_earlier` for a random order, and the entries among each group."""
+    count = matrix.shape[0]
+    turn = np.random.default_rng(seed).permutation(count)
+    kernel = matrix.kernel
+    if isinstance(kernel, DistanceKernel) and count * matrix.point_width <= _POINT_VALUES:
+        points = matrix.subset(np.arange(count)).points
+        if isinstance(points, np.ndarray):
+            groups, real = _earlier(_candidates(points, kernel.power, np.argsort(turn)), turn)
+            return groups, real, lambda rows: kernel.within(points[groups[rows]])
+    similar = np.empty((1, 0), np.int64)
+    if count > 1:
+        (similar,) = collect("neighbors", matrix.neighbor_rows(min(_CANDIDATES, count - 1))[1])
+    groups, real = _earlier(similar, turn)
+    return groups, real, _gather(matrix, groups).__getitem__
 
 
 def _pick(rows: np.ndarray, columns: np.ndarray, left: int, cell: np.ndarray) -> np.ndarray:
