@@ -66,6 +66,7 @@ def main():
     parser.add_argument("--list", action="store_true", help="name the cases, and run none")
     parser.add_argument("--record", type=Path, help="a folder that keeps each case's last figures")
     parser.add_argument("--table", action="store_true", help="print the recorded figures")
+    parser.add_argument("--chart", type=Path, help="draw the races in this file")
     options = parser.parse_args()
     let_peers_run_at_their_best()
     from benchmarks.harness import CASES, Figure
@@ -76,21 +77,25 @@ def main():
     names = [name for name in CASES if any(fnmatch.fnmatch(name, each) for each in patterns)]
     if options.list:
         return print(*names, sep="\n")
-    figures = []
+    figures = {}
     for name in names:
         record = options.record and options.record / f"{name.replace('/', '--')}.json"
         if options.table:
             saved = json.loads(record.read_text()) if record.exists() else []
-            figures += [Figure(**fields) for fields in saved]
+            figures[name] = [Figure(**fields) for fields in saved]
             continue
         result = CASES[name]()
         result = result if isinstance(result, list) else [result]
         print(*map(line, result), sep="\n", file=sys.stderr)
-        figures += result
+        figures[name] = result
         if record:
             record.parent.mkdir(parents=True, exist_ok=True)
             record.write_text(json.dumps([asdict(figure) for figure in result], default=float))
-    tables(figures)
+    tables([figure for each in figures.values() for figure in each])
+    if options.chart:
+        from benchmarks.chart import draw
+
+        draw(figures, options.chart)
     from threadpoolctl import threadpool_info
 
     for pool in threadpool_info():
