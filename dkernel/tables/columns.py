@@ -132,7 +132,8 @@ def choose_labels(source: TableSource, options: ReadOptions, taken: set[int]) ->
                 f"{source.unusable.get(at, 'lists')}, not labels. Choose another."
             )
     own = own and not any(_is_own(each, source.own_label) for each in options.drop)
-    needed = options.label is not None or options.purpose != "show"
+    unfilled = label in source.blank and options.missing == "error"
+    needed = options.label is not None or not (options.purpose == "show" or unfilled)
     return ColumnRoles([], label, ids, own, needed)
 
 

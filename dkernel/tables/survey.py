@@ -1,5 +1,7 @@
 """What only a pass over a table can tell: the levels of its categories, and its empty columns."""
 
+import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -97,6 +99,7 @@ class Survey:
             codings[at] = Coding(
                 "category", tuple(sorted(names[code] for code in each.nonzero()[0]))
             )
+            self._warn_of_variants(at, codings[at].levels)
         roles = replace(roles, codings=codings)
         empty = np.logical_and.reduceat(self._empty, self._edges[:-1])
         if self._rows and empty.any():
@@ -104,6 +107,20 @@ class Survey:
                 raise InputError(f"The features of {self._source.place} are all empty. Check it.")
             roles = roles.without([roles.features[at] for at in np.flatnonzero(empty).tolist()])
         return replace(roles, fills=self._fills(roles)) if self._impute and self._rows else roles
+
+    def _warn_of_variants(self, at: int, levels: tuple[str, ...]) -> None:
+        """Case may be a slip, as in Red and red, or may matter, as in the codes A and a."""
+        spellings: dict[str, str] = {}
+        for level in levels:
+            key = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+            if len(key) > 1 and spellings.setdefault(key, level) != level:
+                warnings.warn(
+                    f"Column {listed([self._source.names[at]])} of {self._source.place} has both "
+                    f"{listed([spellings[key], level])}, which count as different categories. "
+                    "Spell them alike if they are one.",
+                    stacklevel=2,
+                )
+                return
 
     def _fills(self, roles: ColumnRoles) -> np.ndarray:
         """For each feature: its mean, or for a category the commonest level."""

@@ -55,6 +55,16 @@ def test_a_new_category_is_far_from_all_and_is_named(save):
     assert queries.X.tolist() == [[0, 0], [0, 1], [0, 0]]
 
 
+def test_two_spellings_of_a_category_are_named(save):
+    with pytest.warns(UserWarning, match="both 'Red', 'red'"):
+        dk.read_table(save("k,label\nRed,1\nred,2\nblue,1\n"))
+
+
+def test_an_empty_label_is_passed_over(save):
+    with pytest.warns(UserWarning, match="passed over: 'label'"):
+        assert dk.read_table(save("a,label\n1,\n2,\n")).y is None
+
+
 def test_options_overrule_the_guesses(save, tmp_path):
     path = save("zip,a,town,note\n" + "".join(f"{n % 2}.0,{n},t{n % 30},x{n}\n" for n in range(60)))
     table = dk.read_table(path, features="town,zip", categories=["zip", "town"])
@@ -98,7 +108,7 @@ def test_doubtful_dates_are_named(save, cells, message):
 
 def test_missing_values_are_filled_from_the_training_table(save, any_block_size):
     path = save("a,k,none,label\n1,u,,x\n,v,,y\n5,,,x\n6,v,,y\n,v,,\n")
-    with pytest.warns(UserWarning, match="passed over: 'none'"):
+    with pytest.warns(UserWarning, match="passed over: 'none'|1 row without a label"):
         table = dk.read_table(path, missing="impute", scale="minmax")
     assert (table.imputed, table.dropped, table.columns) == (2, 1, ["a", "k=u", "k=v"])
     assert table.X.tolist() == [[0, 1, 0], [0.6, 0, 1], [0.8, 0, 1], [1, 0, 1]]
