@@ -196,19 +196,25 @@ def _columns(
     set_aside: Callable[[csv.InvalidRow], str] | None = None,
 ) -> list[pa.Array]:
     has_quotes = dialect.quote.encode() in data
-    table = csv.read_csv(
-        pa.BufferReader(data),
-        # With threads of its own, Arrow does not number the records that it sets aside.
-        csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-        csv.ParseOptions(
-            delimiter=dialect.separator,
-            quote_char=dialect.quote if has_quotes else False,
-            escape_char=dialect.escape or False,
-            newlines_in_values=True,
-            invalid_row_handler=set_aside,
-        ),
-        convert,
-    )
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            # With threads of its own, Arrow does not number the records that it sets aside.
+            csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=dialect.quote if has_quotes else False,
+                escape_char=dialect.escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=set_aside,
+            ),
+            convert,
+        )
+    except pa.ArrowMemoryError:
+        raise InputError(
+            f"There is not enough memory to parse text of {len(names):,} columns. Save the points "
+            "as .npy."
+        ) from None
     return [_whole(column) for column in table.columns]
 
 

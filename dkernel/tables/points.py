@@ -119,8 +119,8 @@ def _read(X: Any, y: Any, name: str, storage_options: Options, like: Template | 
             label=y if named else None if is_path else False, categories=declared, purpose="show"
         )
         table: Table[Rows] = table_from(source, options, like=like)
-    if empty := [name for name in table.passed_over if name in source.names and not like]:
-        warnings.warn(f"Columns of {table.place} were passed over: {listed(empty)}.", stacklevel=2)
+    for column, reason in () if like else table.passed_over.items():
+        warnings.warn(f"{listed([column])} of {table.place} is not used: {reason}.", stacklevel=2)
     if named and table.y is None:
         raise InputError(f"Some rows of {table.place} have no {y!r}. Leave them out first.")
     points = table.X.replace(lazy=is_path, origins=table.origins)

@@ -8,12 +8,13 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import dkernel as dk
 from dkernel.engine import limits
 from dkernel.storage import Sink
-from dkernel.tables import convert, delimited, input_file
+from dkernel.tables import convert, delimited, input_file, parser
 from dkernel.tables.columns import choose_roles
 from dkernel.tables.formats import open_source
 from dkernel.tables.source import ReadOptions
@@ -116,3 +117,12 @@ def test_a_conversion_keeps_no_chunk_of_a_file_that_changed(save, tmp_path, monk
     with pytest.raises(dk.InputError, match="changed while it was being read"):
         convert.convert_table(source, choose_roles(source, options), options, target)
     assert [each for each in tmp_path.rglob("*") if each.is_file()] == [path]
+
+
+def test_arrows_lack_of_memory_is_put_in_words(save, monkeypatch):
+    def fail(*arguments):
+        raise pa.ArrowMemoryError("In CSV column #927: malloc of size 900032 failed")
+
+    monkeypatch.setattr(parser.csv, "read_csv", fail)
+    with pytest.raises(dk.InputError, match="not enough memory .* as .npy"):
+        dk.read_table(save("a,b\n1,2\n"))
