@@ -75,6 +75,10 @@ def density(points):
     return dk.KernelDensity(bandwidth="scott").fit(points).score_samples(points)
 
 
+def default_density(points):
+    return dk.KernelDensity().fit(points).score_samples(points)
+
+
 def approximation(points):
     return dk.approximate(dk.KernelMatrix(points), 500).factor
 
@@ -99,6 +103,8 @@ JOBS = {
     "neighbors-64": (neighbors, 64, 100_000, 450_000, 13),
     "density-2": (density, 2, 700_000, 6_000_000, 13),
     "density-16": (density, 16, 110_000, 490_000, 13),
+    "density-64": (density, 64, 72_000, 310_000, 13),
+    "default-density-16": (default_density, 16, 110_000, 490_000, 13),
     "approximation": (approximation, 32, 1_600_000, 2_200_000, 11),
     "ridge": (ridge, 32, 450_000, 8_000_000, 11),
     "components": (components, 32, 450_000, 8_000_000, 11),

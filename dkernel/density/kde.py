@@ -177,7 +177,7 @@ class KDE:
             sides = [queries]
         references = self._references(sides[0], leave_out=queries is None)
         met: float = count
-        strip_rows = 192
+        strip_rows = 512
         if features <= _FEW_FEATURES:
             met = min(count, 16 * math.sqrt(count * math.ceil(count / references.block)))
             strip_rows = 8192  # a long strip has closer queries in a panel, which skip more

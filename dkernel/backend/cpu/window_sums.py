@@ -1,7 +1,7 @@
 """Direct window sums over one frame, each with a check of its rounding error."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -92,15 +92,20 @@ class WindowSum:
             return self._decaying(frame, queries, expanded)
         return self._bounded(frame, queries, expanded)
 
-    def _formula(self, frame: Frame, reduction: WindowReduction, expanded: bool) -> Formula:
+    def _formula(
+        self, frame: Frame, reduction: WindowReduction, expanded: bool, queries: int
+    ) -> Formula:
         geometry = Expansion() if expanded else Differences(np.inf if self.window.cube else 2)
         profile = root if self.window.decay == 1 else identity
-        return Formula(geometry, profile, reduction, frame.dtype, frame.features, frame.boxed)
+        formula = Formula(geometry, profile, reduction, frame.dtype, frame.features, frame.boxed)
+        # The few that an earlier means left over would waste most of a wide panel.
+        wasteful = queries <= formula.lanes < formula.width
+        return replace(formula, narrow=True) if wasteful else formula
 
     def _decaying(self, frame: Frame, queries: Placed, expanded: bool) -> CheckedSums:
         count = len(queries.points)
         reduction = LogSumExp(frame.log_peaks is not None, self.leave_out, frame.widths is not None)
-        formula = self._formula(frame, reduction, expanded)
+        formula = self._formula(frame, reduction, expanded, count)
         totals = np.zeros(math.ceil(count / formula.width) * formula.width)
         shifts = np.full(len(totals), np.finfo(frame.dtype).max / 2, frame.dtype)
         frame.sweep(
@@ -124,7 +129,7 @@ class WindowSum:
         reduction = BoundedSum(
             frame.peaks is not None, self.leave_out, frame.widths is not None, self.window.shape
         )
-        formula = self._formula(frame, reduction, expanded)
+        formula = self._formula(frame, reduction, expanded, count)
         slack = frame.distance_error(queries.norms, self.radius, expanded, worst=True)
         if frame.dtype == np.float64 and not expanded:  # direct differences are the definition
             slack = np.where(frame.exact | (queries.norms == 0), 0, slack)
