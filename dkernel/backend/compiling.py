@@ -22,7 +22,8 @@ from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
 # Serial, because dask supplies the parallelism; no fastmath, because it drops NaN checks.
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+# Nothing calls these from C, and a wrapper for that would add a quarter to the time to compile.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PART = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, **_OPTIONS}
 
 
