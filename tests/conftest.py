@@ -79,7 +79,8 @@ def small_plans(monkeypatch):
 def cluster():
     from distributed import LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard": False}
     preload = ["from tests.tuning import tune_process; tune_process()"]
     with mock.patch.dict(os.environ):  # dask leaves its workers' settings in it
         cluster = LocalCluster(n_workers=2, preload=preload, **options)

@@ -4,7 +4,7 @@ import doctest
 import importlib
 import pkgutil
 import re
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -66,7 +66,7 @@ def test_docstring_examples(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
-def test_an_example_runs(script, tmp_path, rng):
+def test_an_example_runs(script, tmp_path, rng, monkeypatch, capsys):
     arguments = []
     if script.name == "near_duplicates.py":
         (tmp_path / "lines.txt").write_text("A made-up line.\nSomething else.\nA made-up line.\n")
@@ -80,7 +80,8 @@ def test_an_example_runs(script, tmp_path, rng):
             comments="",
         )
         arguments = [tmp_path]
-    command = [sys.executable, script, *arguments]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert output.returncode == 0, output.stderr
-    assert "made-up" in output.stdout or list(tmp_path.glob("*.png"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(each) for each in (script, *arguments)])
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    runpy.run_path(str(script), run_name="__main__")
+    assert "made-up" in capsys.readouterr().out or list(tmp_path.glob("*.png"))
