@@ -61,9 +61,6 @@ def _level(levels: np.ndarray, one_hot: np.ndarray) -> np.ndarray:
 class ArraySource(TableSource):
     """A matrix or a vector in any container, with the vectors `y`, `ids` and `rows` if given."""
 
-    #: Whether `convert` wrote it, and so left no value missing.
-    converted = False
-
     def __init__(
         self,
         origin: Location | str,

@@ -122,7 +122,8 @@ def choose_labels(source: TableSource, options: ReadOptions, taken: set[int]) ->
         taken = {*taken, *ids, *source.index}
         free = [at for at in range(len(source.names)) if at not in taken]
         alone = len(free) == 1 and not (options.features or options.categories)
-        label = None if own else _usual_label(source, free, alone, options.purpose)
+        settled = own or (source.converted and options.purpose in ("show", "carry"))
+        label = None if settled else _usual_label(source, free, alone, options.purpose)
     elif not (own := _is_own(options.label, source.own_label)) and options.label is not False:
         label = _position(source, options.label, "--label")
     for at in ids if label is None else (label, *ids):

@@ -146,6 +146,8 @@ class TableSource(ABC):
     #: What to call the labels and ids, if the file keeps them apart from its columns.
     own_label: str | None = None
     own_id: str | None = None
+    #: Whether `convert` wrote it, and so chose its features and left no value missing.
+    converted: bool = False
     #: The number of rows, if it is known before they are read.
     n_rows: int | None = None
     #: Whether the reader will keep all the blocks, so that small ones would save no memory.

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 import zarr
 
+from dkernel.engine import limits
+
 
 @pytest.fixture
 def shop(tmp_path, rng):
@@ -51,6 +53,9 @@ def test_a_guess_costs_no_feature_and_no_row(run, facts, rng):
     assert list(report["passed_over"]) == ["kind"]
     facts("convert xyz.csv --drop kind --out xyz.zarr")
     assert facts("regress xyz.zarr --method neighbors")["label"] == "y"
+    frame.assign(y=np.arange(40) % 2).to_csv("grid.csv", index=False)
+    facts("convert grid.csv --no-label --out grid.zarr")
+    assert facts("neighbors grid.zarr")["features"] == ["x", "y", "z"]
 
 
 def test_one_dominant_feature_is_named(run):
@@ -79,9 +84,23 @@ def test_small_integers_stay_small(facts, rng, name):
     assert facts("neighbors X.zarr")["first_rows"] == facts(f"neighbors {name}")["first_rows"]
 
 
+def test_a_large_folder_reaches_the_workers(facts, rng, monkeypatch):
+    frame = pd.DataFrame({"v": list(rng.normal(size=(60, 3))), "part": np.arange(60) // 30})
+    frame.assign(name=[f"n{at}" for at in range(60)]).to_parquet("all", partition_cols=["part"])
+    line = "neighbors all --features v --id name"
+    expected = facts(line)["first_rows"]
+    monkeypatch.setattr(limits, "KEPT_BYTES", 1000)
+    assert facts(f"{line} --dry-run")["n"] == 60
+    assert facts(f"{line} --workers 1")["first_rows"] == expected
+
+
 def test_a_matrix_takes_a_list_of_names_and_labels(facts, blobs):
     names = [f"tree {at}" for at in range(len(blobs))]
     points = blobs[["a", "b"]].to_numpy()
     pd.DataFrame(np.linalg.norm(points[:, None] - points, axis=2), names, names).to_csv("D.csv")
     pd.DataFrame({"name": names, "kind": blobs["kind"]})[::-1].to_csv("kinds.csv", index=False)
     assert facts("classify D.csv --labels kinds.csv")["accuracy"] == 1
+    blobs.to_parquet("blobs.parquet")
+    facts("convert blobs.csv --out blobs.zarr")
+    for labels in ("blobs.parquet", "blobs.zarr"):
+        assert facts(f"classify D.csv --labels {labels}")["accuracy"] == 1
