@@ -165,7 +165,7 @@ def nn_descent(points, rows):
         yield seconds, index.neighbor_graph[0][rows]
 
 
-def faiss_index(recipe, points, rows):
+def faiss_index(recipe, points, rows, reranked=None):
     """Each query is searched by itself, so the time of some is scaled to all."""
     import faiss
 
@@ -179,8 +179,8 @@ def faiss_index(recipe, points, rows):
         clustering.niter = 4
         clustering.max_points_per_centroid = 32
         settings = [f"nprobe={each}" for each in (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)]
-    if "RFlat" in recipe:
-        index.k_factor = 3
+    if reranked:
+        index.k_factor = reranked
     built = timed(lambda: (index.train(points), index.add(points)))[0]
     for setting in settings:
         faiss.ParameterSpace().set_index_parameters(index, setting)
@@ -192,7 +192,8 @@ PEERS = {
     "pynndescent": nn_descent,
     "faiss HNSW": partial(faiss_index, "HNSW16"),
     "faiss IVF": partial(faiss_index, "IVF{cells},Flat"),
-    "faiss fast-scan": partial(faiss_index, "IVF{cells},PQ{half}x4fs,RFlat"),
+    "faiss fast-scan": partial(faiss_index, "IVF{cells},PQ{half}x4fs,RFlat", reranked=3),
+    "faiss residual fast-scan": partial(faiss_index, "IVF{cells},PQ{half}x4fsr,RFlat", reranked=8),
 }
 
 
