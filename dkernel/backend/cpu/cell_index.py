@@ -7,13 +7,12 @@ from itertools import islice
 
 import numpy as np
 
-from dkernel.backend.arrays import counting_places, robust_centre
+from dkernel.backend.arrays import counting_places
 from dkernel.backend.compiling import frozen, in_place
 from dkernel.backend.cpu.centres import Centres
 from dkernel.backend.cpu.dense_index import DenseIndex, sharp_enough
 from dkernel.backend.cpu.filters import TreeRows, filters_for
 from dkernel.backend.cpu.kdtree import KDTree, build_tree, leaves
-from dkernel.backend.cpu.panels import lengths
 from dkernel.backend.cpu.top_k import NO_INDEX, TopK
 from dkernel.backend.cpu.visits import Visitors
 from dkernel.backend.sharing import Share, serially, take_rows
@@ -50,14 +49,13 @@ def _add_shares(
             mean[feature] += points[row, feature] * shares[cells[row]]
 
 
-def _k_means(space: np.ndarray, share: Share) -> Centres:
+def _k_means(space: np.ndarray, centre: np.ndarray, radius: float, share: Share) -> Centres:
     count = cell_count(len(space))
     chosen = np.random.default_rng(0).permutation(len(space))[: _SAMPLED_EACH * count]
     tree, sample, order = build_tree(
         take_rows(space, chosen, share), 96, min(space.shape[1], 8), share
     )
-    centre = robust_centre(space)
-    rows = TreeRows(sample, tree, 2, centre, float(lengths(space, centre, share).max()))
+    rows = TreeRows(sample, tree, 2, centre, radius)
     sieve = sharp_enough(filters_for(rows, share))[0]
     centres = Centres(sieve, sample[order < count])
     for _ in range(_STEPS):
@@ -74,13 +72,16 @@ class CellIndex(DenseIndex):
 
     _projects = False
 
-    def _arrange(self, space: np.ndarray, share: Share) -> tuple[KDTree, np.ndarray, np.ndarray]:
-        self._centres = _k_means(space, share)
+    def _arrange(
+        self, space: np.ndarray, centre: np.ndarray, sizes: np.ndarray | None, share: Share
+    ) -> tuple[KDTree, np.ndarray, np.ndarray]:
+        assert sizes is not None
+        self._centres = _k_means(space, centre, float(sizes.max()), share)
         self.cells = self._centres.count
         known = self._centres.nearest(space, _KNOWN, share)
-        sizes = np.bincount(known[:, 0], minlength=self.cells)
+        counts = np.bincount(known[:, 0], minlength=self.cells)
         #: Where each cell's rows start, in the tiles' order.
-        self.starts = np.append(0, np.cumsum(sizes))
+        self.starts = np.append(0, np.cumsum(counts))
         order = np.empty(len(space), np.uint32)
         order[counting_places(known[:, 0], self.starts[:-1])] = np.arange(len(space))
         self._known = known[order]

@@ -8,7 +8,7 @@ import numpy as np
 from dkernel.backend.arrays import counting_places, require_width, robust_centre, spatial_order
 from dkernel.backend.compiling import frozen
 from dkernel.backend.cpu.boxes import reach
-from dkernel.backend.cpu.filtering import Batch, Queries, Traversal, prepare_batch
+from dkernel.backend.cpu.filtering import Batch, Queries, Traversal, panel_width, prepare_batch
 from dkernel.backend.cpu.filters import Filter, TreeRows, filters_for
 from dkernel.backend.cpu.kdtree import CHILD, START, STOP, KDTree, build_tree, tree_and_order
 from dkernel.backend.cpu.panels import lengths
@@ -24,6 +24,8 @@ from dkernel.backend.sharing import Share, serially, take_rows
 
 #: Boxes cover at most this many leading coordinates.
 _BOXED = 16
+#: With fewer features, the root box's farthest corner bounds the rows' lengths well enough.
+_MEASURED_FROM = 6
 #: Queries whose working arrays stay in the cache together.
 _BATCH = 6144
 #: About the most pairs that a radius search gives at a time.
@@ -61,11 +63,13 @@ class DenseIndex:
         self.features = _telling_features(space)
         self._traversal = _traversal_for(self.features, bool(self.projection))
 
-        tree, ordered, order = self._arrange(space, share)
-        if tree.boxes.shape[2] == len(centre) < 6:  # the root box's farthest corner is near enough
+        sizes = lengths(space, centre, share) if len(centre) >= _MEASURED_FROM else None
+        tree, ordered, order = self._arrange(space, centre, sizes, share)
+        if sizes is None:
             radius = math.hypot(*np.abs(tree.boxes[0] - centre).max(axis=0))
         else:
-            radius = float(lengths(space, centre, share).max())
+            radius = float(sizes.max())
+        self._sizes = None if sizes is None or self.projection else sizes.take(order)
         if ordered is None:
             self.rows = TreeRows(space, tree, embedding.power, centre, radius, order)
         else:
@@ -83,7 +87,7 @@ class DenseIndex:
         self.order = self._repeats.firsts[order] if self._repeats else order
 
     def _arrange(
-        self, space: np.ndarray, share: Share
+        self, space: np.ndarray, centre: np.ndarray, sizes: np.ndarray | None, share: Share
     ) -> tuple[KDTree, np.ndarray | None, np.ndarray]:
         """The tree, the rows in its order if they are worth moving, and that order."""
         if space.shape[1] <= _BOXED:
@@ -111,8 +115,10 @@ class DenseIndex:
         unused = TopK.empty(0, 1), frozen(np.empty(0, np.int64))
         for batch in self._batches(prepared, radii, 0):
             cursor = np.zeros(5, np.int64)
+            size = _PAIRS // 32  # most searches find few, and fresh memory is dear
             while cursor[0] < batch.route.panels:
-                room = Pairs.empty(_PAIRS + len(batch.buffers.log))
+                room = Pairs.empty(size + len(batch.buffers.log))
+                size = min(2 * size, _PAIRS)
                 results = Results(*unused, frozen(radii, float), room)
                 yield room.pick(
                     slice(search(batch.route, batch.buffers, points, results, cursor, None))
@@ -184,7 +190,9 @@ class DenseIndex:
         bases = np.zeros(len(rows))
         if self.projection:
             space, gains, bases = self.projection.queries(rows, gains, bases, share)
-        sizes = lengths(space, self.rows.centre, share)
+        sizes = (
+            lengths(space, self.rows.centre, share) if self._sizes is None else self._sizes[some]
+        )
         terms = gains, bases, self.embedding.exponent, 0.0 if self._tight else None
         return self._exact_points(rows), Queries(space, sizes, *terms)
 
@@ -235,7 +243,7 @@ class DenseIndex:
     def _batches(self, queries: Queries, bounds: np.ndarray, k: int) -> Iterator[Batch]:
         """Each query goes to the first filter that reaches it."""
         if len(queries.space) > 16 and len(self.order) > LONGEST_RUN:
-            waiting = spatial_order(queries.space)
+            waiting = spatial_order(queries.space, panel_width(self.filters[0], self._traversal))
         else:
             waiting = np.arange(len(queries.space), dtype=np.uint32)
         for sieve in self._filters_for(k):

@@ -107,6 +107,12 @@ def _log_plan(k: int, ranking: bool, group: int) -> tuple[int, int]:
     return entries, min(group, max(2, entries // (100 * k)))
 
 
+def panel_width(sieve: Filter, traversal: Traversal) -> int:
+    """The queries that go down the tree as one."""
+    shape = np.dtype(sieve.dtype), sieve.words, sieve.tree.boxes.shape[2], traversal.narrow
+    return Formula(sieve.geometry, identity, Hits(False), *shape).width
+
+
 def prepare_batch(
     sieve: Filter,
     traversal: Traversal,

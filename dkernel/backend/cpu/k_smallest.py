@@ -47,6 +47,16 @@ def _select(values: np.ndarray, count: int, k: int) -> float:
 
 
 @inlined
+def _gap(boxes: np.ndarray, node: int, query: np.ndarray) -> float:
+    """The squared distance to a node's box."""
+    gap = 0.0
+    for feature in range(len(query)):
+        nearest = min(max(query[feature], boxes[node, 0, feature]), boxes[node, 1, feature])
+        gap += (nearest - query[feature]) ** 2
+    return gap
+
+
+@inlined
 def _gather(tree: tuple, query: np.ndarray, k: int, bound: float, count: int, room: tuple) -> int:
     """Add to the first `count` candidates the squares below `bound`. Returns how many there are."""
     nodes, thresholds, boxes, columns = tree
@@ -56,18 +66,16 @@ def _gather(tree: tuple, query: np.ndarray, k: int, bound: float, count: int, ro
     while top:
         top -= 1
         node = stack[top]
-        gap = 0.0
-        for feature in range(len(query)):
-            nearest = min(max(query[feature], boxes[node, 0, feature]), boxes[node, 1, feature])
-            gap += (nearest - query[feature]) ** 2
-        if gap >= bound:
+        if _gap(boxes, node, query) >= bound:
             continue
-        child = np.int64(nodes[node, CHILD])
-        if child != node:
-            above = np.int64(query[nodes[node, FEATURE]] > thresholds[node])
-            stack[top] = child + 1 - above
-            stack[top + 1] = child + above
-            top += 2
+        while nodes[node, CHILD] != node:
+            child = np.int64(nodes[node, CHILD])
+            beyond = query[nodes[node, FEATURE]] - np.float64(thresholds[node])
+            node = child + np.int64(beyond > 0)
+            stack[top] = 2 * child + 1 - node  # the farther side, if its plane is within reach
+            top += np.int64(beyond * beyond < bound)
+        gap = _gap(boxes, node, query)
+        if gap >= bound:
             continue
         for start in range(np.int64(nodes[node, START]), np.int64(nodes[node, STOP]), _RUN):
             size = np.uint64(min(_RUN, nodes[node, STOP] - start))

@@ -21,7 +21,7 @@ class DistanceError(NamedTuple):
 
 def unit_roundoff(dtype: DTypeLike) -> float:
     """u: the largest relative error of one rounding."""
-    return float(np.finfo(np.dtype(dtype).name).eps) / 2
+    return float(np.finfo(np.dtype(dtype).char).eps) / 2
 
 
 def rounded_terms(features: int) -> int:
