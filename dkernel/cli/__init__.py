@@ -3,6 +3,8 @@
 They import the library only once they run, so that `--help` is quick.
 """
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -110,6 +112,10 @@ def _fit_address_space() -> None:
 
 def program() -> None:
     """`main` for a process of its own."""
+    # Looking for cycles among the libraries' objects, as they load and again at exit, would take
+    # a quarter of a small command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     _fit_address_space()
     names = [name for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     numbers = [getattr(signal, name) for name in names]
