@@ -50,7 +50,9 @@ COMMANDS = {
     ),
     "density": (
         "--bandwidth scott",
-        "from scipy.stats import gaussian_kde\nresult = gaussian_kde(X.T)(X.T)" + SAVE,
+        "from scipy.stats import gaussian_kde\nkde = gaussian_kde(X.T)\n"
+        "own = np.linalg.det(2 * np.pi * kde.covariance) ** -0.5  # Each row is left out.\n"
+        "result = (len(X) * kde(X.T) - own) / (len(X) - 1)" + SAVE,
     ),
     "cluster": (
         "--clusters 4 --columns 200 --gamma 0.05",
