@@ -33,47 +33,45 @@ def searches(points, labels, target):
     queries = some_queries(points)
     radius = 1.0001 * np.median(dk.NearestNeighbors().fit(points).kneighbors(queries)[0][:, -1])
 
-    def both(name, use, tolerance, **options):
+    def both(name, use, check, **options):
         def side(library):
             return lambda x: use(getattr(library, name)(n_jobs=-1, **options), x)
 
-        return side(dk), side(neighbors), near(tolerance)
+        return side(dk), side(neighbors), check
 
     def once_fitted(library):
         return library.KNeighborsClassifier(n_jobs=-1).fit(points, labels).predict
 
-    def within(model, x):
-        return np.array([each.sum() for each in model.fit(x).radius_neighbors(queries)[1]])
+    def same_sets(ours, theirs):
+        return list(map(set, ours)) == list(map(set, theirs))
 
-    def probed(graph):
-        """A graph times a fixed vector, which changes with any link."""
-        return graph @ probe
-
-    probe = np.random.default_rng(0).random(len(points))
+    def same_graph(ours, theirs):
+        return abs(ours.item() - theirs).max() < 1e-6  # NumPy has wrapped ours.
 
     search, classes, values = "NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor"
     return {
-        "kneighbors": both(search, lambda m, x: m.fit(x).kneighbors()[0], 1e-6),
+        "kneighbors": both(search, lambda m, x: m.fit(x).kneighbors()[0], near(1e-6)),
         "kneighbors_graph": both(
-            search, lambda m, x: probed(m.fit(x).kneighbors_graph(queries)), 1e-9
+            search, lambda m, x: m.fit(x).kneighbors_graph(queries), same_graph
         ),
-        "radius_neighbors": both(search, within, 0, radius=radius),
+        "radius_neighbors": both(
+            search, lambda m, x: m.fit(x).radius_neighbors(queries)[1], same_sets, radius=radius
+        ),
         "radius_neighbors_graph": both(
-            search,
-            lambda m, x: probed(m.fit(x).radius_neighbors_graph(queries)),
-            1e-9,
-            radius=radius,
+            search, lambda m, x: m.fit(x).radius_neighbors_graph(queries), same_graph, radius=radius
         ),
         "KNeighborsTransformer": both(
-            "KNeighborsTransformer", lambda m, x: probed(m.fit_transform(x)), 1e-6
+            "KNeighborsTransformer", lambda m, x: m.fit_transform(x), same_graph
         ),
         f"{classes}.predict_proba": both(
-            classes, lambda m, x: m.fit(x, labels).predict_proba(queries), 1e-9
+            classes, lambda m, x: m.fit(x, labels).predict_proba(queries), near(1e-9)
         ),
         f"{classes}.predict, fitted": (once_fitted(dk), once_fitted(neighbors), np.array_equal),
-        f"{values}.predict": both(values, lambda m, x: m.fit(x, target).predict(queries), 1e-9),
+        f"{values}.predict": both(
+            values, lambda m, x: m.fit(x, target).predict(queries), near(1e-9)
+        ),
         f"{values}.score": both(
-            values, lambda m, x: m.fit(x, target).score(queries, queries[:, 0]), 1e-9
+            values, lambda m, x: m.fit(x, target).score(queries, queries[:, 0]), near(1e-9)
         ),
     }
 

@@ -1,5 +1,5 @@
 # One image for the scheduler, the workers and the job. From the root of the checkout:
-#     docker build -f deploy/Dockerfile -t dkernel:0.1.0 .
+#     docker build -f deploy/Dockerfile -t dkernel:0.2.0 .
 FROM python:3.13-slim
 
 COPY pyproject.toml README.md LICENSE /opt/dkernel/

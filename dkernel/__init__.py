@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from dkernel.errors import AccuracyWarning, InputError, StoreError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name's module is imported at its first use, so that `import dkernel` costs nothing.
 _MODULES = {

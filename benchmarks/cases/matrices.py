@@ -137,13 +137,15 @@ def stored():
             race(
                 f"{name}: gather 200 columns",
                 lambda: dk.StoredMatrix(ours).columns(wanted).compute(),
-                {
-                    "dask": lambda: da.from_zarr(theirs)[:, wanted].compute(),
-                    "tensorstore on our store, by rows": (
-                        lambda: tensorstore_array(ours)[wanted].read().result().T
-                    ),
-                },
+                {"dask": lambda: da.from_zarr(theirs)[:, wanted].compute()},
                 5,
+                agree,
+            ),
+            race(
+                f"{name}: gather 200 columns, against the same rows of our store",
+                lambda: dk.StoredMatrix(ours).columns(wanted).compute(),
+                {"tensorstore": lambda: tensorstore_array(ours)[wanted].read().result().T},
+                2,
                 agree,
             ),
             *(

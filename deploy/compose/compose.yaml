@@ -6,7 +6,7 @@
 name: dkernel
 
 x-dkernel: &dkernel
-  image: dkernel:0.1.0
+  image: dkernel:0.2.0
   pull_policy: never
   user: ${DKERNEL_USER:?set DKERNEL_USER to the owner of tls/tls.key}
   environment:

@@ -21,7 +21,7 @@ spec:
           emptyDir: {}
       containers:
         - name: job
-          image: &image dkernel:0.1.0
+          image: &image dkernel:0.2.0
           args: [python, /opt/dkernel/job.py, "s3://your-bucket/dkernel"]
           env: &address # The operator's own value would say tcp://.
             - {name: DASK_SCHEDULER_ADDRESS, value: "tls://dkernel-scheduler:8786"}
