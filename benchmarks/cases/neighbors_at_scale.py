@@ -80,6 +80,25 @@ case("neighbors/20m-normal", False)(out_of_core)
 case("neighbors/20m-clustered", True)(out_of_core)
 
 
+@case("neighbors/density-cells")
+def density_by_cells():
+    """Without cells the time is proportional to the queries, so a part of them is timed."""
+
+    def logs(points, queries):
+        model = dk.KernelDensity(bandwidth=0.02, rtol=1e-3).fit(points)
+        return np.asarray(model.score_samples(queries))
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = points_store(f"{folder}/X.zarr", 12_000_000, False)
+        some = normal(240_000, 3)  # its first rows, which are too few for cells
+        logs(some[:50_000], some[:5000])
+        (routed, found), (plain, want) = (timed(partial(logs, path, each)) for each in (path, some))
+    assert np.allclose(found[: len(want)], want, atol=2e-3)
+    work = "Density at every row, 12 million × 3 in zarr, `rtol=1e-3`: cells against none"
+    detail = f"{duration(routed)}; {duration(50 * plain)}, scaled from a fiftieth"
+    return Figure(work, 50 * plain / routed, 2, detail=detail)
+
+
 def bytes_read():
     return int(Path("/proc/self/io").read_text().split()[1])
 
