@@ -170,11 +170,16 @@ class Estimator(BaseEstimator):
         else:
             self._match_names(X, reset=True)
         inputs = self._paired(points, y, sample_weight, read_y, self._holds_data)
-        self.n_features_in_ = inputs[0].shape[1]
+        self._adopt_width(inputs[0].shape[1])
         by_units = getattr(self, "metric", "euclidean") in (*BY_UNITS, None)
         if template and by_units and not self._weighs_features:
             warn_of_dominance(inputs[0], template.columns, _UNITS_REMEDY)
         return inputs
+
+    def _adopt_width(self, features: int) -> None:
+        """scikit-learn counts the columns that were given, of which one may be several features."""
+        self._width = features
+        self.n_features_in_ = len(self._template.sources) if self._template else features
 
     def _adopt_template(self, template: Template) -> None:
         self._template = template
@@ -200,7 +205,7 @@ class Estimator(BaseEstimator):
             if rows.array is not None:
                 rows = as_points(rows)
             X = StoredMatrix(rows.replace(borrowed=False))
-        self.n_features_in_ = X.shape[1]
+        self._adopt_width(X.shape[1])
         return X
 
     def _held(self, name: str, rows: Rows) -> Rows:
@@ -241,10 +246,10 @@ class Estimator(BaseEstimator):
     def _query_points(self, X: Data) -> Rows:
         self._require_fitted()
         points = self._points(self._matched(X)[0])
-        if points.shape[1] != self.n_features_in_:
+        if points.shape[1] != self._width:
             raise InputError(
                 f"X has {points.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. Give those that it was fitted on."
+                f"{self._width} features as input. Give those that it was fitted on."
             )
         return points
 

@@ -38,7 +38,7 @@ class DensityEstimator(DensityMixin, Estimator):
         fitted = self._estimate(sample, pool)
         self._model = fitted.model
         self._lazy = sample.points.lazy
-        self.n_features_in_ = sample.features
+        self._adopt_width(sample.features)
         if fitted.trials:
             self.cv_results_ = fitted.trials
 

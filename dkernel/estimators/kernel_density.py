@@ -209,9 +209,9 @@ class KernelDensity(DensityEstimator):
 
     def _cumulative(self, name: str) -> Cumulative:
         self._require_fitted()
-        if self.n_features_in_ != 1:
+        if self._width != 1:
             raise InputError(
-                f"{name} takes one feature, not {self.n_features_in_}. Fit on a single column."
+                f"{name} takes one feature, not {self._width}. Fit on a single column."
             )
         return Cumulative(self._model)
 
@@ -321,7 +321,7 @@ class KernelDensity(DensityEstimator):
         [0.242, 0.399, 0.242]
         """
         self._require_fitted()
-        if (features := self.n_features_in_) > 3:
+        if (features := self._width) > 3:
             raise InputError(
                 f"grid takes one to three features, not {features}. Use score_samples."
             )

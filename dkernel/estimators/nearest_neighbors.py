@@ -252,11 +252,11 @@ class NearestNeighbors(NeighborsEstimator, RadiusNeighborsMixin):
             storage_options=storage_options,
         )
         model._adopt(NeighborsModel(searcher, model.n_neighbors))
-        model.n_features_in_ = searcher.points.shape[1]
         if names := attrs.get("feature_names"):
             model.feature_names_in_ = np.array(names, object)
         if (table := attrs.get("table")) and (table["codings"] or "scaling" in table):
             model._adopt_template(Template.from_json(table, str(store.location)))
+        model._adopt_width(searcher.points.shape[1])
         return model
 
     def _within(self, X: Data, radius: ArrayLike | None) -> Lists:

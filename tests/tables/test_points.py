@@ -39,6 +39,12 @@ def command(*arguments):
         main(list(map(str, arguments)))
 
 
+def test_a_transformer_counts_the_columns_that_it_was_given(frame):
+    model = dk.KernelPCA(2).fit(frame)
+    assert model.n_features_in_ == 5
+    assert list(model.get_feature_names_out(frame.columns)) == ["kernelpca0", "kernelpca1"]
+
+
 def test_a_frame_is_fitted_as_it_comes(frame, rng, tmp_path):
     y = rng.normal(size=80)
     expected = KNeighborsRegressor().fit(by_hand(frame), y).predict(by_hand(frame))
