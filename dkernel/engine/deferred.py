@@ -17,7 +17,7 @@ _WITHOUT_PASSES = ContextVar("without_passes", default=False)
 
 @contextmanager
 def for_dask() -> Iterator[None]:
-    """While a client pickles a graph it holds a lock that passes need, so none may start."""
+    """Start no pass on a cluster: dask may only be looking, or hold a lock that passes need."""
     token = _WITHOUT_PASSES.set(active_client() is not None)
     try:
         yield

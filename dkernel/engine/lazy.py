@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
+from dkernel.engine.cache import Cache
 from dkernel.engine.deferred import for_dask
 from dkernel.engine.executor import active_client
 from dkernel.engine.graphs import Graph
@@ -29,6 +30,7 @@ class LazyResult(da.Array):
 
     #: That of the call that made it.
     _thread_limit: int | None = None
+    _graph: "_Tasks"
 
     def compute(self, **options: Any) -> np.ndarray:
         with limit_threads(self._thread_limit):
@@ -46,7 +48,7 @@ class LazyResult(da.Array):
     def __dask_postcompute__(self) -> tuple:
         """dask asks this just before it computes, and while a plan can still run its passes."""
         if rows_behind(self) is not None:
-            len(self.dask.layers[self.name])
+            self._graph.build()
         return super().__dask_postcompute__()
 
 
@@ -61,14 +63,22 @@ class _Tasks(Mapping):
     def __init__(self, outputs: Callable[[], dict[tuple, Call]], origins: Origins) -> None:
         self._outputs = outputs
         self._origins = origins
+        self._cache = Cache()
 
-    @cached_property
-    def _tasks(self) -> dict:
+    def build(self) -> dict:
+        return self._cache.get("tasks", self._plan)
+
+    def _plan(self) -> dict:
         graph = Graph(active_client(), lasting=True)
         for key, call in self._outputs().items():
             reading = Call(call.name, _reading, self._origins, call.function, *call.arguments)
             graph.key(reading, key)
         return graph.flat()
+
+    @cached_property
+    def _tasks(self) -> dict:
+        with for_dask():
+            return self.build()
 
     def __getitem__(self, key: object) -> object:
         return self._tasks[key]
@@ -80,8 +90,7 @@ class _Tasks(Mapping):
         return len(self._tasks)
 
     def __reduce__(self) -> tuple:
-        with for_dask():
-            return dict, (self._tasks,)
+        return dict, (self._tasks,)
 
 
 def _array(tasks: _Tasks, name: str, source: Rows | Grid, *spans: list[Span]) -> LazyResult:
@@ -91,6 +100,7 @@ def _array(tasks: _Tasks, name: str, source: Rows | Grid, *spans: list[Span]) ->
     graph = HighLevelGraph({name: MaterializedLayer(tasks)}, {name: set()})
     array = LazyResult(graph, name, chunks, meta=np.empty((0,) * len(chunks), source.dtype))
     array.dkernel_rows = {name: source}  # Any change to the array changes its name.
+    array._graph = tasks
     array._thread_limit = thread_limit()
     return array
 

@@ -91,4 +91,4 @@ def test_bad_requests_are_refused():
     with pytest.raises(dk.InputError, match="n_components=7 exceeds"):
         dk.ClassicalMDS(7).fit(X[:5])
     with pytest.raises(dk.InputError, match="metric"):
-        dk.ClassicalMDS(metric="cosine").fit(X)
+        dk.ClassicalMDS(metric="nearest").fit(X)
