@@ -9,9 +9,12 @@ from numpy.typing import DTypeLike
 
 from dkernel.backend.arrays import require_width
 from dkernel.backend.compiling import compiled, frozen
+from dkernel.backend.cpu.exact import squared_norm
 
 #: Rows are solved so many at a time, so that the loops run on vectors.
 _BATCH = 64
+#: From so many features, that is slower than a row at a time.
+_WIDE = 16
 #: Where solving magnifies rounding more than this, it does so for direct differences too.
 _MOST_GROWTH = 1e3
 
@@ -43,6 +46,19 @@ def _substitute(
                 out[np.uint64(start + at), feature] = solved[feature, at]
         for at in range(size):
             norms[start + at] = np.sqrt(squares[at])
+
+
+@compiled
+def _divide(
+    rows: np.ndarray, centre: np.ndarray, lower: np.ndarray, out: np.ndarray, norms: np.ndarray
+) -> None:
+    """For a diagonal L, and rows that fill vectors by themselves."""
+    values = np.empty(len(centre))
+    for row in range(len(rows)):
+        for feature in range(len(centre)):
+            values[feature] = (rows[row, feature] - centre[feature]) / lower[0, feature]
+            out[row, feature] = values[feature]
+        norms[row] = np.sqrt(squared_norm(values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,5 +102,6 @@ class Whitening:
         assert len(self.lower) in (1, len(centre))
         out = np.empty(rows.shape, dtype)
         norms = np.empty(len(rows))
-        _substitute(frozen(rows), frozen(centre, np.float64), frozen(self.lower), out, norms)
+        solve = _divide if len(self.lower) == 1 and len(centre) >= _WIDE else _substitute
+        solve(frozen(rows), frozen(centre, np.float64), frozen(self.lower), out, norms)
         return out, norms
