@@ -98,10 +98,10 @@ def components(points):
 
 #: For each job: its features, its rows for about 3 seconds and for a minute, and its first target.
 JOBS = {
-    "norms": (norms, 64, 80_000, 360_000, 13),
+    "norms": (norms, 64, 90_000, 410_000, 13),
     "neighbors-3": (neighbors, 3, 3_000_000, 30_000_000, 13),
-    "neighbors-64": (neighbors, 64, 100_000, 450_000, 13),
-    "density-2": (density, 2, 700_000, 6_000_000, 13),
+    "neighbors-64": (neighbors, 64, 125_000, 620_000, 13),
+    "density-2": (density, 2, 1_600_000, 6_000_000, 13),
     "density-16": (density, 16, 110_000, 490_000, 13),
     "density-64": (density, 64, 72_000, 310_000, 13),
     "default-density-16": (default_density, 16, 110_000, 490_000, 13),

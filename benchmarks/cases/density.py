@@ -288,6 +288,7 @@ def tiny():
             {name: lambda peer=peer: [peer() for _ in rounds]},
             1,
             close(1e-9),
+            grace=100 * 0.003,
         )
         for setting, model, name, peer in [
             ("a given bandwidth", ours, "scikit-learn", lambda: theirs.fit(x).score_samples(x)),

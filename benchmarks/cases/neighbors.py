@@ -161,6 +161,7 @@ def small():
             {"scikit-learn": theirs},
             1,
             np.array_equal,
+            grace=50 * 0.003,
         )
     ]
     for features in (3, 64):
