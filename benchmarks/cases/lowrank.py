@@ -131,6 +131,26 @@ def time_to_error():
     return figures
 
 
+def residual_trace(factor):
+    return len(factor) - np.einsum("ij,ij->", factor, factor)
+
+
+def race_pivots(name):
+    x, W = matrix(name)
+    ours = dk.Nystroem(gamma=W.gamma, n_components=450, method="rpcholesky")
+    return race(
+        f"`Nystroem.fit_transform`, rpcholesky, `{name}` float64, c = 450",
+        lambda: ours.fit_transform(x),
+        {"accelerated RPCholesky in NumPy": lambda: accelerated_pivots(x, W.gamma, 450, 0)},
+        2,
+        lambda ours, theirs: residual_trace(ours) < 1.3 * residual_trace(theirs),
+    )
+
+
+for name in REAL:
+    case(f"lowrank/pivots-{name}", name)(race_pivots)
+
+
 def _save_factor(points, path):
     A = dk.approximate(dk.KernelMatrix(points), 500)
     dk.to_zarr(A.factor, path)
