@@ -42,7 +42,10 @@ def serve(checkout, patterns, pipe):
             importlib.import_module(f"benchmarks.cases.{module.name}")
     pipe.send([name for name in harness.CASES if any(fnmatch(name, each) for each in patterns)])
     while name := pipe.recv():
-        harness.CASES[name]()
+        try:
+            harness.CASES[name]()
+        except Exception as error:  # such as for want of a peer's result, after its race
+            print(f"{name} ended early: {error!r}", file=sys.stderr)
         pipe.send(None)
 
 
