@@ -22,6 +22,8 @@ _GRAIN = 16
 _TILE = 256
 #: There is a task for each thread, and on a small machine a few more, to even out their work.
 _FEWEST_TASKS = 4
+#: A thread has up to so many tasks, if each is still some 10 ms of work.
+_TASKS_EACH = 8
 
 
 def _cut(count: int, pieces: int) -> list[slice]:
@@ -44,7 +46,9 @@ def in_threads(name: str, pieces: Sequence[Callable[[], None]], work: float) -> 
     if len(pieces) < 2:
         return _call_each(pieces)
     with run_locally():
-        tasks = min(len(pieces), max(_FEWEST_TASKS, thread_count())) if shares_memory() else 1
+        threads = thread_count()
+        each = min(max(int(work / (threads * 16 * limits.INLINE_WORK)), 1), _TASKS_EACH)
+        tasks = min(len(pieces), max(_FEWEST_TASKS, each * threads)) if shares_memory() else 1
         groups = (tuple(pieces[first::tasks]) for first in range(tasks))
         run([Call(name, _call_each, group, work=work / tasks) for group in groups])
 
