@@ -1,5 +1,7 @@
 """One picture of all the races, with a dot for each."""
 
+import re
+
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -16,6 +18,12 @@ FAMILIES = {
 }
 
 
+def is_race(name, figure):
+    """A race's detail gives times. One case races dkernel against itself."""
+    timed = figure.unit == "×" and not figure.at_most and re.search(r"\d m?s\b", figure.detail)
+    return bool(timed) and name != "neighbors/density-cells"
+
+
 def draw(figures, path):
     """`figures` has a list for each case. Races whose target is under 2× are left out.
 
@@ -24,7 +32,7 @@ def draw(figures, path):
     rows = {family: {} for family in FAMILIES.values()}
     for name, each in figures.items():
         for figure in each:
-            if figure.peer and figure.target >= 2:
+            if is_race(name, figure) and figure.target >= 2:
                 work = name, figure.work.partition(", against")[0], figure.column
                 rows[FAMILIES[name.partition("/")[0]]][work] = figure.value
     picture, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")

@@ -27,8 +27,6 @@ class Figure:
     detail: str = ""
     #: Figures of the same work under several conditions make one row, with a column for each.
     column: str = ""
-    #: If the value is a ratio of times, the peer that was raced.
-    peer: str = ""
 
     @property
     def margin(self):
@@ -84,7 +82,7 @@ def race(work, ours, peers, target, check, scale=None, warm=None, grace=0):
     scaled = ", scaled from a part" if factors[fastest] != 1 else ""
     detail = f"{duration(best['dkernel'])}; {fastest} {duration(lead)}{scaled}"
     counted = min(best["dkernel"], max(lead, best["dkernel"] - grace))
-    return Figure(work, lead / counted, target, detail=detail, peer=fastest)
+    return Figure(work, lead / counted, target, detail=detail)
 
 
 def on_all_cores(function, items):
