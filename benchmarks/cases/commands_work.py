@@ -206,7 +206,8 @@ def dry_runs():
             ("convert", large),
         ]:
             shutil.rmtree(out, ignore_errors=True)
-            planned = command([name, *arguments, "--out", out, "--dry-run"])
+            # A plan counts what its process holds already.
+            planned = in_fresh_process(command, [name, *arguments, "--out", out, "--dry-run"])[2]
             peak, _, _ = in_fresh_process(command, [name, *arguments, "--out", out])
             expected = planned["worker_bytes"] / 1e9
             work = f"Peak memory over its dry run's: `{name}`, {planned['n']:,} × 24 from zarr"
