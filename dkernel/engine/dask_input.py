@@ -36,6 +36,8 @@ def _unordered_shuffles(collection: Any) -> frozenset[str]:
     if not hasattr(collection, "__dask_graph__"):
         return frozenset()
     graph = collection.__dask_graph__()
+    if graph is None:  # an xarray in memory
+        return frozenset()
     layers = graph.layers.values() if hasattr(graph, "layers") else [graph]
     stored = (layer for layer in layers if not hasattr(layer, "output_indices"))
     names = {key[0] for layer in stored for key in layer if isinstance(key, tuple)}
@@ -234,11 +236,19 @@ class DaskRows(SlabRows):
         return self.graph.slabs()[self.name][index]
 
 
-def require_fixed_order(rows: Rows) -> None:
-    """For rows that must pair with others which were computed at another time."""
-    if isinstance(rows, DaskRows):
-        shuffles = _unordered_shuffles(rows.source)
-        _require_one_order({"the right side": shuffles, "the matrix": frozenset()})
+def is_unordered(collection: Any) -> bool:
+    """Whether its rows may come in another order each time. A frame's are put in a fixed one."""
+    return not _is_frame(collection) and bool(_unordered_shuffles(collection))
+
+
+def require_pairable(side: Any, unordered_matrix: bool) -> None:
+    """For a right side, which is computed at another time than the matrix's points."""
+    if is_unordered(side) or (unordered_matrix and _unordered_shuffles(side)):
+        raise InputError(
+            "The matrix or its right side is an array made from a dask merge or shuffle, whose "
+            "order is left to chance, so their rows cannot be paired. Pass columns of one dask "
+            "DataFrame, not arrays made from them, or persist that DataFrame first."
+        )
 
 
 def dask_rows(inputs: Mapping[str, Any]) -> dict[str, Rows]:

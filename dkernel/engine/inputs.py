@@ -131,13 +131,21 @@ def _sparse_if_wide(data: Any, name: str) -> Any:
     return ArrayRows(gathered_sparse(source, name), origins=stores_in(source.dask))
 
 
-def as_right_side(data: Any, name: str) -> Rows:
+def order_is_chance(data: object) -> bool:
+    """As that of a dask array is, if it was made from a shuffled frame."""
+    if not is_dask(data):
+        return False
+    from dkernel.engine.dask_input import is_unordered
+
+    return is_unordered(data)
+
+
+def as_right_side(data: Any, name: str, unordered_matrix: bool = False) -> Rows:
     """`as_numbers` for rows that pair with a matrix's, and so cannot come in an order of chance."""
     if is_dask(data):
-        from dkernel.engine.dask_input import require_fixed_order
+        from dkernel.engine.dask_input import require_pairable
 
-        (data,) = together(**{name: numeric_columns(data, name)})
-        require_fixed_order(data)
+        require_pairable(data, unordered_matrix)
     return as_numbers(data, name)
 
 

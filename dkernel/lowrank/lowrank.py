@@ -145,7 +145,8 @@ class LowRank(Operator):
 
     def __matmul__(self, vectors: Data) -> Result:
         """The product with a vector of shape (n,), or a matrix of shape (n, m)."""
-        rows = as_vectors(vectors, self.shape[1], self._factor.source.lazy)
+        unordered = self._matrix is not None and self._matrix.unordered
+        rows = as_vectors(vectors, self.shape[1], self._factor.source.lazy, unordered)
         dtype = np.result_type(self.dtype, rows.dtype)
         weights = self.signs[:, None] * self._factor.project(rows).reshape(self.rank, -1)
         product = self._factor.rows(weights, dtype)

@@ -16,7 +16,7 @@ from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
 from dkernel.engine.blocks import References
 from dkernel.engine.grids import Grid, outer
-from dkernel.engine.inputs import as_points, require_features
+from dkernel.engine.inputs import as_points, order_is_chance, require_features
 from dkernel.engine.pairs import Reduction, all_pairs
 from dkernel.engine.passes import check, take
 from dkernel.engine.persist import persist, pin
@@ -139,6 +139,7 @@ class KernelMatrix(Matrix):
         storage_options: StorageOptions = None,
     ) -> None:
         super().__init__()
+        self.unordered = order_is_chance(X if Y is None else Y)
         self.symmetric = Y is None or Y is X
         X, _, self.template = training_points(X, None, storage_options)
         if not self.symmetric:

@@ -44,9 +44,9 @@ SYMMETRY_RTOL = 2e-5
 _FLOAT32_TOL = 1e-5
 
 
-def as_vectors(vectors: Data, count: int, lazy: bool = False) -> Rows:
+def as_vectors(vectors: Data, count: int, lazy: bool = False, unordered: bool = False) -> Rows:
     """The right side of a product with a matrix of `count` columns, which may be `lazy`."""
-    rows = as_right_side(vectors, "The right side of @")
+    rows = as_right_side(vectors, "The right side of @", unordered)
     rows = snapshot(rows, "The right side of @") if lazy else rows
     if len(rows.shape) > 2 or len(rows) != count or rows.sparse:
         raise InputError(
@@ -100,6 +100,8 @@ class Matrix(Operator):
     point_width: int = 1
     #: The rounding unit of the entries that `block` gives.
     rounding: float
+    #: Whether chance decided the order of its points.
+    unordered = False
 
     def __init__(self) -> None:
         self._cache = Cache()
@@ -336,7 +338,7 @@ class Matrix(Operator):
 
     def __matmul__(self, vectors: Data) -> Result:
         """The product with a dense vector or matrix, from one sweep."""
-        product = self.product_rows(as_vectors(vectors, self.shape[1], self.lazy))
+        product = self.product_rows(as_vectors(vectors, self.shape[1], self.lazy, self.unordered))
         return to_output("product", product, lazy=self.lazy)[0]
 
     def eigh(self, k: int, tol: float = 1e-3) -> tuple[np.ndarray, Result]:

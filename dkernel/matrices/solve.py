@@ -111,7 +111,7 @@ def solve(matrix: Matrix, b: Data, alpha: float, tol: float, max_products: int) 
     tol = number("tol", tol)
     most = integer("max_products", max_products, 2)
     matrix.require_symmetric("solve")
-    sides = as_right_side(b, "b")
+    sides = as_right_side(b, "b", matrix.unordered)
     if len(sides.shape) > 2 or len(sides) != matrix.shape[0] or sides.sparse:
         raise InputError(
             f"b has shape {sides.shape}. Give a dense vector or matrix of {matrix.shape[0]} rows."

@@ -96,8 +96,13 @@ def test_rows_in_an_order_of_chance_are_not_paired_with_others(rng):
 def test_a_product_is_refused_if_its_rows_come_in_an_order_of_chance(rng):
     df = merged(rng, shuffle_method="disk")
     X, y = df[["x"]].to_dask_array(lengths=True), df.y.to_dask_array(lengths=True)
+    W = dk.KernelMatrix(X)
+    for use in W.__matmul__, dk.approximate(W, 5).__matmul__, lambda b: W.solve(b, 1.0):
+        for side in y, df.y:
+            with pytest.raises(dk.InputError, match="cannot be paired"):
+                use(side)
     with pytest.raises(dk.InputError, match="cannot be paired"):
-        dk.KernelMatrix(X) @ y
+        dk.KernelMatrix(df[["x"]]) @ y
 
 
 def test_slices_of_one_random_array_are_computed_together(anywhere):

@@ -131,3 +131,10 @@ def test_a_search_over_stored_points(tmp_path, rng):
     for X in (stored, path):
         with pytest.raises(dk.InputError, match="folds.*from_zarr"):
             GridSearchCV(dk.KernelDensity(), {"bandwidth": [1, 2]}).fit(X)
+
+
+def test_an_xarray_is_a_matrix_s_points_and_its_right_side(rng):
+    x = rng.random((20, 3))
+    for held in xarray.DataArray(x), xarray.DataArray(x).chunk():
+        product = dk.KernelMatrix(held, kernel="linear") @ held
+        np.testing.assert_allclose(product, x @ x.T @ x)
