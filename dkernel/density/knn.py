@@ -17,10 +17,10 @@ from dkernel.engine.bands import in_bands
 from dkernel.engine.blocks import Block, References
 from dkernel.engine.limits import Span
 from dkernel.engine.pairs import Reduction, all_pairs
-from dkernel.engine.passes import reduce_rows
 from dkernel.engine.persist import persist
 from dkernel.engine.rows import Rows, like
 from dkernel.errors import InputError
+from dkernel.matrices import tall
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.search import Searcher
 
@@ -31,10 +31,6 @@ _MOST_SELECTED_FEATURES, _FEWEST_SELECTED = 12, 64
 
 def _radii(neighbors: Neighbors) -> tuple[np.ndarray, ...]:
     return (neighbors.distances[:, -1].astype(np.float64),)
-
-
-def _largest(rows: np.ndarray) -> float:
-    return max(rows.max(), -rows.min())
 
 
 def _index(unit: float, k: int, share: Share, first: int, rows: np.ndarray) -> KSmallest:
@@ -156,7 +152,7 @@ class KNNDensity:
             sample.check()
             self._searcher = Searcher(sample.points)
             return
-        largest = reduce_rows("extent", _largest, sample.inputs[0], merge=max)
+        largest = tall.largest_entry(sample.inputs[0])
         self._unit = math.ldexp(0.5, math.frexp(largest)[1])
         alone = sample.count <= limits.block_rows(features)
         index = partial(_index, self._unit, k, partial(in_bands, "index") if alone else serially)

@@ -19,7 +19,7 @@ from dkernel.linalg import triangular
 from dkernel.lowrank.cholesky import accept_in_turn, draw_in_turn
 from dkernel.lowrank.core import PSD_RTOL, diagonal_sampler, eigenpairs
 from dkernel.lowrank.products import column_products, solve_upper
-from dkernel.lowrank.selection import Selection
+from dkernel.lowrank.selection import Selection, unweighted
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.subset import Subset
 
@@ -78,7 +78,7 @@ class Pivots:
         return self.bounds.total < _SPENT * self.by_diagonal.total
 
     def selection(self) -> Selection:
-        return Selection(self.chosen, np.ones(len(self)), self.upper)
+        return unweighted(self.chosen, self.upper)
 
     def extend(self, count: int) -> None:
         """Draw until there are `count` pivots, or the residual is gone."""

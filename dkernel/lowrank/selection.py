@@ -21,8 +21,8 @@ class Selection:
     upper: np.ndarray | None = None
 
 
-def unweighted(landmarks: Subset) -> Selection:
-    return Selection(landmarks, np.ones(len(landmarks)))
+def unweighted(landmarks: Subset, upper: np.ndarray | None = None) -> Selection:
+    return Selection(landmarks, np.ones(len(landmarks)), upper)
 
 
 def as_if_drawn(matrix: Matrix, indices: np.ndarray, probabilities: np.ndarray) -> Selection:

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from dkernel.engine.labels import encode
 from dkernel.engine.rows import Rows, like, view_rows
+from dkernel.matrices import tall
 from dkernel.neighbors.nearest import Neighbors
 from dkernel.neighbors.voting import Vote, Weighting, precedence
-
-
-def _column(at: int, block: np.ndarray) -> np.ndarray:
-    return block[:, at]
 
 
 def _side_by_side(*columns: np.ndarray) -> np.ndarray:
@@ -66,10 +62,7 @@ class Votes(Vote):
 
 def votes_for(labels: Rows, weighting: Weighting) -> tuple[Votes, Rows]:
     """The ballot, and the codes that neighbours carry for it."""
-    columns = [
-        encode(view_rows(partial(_column, at), labels, like=like(labels.dtype)))
-        for at in range(labels.width)
-    ]
+    columns = [encode(tall.column(labels, at)) for at in range(labels.width)]
     classes, codes = zip(*columns, strict=True)
     ranks = [precedence(its_codes, len(its_classes)) for its_classes, its_codes in columns]
     edges = np.cumsum([0, *map(len, classes)])
