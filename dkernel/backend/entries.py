@@ -83,9 +83,12 @@ class PreparedQueries:
         assert self._form.power == 2
         return self._form.apply(self._sparse.squared_distances(rows))
 
-    def sums(self, rows: np.ndarray) -> np.ndarray:
-        """Each query's sum of entries over dense rows, in float64. None leaves the registers."""
-        return self._dense.sums(rows)
+    def sums(self, rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Each query's sums of entries over dense rows, in float64. No entry leaves the registers.
+
+        There is a column for each of the rows' `weights`, or a single plain one.
+        """
+        return self._dense.sums(rows, weights)
 
     @cached_property
     def _strips(self) -> dict[int, pairs.Pairs]:
@@ -96,16 +99,24 @@ class PreparedQueries:
             for first in range(0, len(self._queries), pairs.MIRROR_STRIP)
         }
 
-    def mirrored_sums(self, rows: np.ndarray, on_diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
-        """`sums`, and each row's sum over the queries, from one visit to each pair.
+    def mirrored_sums(
+        self,
+        rows: np.ndarray,
+        on_diagonal: bool,
+        weights: np.ndarray | None = None,
+        query_weights: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`sums`, and each row's sums over the queries, from one visit to each pair.
 
         If `on_diagonal`, the rows are the queries, and the two add up to their sums.
         """
         query_sums = []
-        row_sums = np.zeros(len(rows))
+        row_sums = np.zeros((len(rows), 1 if weights is None else weights.shape[1]))
         for first, strip in self._strips.items():
             met = slice(first if on_diagonal else 0, None)
-            own, others = strip.mirrored_sums(rows[met], on_diagonal)
+            down = None if weights is None else weights[met]
+            across = None if query_weights is None else query_weights[first:][: len(strip.queries)]
+            own, others = strip.mirrored_sums(rows[met], on_diagonal, down, across)
             query_sums.append(own)
             row_sums[met] += others
         return np.concatenate(query_sums), row_sums

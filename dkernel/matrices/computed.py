@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -23,12 +24,14 @@ from dkernel.engine.persist import persist, pin
 from dkernel.engine.rows import Positions, Rows, like, map_rows, view_rows
 from dkernel.engine.snapshots import snapshot
 from dkernel.engine.write import Target
+from dkernel.matrices.fused import MOST_FUSED, FusedProduct, FusedSquares
 from dkernel.matrices.kernels import Columns, Kernel, KernelFunction, NamedKernel, resolve_kernel
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.public import Data, Path, StorageOptions
-from dkernel.matrices.reductions import EntryReduction, FusedSquares, OverComputed
+from dkernel.matrices.reductions import EntryReduction, OverComputed
 from dkernel.matrices.stored import StoredMatrix, write_matrix
 from dkernel.matrices.subset import Subset
+from dkernel.matrices.tall import as_type
 from dkernel.tables.points import query_points, training_points
 
 #: Up to so many rows, a pass takes seconds. Its result keeps all the points, of at most so many
@@ -233,8 +236,10 @@ class KernelMatrix(Matrix):
         work: float,
         dtype: DTypeLike | None = None,
     ) -> list[Rows]:
-        side = 768 if work > 64 or self._x.width > 32 or self._x.sparse else 384
-        computed = OverComputed(reduction, np.dtype(dtype or self.dtype), self.kernel, side)
+        dtype = np.dtype(dtype or self.dtype)
+        costly = work > 64 or self._x.width > 32 or self._x.sparse
+        side = 768 if costly or dtype == np.float32 else 384
+        computed = OverComputed(reduction, dtype, self.kernel, side)
         return self._sweep(name, computed, extras, likes, work)
 
     def transposed(self) -> KernelMatrix:
@@ -245,10 +250,24 @@ class KernelMatrix(Matrix):
         twin.kernel = self.kernel.transposed()
         return twin
 
+    @property
+    def _fusable(self) -> NamedKernel | None:
+        dense = not (self._x.sparse or self._y.sparse)
+        return self.kernel if dense and isinstance(self.kernel, NamedKernel) else None
+
+    def product_rows(self, vectors: Rows) -> Rows:
+        kernel = self._fusable
+        if not (kernel and kernel.bounded and 0 < math.prod(vectors.shape[1:]) <= MOST_FUSED):
+            return super().product_rows(vectors)
+        dtype = np.result_type(self.dtype, vectors.dtype)
+        fused = FusedProduct(kernel, dtype, vectors.shape[1:])
+        result = like(np.float64, *vectors.shape[1:])
+        return as_type(self._sweep("product", fused, [vectors], [result], vectors.width)[0], dtype)
+
     def _squared_norms(self) -> Rows:
-        if not isinstance(self.kernel, NamedKernel) or self._x.sparse or self._y.sparse:
+        if not (kernel := self._fusable):
             return super()._squared_norms()
-        fused = FusedSquares(self.kernel, self.dtype, self.symmetric)
+        fused = FusedSquares(kernel, self.dtype, self.symmetric)
         return self.transposed()._sweep("column-norms", fused, [], [like(np.float64)], 0)[0]
 
     def grid(self) -> Grid:

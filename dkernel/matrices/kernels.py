@@ -151,9 +151,14 @@ class NamedKernel(Kernel):
         """The type to compute in: float64 where squares could leave the range of float32."""
         return np.dtype(dtype if abs(math.log10(self.gamma or 1)) < 20 else np.float64)
 
+    def prepared(self, queries: Block, dtype: DTypeLike) -> entries.PreparedQueries:
+        """Queries, ready to meet the `points` of any blocks of rows."""
+        precision = self._precision(dtype)
+        return entries.PreparedQueries(self._form(precision), self.points(queries), precision)
+
     def against(self, queries: Block, dtype: DTypeLike) -> Columns:
         precision = self._precision(dtype)
-        prepared = entries.PreparedQueries(self._form(precision), self.points(queries), precision)
+        prepared = self.prepared(queries, dtype)
 
         def columns(rows: Block, out: np.ndarray | None = None) -> np.ndarray:
             if not (isinstance(rows, np.ndarray) and isinstance(queries, np.ndarray)):

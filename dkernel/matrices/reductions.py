@@ -1,16 +1,16 @@
 """What a sweep makes of a matrix's entries, whether they are computed or read."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dkernel.backend.entries import PreparedQueries, squared_sums
+from dkernel.backend.entries import squared_sums
 from dkernel.engine.blocks import Block
 from dkernel.engine.pairs import Reduction
 from dkernel.engine.passes import add
 from dkernel.errors import InputError
-from dkernel.matrices.kernels import Kernel, NamedKernel
+from dkernel.matrices.kernels import Kernel
 
 #: Arrays with a row for each of a strip's.
 State = tuple[np.ndarray, ...]
@@ -47,7 +47,7 @@ class EntryReduction(Reduction):
 _LEAST_SQUARE = 1e-290
 
 
-def _within_range(state: State) -> State:
+def within_range(state: State) -> State:
     """Sums of squares, from those and a mark on each row that is known not to be zero."""
     sums, nonzero = state
     if not np.isfinite(sums).all() or nonzero[sums < _LEAST_SQUARE].any():
@@ -81,53 +81,7 @@ class Squares(EntryReduction):
                 nonzero |= entries.any(axis=axis)
 
     def finish(self, state: State) -> State:
-        return _within_range(state)
-
-
-class _Queries(NamedTuple):
-    prepared: PreparedQueries
-    nonzero: np.ndarray
-
-
-@dataclass(frozen=True)
-class FusedSquares(Reduction):
-    """`Squares` for a named kernel of dense points, whose entries never leave the registers."""
-
-    kernel: NamedKernel
-    dtype: np.dtype
-    #: Whether the matrix has a diagonal, where a point that is not zero has an entry that is not.
-    square: bool
-
-    strip_rows = EntryReduction.strip_rows
-
-    def _nonzero(self, rows: Block) -> np.ndarray:
-        doubtful = self.square and not self.kernel.bounded
-        return rows.arrays[0].any(axis=1) if doubtful else np.zeros(_size(rows), bool)
-
-    def prepare(self, strip: Block) -> _Queries:
-        return _Queries(
-            self.kernel.squares_against(strip.arrays[0], self.dtype), self._nonzero(strip)
-        )
-
-    def start(self, strip: _Queries) -> State:
-        return np.zeros(len(strip.nonzero)), strip.nonzero
-
-    def update(self, state: State, strip: _Queries, block: Block) -> State:
-        return state[0] + strip.prepared.sums(self.kernel.points(block.arrays[0])), state[1]
-
-    def mirror(self, strip: _Queries, block: Block) -> tuple[State, State]:
-        own, other = strip.prepared.mirrored_sums(self.kernel.points(block.arrays[0]), False)
-        return (own, strip.nonzero), (other, self._nonzero(block))
-
-    def diagonal(self, strip: _Queries, block: Block) -> State:
-        own, other = strip.prepared.mirrored_sums(self.kernel.points(block.arrays[0]), True)
-        return own + other, strip.nonzero
-
-    def merge(self, first: State, second: State) -> State:
-        return add(first, second)
-
-    def finish(self, state: State) -> State:
-        return _within_range(state)
+        return within_range(state)
 
 
 @dataclass(frozen=True)
@@ -144,7 +98,7 @@ class Product(EntryReduction):
         total += entries @ columns.arrays[0].astype(entries.dtype, copy=False)
 
 
-def _size(block: Block) -> int:
+def row_count(block: Block) -> int:
     return block.arrays[0].shape[0]
 
 
@@ -167,7 +121,7 @@ class _OverEntries(Reduction):
         raise NotImplementedError
 
     def start(self, strip: Block) -> State:
-        return self.inner.empty(_size(strip))
+        return self.inner.empty(row_count(strip))
 
     def update(self, state: State, strip: Block, block: Block) -> State:
         self.meet(state, None, strip, block)
@@ -212,11 +166,11 @@ class OverComputed(_OverEntries):
 
     def meet(self, state: State, other: State | None, strip: Block, block: Block) -> None:
         scratch = np.empty(self.side * self.side, self.dtype)
-        for left in range(0, _size(block), self.side):
+        for left in range(0, row_count(block), self.side):
             columns = slice(left, left + self.side)
             landmarks = block.arrays[0][columns]
             similarities = self.kernel.against(landmarks, self.dtype)
-            for top in range(0, left + 1 if other is state else _size(strip), self.side):
+            for top in range(0, left + 1 if other is state else row_count(strip), self.side):
                 rows = slice(top, top + self.side)
                 points = strip.arrays[0][rows]
                 shape = points.shape[0], landmarks.shape[0]

@@ -33,6 +33,8 @@ def test_every_shape_of_tile_gives_the_same_answers(monkeypatch, rng, name, dtyp
         matrix.columns(np.arange(350, 451)), want[:, 350:451], atol=tolerance, rtol=0
     )
     np.testing.assert_allclose(matrix.column_norms(), np.linalg.norm(want, axis=0), rtol=tolerance)
+    vectors = rng.random((811, 2)).astype(dtype)
+    np.testing.assert_allclose(matrix @ vectors, want @ vectors, rtol=tolerance)
     points[400] = 0
     found = dk.NearestNeighbors(7).fit(points).kneighbors()
     np.testing.assert_allclose(found, reference.neighbors(points, None, 7), rtol=1e-13)

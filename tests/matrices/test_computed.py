@@ -1,7 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 
 import dkernel as dk
 from tests import reference
@@ -38,6 +38,18 @@ def test_every_kernel_matches_its_definition(rng, options, dtype):
     assert_near(matrix.column_norms(), np.linalg.norm(want, axis=0), dtype)
     assert_near(matrix.column_probabilities(), (want**2).sum(axis=0) / (want**2).sum(), dtype)
     assert_near(matrix @ vectors, want @ vectors, dtype)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (8,), (9,)])
+@pytest.mark.parametrize("columns", [None, 1001])
+def test_products_with_few_vectors_and_with_many(rng, shape, columns):
+    """An outlier puts one panel on another geometry, and the rows end within a panel."""
+    x = rng.standard_normal((3301, 13))
+    x[3100] += 1e3
+    y = x if columns is None else rng.standard_normal((columns, 13))
+    vectors = rng.standard_normal((len(y), *shape))
+    want = np.exp(-0.05 * cdist(x, y, "sqeuclidean")) @ vectors
+    assert_near(dk.KernelMatrix(x, y, gamma=0.05) @ vectors, want)
 
 
 def lopsided(x, y):

@@ -43,6 +43,7 @@ class Pairs:
         self._numbers = {"scale": form.scale}
         #: The panels on which the expansion is accurate enough.
         self._safe: Any = np.zeros(-(-count // self.width), bool)
+        self._lanes = len(self._safe) * self.width
         if form.allowance and features >= EXPANDS_FROM_FEATURES and count >= _EXPANDS_FROM_QUERIES:
             assert form.power == 2
             self._prepare_expansion()
@@ -101,20 +102,44 @@ class Pairs:
         self.sweep(rows, (Entries(), WHOLE), out=out, columns=shape[1])
         return out
 
-    def sums(self, rows: np.ndarray) -> np.ndarray:
-        """Each query's sum over the rows."""
-        totals = np.zeros(len(self._safe) * self.width)
-        self.sweep(rows, (Sums(), WHOLE), totals=totals)
-        return totals[: len(self.queries)]
+    def _sum(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray | None,
+        jobs: list[tuple[bool, int]],
+        **arguments: np.ndarray,
+    ) -> np.ndarray:
+        """Each job says whether it is mirrored, and gives a part of the sweep."""
+        columns = 0 if weights is None else weights.shape[1]
+        totals = np.zeros((columns or 1, self._lanes))
+        if weights is not None:
+            assert len(weights) == len(rows)
+            arguments["row_weights"] = np.ascontiguousarray(weights, self.dtype)
+        reductions = ((Sums(mirrored, columns), part) for mirrored, part in jobs)
+        self.sweep(rows, *reductions, totals=totals, stride=self._lanes, **arguments)
+        return totals[:, : len(self.queries)].T
 
-    def mirrored_sums(self, rows: np.ndarray, on_diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
+    def sums(self, rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Each query's sums over the rows: one for each column of their weights, or a plain one."""
+        return self._sum(rows, weights, [(False, WHOLE)])
+
+    def mirrored_sums(
+        self,
+        rows: np.ndarray,
+        on_diagonal: bool,
+        weights: np.ndarray | None,
+        query_weights: np.ndarray | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Sums for the queries and for the rows, from one visit to each pair.
 
         If `on_diagonal`, the queries are the first rows. Unless they are also the last rows of the
         whole matrix, their number is a multiple of `LONGEST_RUN`, so no lane is spare.
         """
-        jobs = [(Sums(), DIAGONAL), (Sums(True), BELOW)] if on_diagonal else [(Sums(True), WHOLE)]
-        totals = np.zeros(len(self._safe) * self.width)
-        row_totals = np.zeros((len(rows), self.formula.lanes), self.dtype)
-        self.sweep(rows, *jobs, totals=totals, row_totals=row_totals)
-        return totals[: len(self.queries)], np.einsum("ij->i", row_totals)
+        jobs = [(False, DIAGONAL), (True, BELOW)] if on_diagonal else [(True, WHOLE)]
+        count = 1 if weights is None else weights.shape[1]
+        row_totals = np.zeros((len(rows), count, self.formula.lanes), self.dtype)
+        by_query = np.zeros((count, self._lanes), self.dtype)
+        if query_weights is not None:
+            by_query[:, : len(self.queries)] = query_weights.T
+        totals = self._sum(rows, weights, jobs, row_totals=row_totals, query_weights=by_query)
+        return totals, np.einsum("ijk->ij", row_totals)

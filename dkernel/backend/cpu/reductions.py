@@ -1,6 +1,7 @@
 """Reductions that keep or add up a kernel's values."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -33,34 +34,54 @@ class Entries(Reduction):
         return 0
 
 
-def add_to_totals(tile: Tile, sums: list[Variable], name: str = "totals") -> None:
-    """Add a tile's sums to each query's float64 total."""
+def add_to_totals(
+    tile: Tile, sums: list[Variable], name: str = "totals", start: Value | int = 0
+) -> None:
+    """Add a tile's sums to each query's float64 total, in the array from `start` on."""
     totals = tile.array(name, np.float64)
     for query, total in zip(tile.queries, sums, strict=True):
-        totals.store(query, totals.load(query) + total.value.astype(np.float64))
+        totals.store(query + start, totals.load(query + start) + total.value.astype(np.float64))
 
 
 @dataclass(frozen=True)
 class Sums(Reduction):
-    """Add each query's values to `totals`.
+    """Add each query's values to `totals`: plainly, or times each column of `row_weights`.
 
-    If `mirrored`, the values stand for their mirror images in a symmetric matrix too, and are
-    added to `row_totals` as well. That has a vector for each row, whose lanes are summed later.
+    `totals` has a row of `stride` lanes for each such sum. If `mirrored`, the values stand for
+    their mirror images in a symmetric matrix too. They are then also added to `row_totals`, times
+    `query_weights`, which is laid out as `totals` is. It has a vector for each row and sum, whose
+    lanes are summed later.
     """
 
     mirrored: bool = False
+    #: The columns of weights, if there are any.
+    columns: int = 0
 
     def update(self, tile: Tile) -> int:
-        sums = [Variable(tile.zeros()) for _ in tile.queries]
+        count = self.columns or 1
+        stride = tile.integer("stride")
+        sums = [[Variable(tile.zeros()) for _ in tile.queries] for _ in range(count)]
         for step in tile.steps():
-            for row, values in step:
-                for total, value in zip(sums, values, strict=True):
+            for (row, values), column in product(step, range(count)):
+                at = row * count + column
+                for total, value in zip(sums[column], self._down(tile, at, values), strict=True):
                     total.value += value
                 if self.mirrored:
-                    self._mirror(tile, row * tile.lanes, values)
-        add_to_totals(tile, sums)
+                    across = self._across(tile, stride * column, values)
+                    row_totals = tile.array("row_totals")
+                    row_totals.store(at * tile.lanes, sum(across, row_totals.load(at * tile.lanes)))
+        for column, totals in enumerate(sums):
+            add_to_totals(tile, totals, start=stride * column)
         return 0
 
-    def _mirror(self, tile: Tile, at: Value, values: list[Value]) -> None:
-        row_totals = tile.array("row_totals")
-        row_totals.store(at, sum(values, row_totals.load(at)))
+    def _down(self, tile: Tile, at: Value, values: list[Value]) -> list[Value]:
+        if not self.columns:
+            return values
+        weight = tile.array("row_weights").broadcast(at)
+        return [value * weight for value in values]
+
+    def _across(self, tile: Tile, start: Value, values: list[Value]) -> list[Value]:
+        if not self.columns:
+            return values
+        weights = (tile.array("query_weights").load(start + query) for query in tile.queries)
+        return [value * weight for value, weight in zip(values, weights, strict=True)]
