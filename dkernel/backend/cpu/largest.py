@@ -3,24 +3,24 @@
 import numpy as np
 
 from dkernel.backend.compiling import frozen, in_place, inlined
-from dkernel.backend.cpu.top_k import TopK, before, replace_worst
+from dkernel.backend.cpu.top_k import RUN, TopK, before, replace_worst
 
-#: Entries that are compared with their thresholds by vectors, before any is looked at alone.
-_RUN = 32
+#: The most entries in each of the groups that a first threshold is taken from.
+_DEPTH = 8
 
 
 def _thresholds(entries: np.ndarray, best: TopK | None) -> np.ndarray:
     """For each row, a value that its entries must reach to be listed. Keys are entries negated.
 
-    A row is dealt into groups. The (k + 1)-th largest of their maxima is at most the k-th largest
-    entry off the diagonal, and is seldom far below it.
+    The start of a row is dealt into groups. The (k + 1)-th largest of their maxima is at most the
+    k-th largest entry off the diagonal.
     """
     if best is None:
         return np.full(len(entries), np.inf, entries.dtype)
     listed = (-best.keys[:, -1]).astype(entries.dtype)
     k = best.keys.shape[1]
     groups = max(64, 4 * k)
-    depth = entries.shape[1] // groups
+    depth = min(entries.shape[1] // groups, _DEPTH)
     if depth < 2 or np.isfinite(listed).all():
         return listed
     maxima = entries[:, : depth * groups].reshape(len(entries), depth, groups).max(axis=1)
@@ -49,9 +49,9 @@ def _scan(
 ) -> None:
     top, left = corner
     for row in range(len(entries)):
-        for start in range(0, entries.shape[1], _RUN):
-            run = entries[row, start : start + _RUN]
-            least = column_least[start : start + _RUN]
+        for start in range(0, entries.shape[1], RUN):
+            run = entries[row, start : start + RUN]
+            least = column_least[start : start + RUN]
             own = row_least[row]
             reached = False
             for at in range(len(run)):

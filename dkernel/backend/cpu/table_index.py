@@ -9,7 +9,7 @@ from dkernel.backend.cpu.top_k import Pairs, TopK, offer_table
 from dkernel.backend.entries import Block
 
 #: The keys in one table.
-_TABLE_VALUES = 1 << 20
+_TABLE_VALUES = 1 << 18
 
 
 class TableIndex:

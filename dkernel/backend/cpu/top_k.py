@@ -13,6 +13,8 @@ import numpy as np
 from dkernel.backend.compiling import compiled, in_place, inlined
 
 _LONGEST_SORTED = 192
+#: Values that are compared with their thresholds by vectors, before any is looked at alone.
+RUN = 32
 #: The index in a place that no row has taken yet. Its key is infinite.
 NO_INDEX = np.iinfo(np.int64).max
 
@@ -171,9 +173,14 @@ def offer_table(table: np.ndarray, row_indices: np.ndarray, best: TopK) -> None:
     keys, indices, counts = best
     for query in range(len(table)):
         worst = keys[query, -1]
-        for at in range(table.shape[1]):
-            key = table[query, at]
-            if key <= worst and before(key, row_indices[at], worst, indices[query, -1]):
-                replace_worst(keys[query], indices[query], counts[query], key, row_indices[at])
-                counts[query] += 1
-                worst = keys[query, -1]
+        for start in range(0, table.shape[1], RUN):
+            run = table[query, start : start + RUN]
+            reached = False
+            for at in range(len(run)):
+                reached |= run[at] <= worst
+            for at in range(len(run) if reached else 0):
+                index = row_indices[start + at]
+                if run[at] <= worst and before(run[at], index, worst, indices[query, -1]):
+                    replace_worst(keys[query], indices[query], counts[query], run[at], index)
+                    counts[query] += 1
+                    worst = keys[query, -1]
