@@ -194,9 +194,9 @@ def _run_on_threads(
     import dask.threaded
     from dask.task_spec import Task, TaskRef
 
-    from dkernel.engine.graphs import Graph
+    from dkernel.engine.graphs import Graph, LocalGraph
 
-    graph = Graph()
+    graph = LocalGraph() if shares_memory() else Graph()
     get = _scheduler()
     keys = [graph.key(node) for node in batch.values()]
     options: dict[str, Any] = {}

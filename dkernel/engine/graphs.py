@@ -5,13 +5,23 @@ from __future__ import annotations
 import uuid
 from collections import Counter
 from collections.abc import Callable, Hashable
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dkernel import __version__
-from dkernel.engine.nodes import Call, Constant, External, Inline, Node, is_held, is_node_list
+from dkernel.engine.nodes import (
+    Call,
+    Constant,
+    External,
+    Inline,
+    Node,
+    evaluate,
+    is_held,
+    is_node_list,
+)
 from dkernel.engine.workers import require_version
 from dkernel.linalg.blas import one_blas_thread
 
@@ -124,6 +134,28 @@ class Graph:
         for graph in (self._externals | (self._earlier if self._lasting else {})).values():
             tasks.update(graph)
         return tasks
+
+
+class LocalGraph(Graph):
+    """For threads, to which nothing travels. Dask is shown only what depends on other tasks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._plain: dict[Node, bool] = {}
+
+    def _is_plain(self, value: Any) -> bool:
+        if not isinstance(value, Node):
+            return not is_node_list(value) or all(map(self._is_plain, value))
+        if value not in self._plain:
+            own = not isinstance(value, Call | External)
+            arguments = value.arguments if isinstance(value, Inline) else ()
+            self._plain[value] = own and all(map(self._is_plain, arguments))
+        return self._plain[value]
+
+    def _convert(self, value: Node | list[Node]) -> Any:
+        if self._is_plain(value):
+            return Task(None, partial(evaluate, value, {}))
+        return super()._convert(value)
 
 
 def _same(value: object) -> object:
