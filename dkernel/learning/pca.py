@@ -29,6 +29,7 @@ from dkernel.lowrank.refinement import (
     estimate_shortfall,
     too_few_columns,
 )
+from dkernel.matrices.krylov import start_width
 from dkernel.matrices.matrix import Matrix
 from dkernel.parameters import RandomState, integer, seed
 
@@ -39,6 +40,9 @@ _SIGNED_BY = 256
 #: If all components are asked for: so many are checked, and if they fall short, a matrix of up to
 #: so many rows is decomposed whole.
 _CHECKED, _WHOLE_ROWS = 10, 4096
+#: With at most so many values in a block of vectors, passes over stored entries cost less than a
+#: fit to the default columns would.
+_FEW_VALUES = 1 << 17
 
 
 def _centred(means: np.ndarray, dtype: np.dtype, block: np.ndarray) -> np.ndarray:
@@ -170,13 +174,13 @@ def _from_columns(
 
 
 def _by_passes(
-    matrix: Matrix, shift: Shift | None, count: int, start: Rows | None, key: int
+    matrix: Matrix, shift: Shift | None, count: int, start: Rows | None, key: int, rtol: float
 ) -> tuple[Components, Rows]:
     """Every row is then a landmark."""
     matrix.prepare_passes()
     everyone = matrix.subset(np.arange(matrix.shape[0]))
     largest = np.abs(matrix.subset_diagonal(everyone)).max()
-    pairs = centred_pairs(matrix, matrix.product_rows, count, RESIDUAL_RTOL, start, largest, key)
+    pairs = centred_pairs(matrix, matrix.product_rows, count, rtol, start, largest, key)
     weights = ArrayRows(np.full(len(everyone), 1 / len(everyone)))
     (row_means,) = collect("product", matrix.product_rows(weights))
     if not len(pairs.values) and matrix.subset_diagonal(everyone).mean() < 0.999 * row_means.mean():
@@ -208,6 +212,10 @@ def _by_default(
 ) -> tuple[Components, Rows]:
     """From sampled columns if their leading eigenvalues are right, and else by passes."""
     n = matrix.shape[0]
+    if count and not matrix.kernel and defaults.N_COLUMNS < n <= _FEW_VALUES / start_width(count):
+        # The tighter residual makes them as exact as columns are on a smooth matrix.
+        start = matrix.sampled_directions(count)
+        return _by_passes(matrix, shift, count, start, key, RESIDUAL_RTOL / 25)
     sampled = partial(_from_columns, matrix, shift, count, method=defaults.METHOD, key=key)
     model, rows = sampled(defaults.N_COLUMNS)
     columns = len(model.landmark_indices)
@@ -227,7 +235,7 @@ def _by_default(
     if shortfall <= EIGENVALUE_RTOL / 2 and not unseen:
         return model, rows
     if count and matrix.affords_passes:
-        return _by_passes(matrix, shift, count, vectors, key)
+        return _by_passes(matrix, shift, count, vectors, key, RESIDUAL_RTOL)
     if n <= _WHOLE_ROWS:
         return sampled(n)
     if EIGENVALUE_RTOL < shortfall < np.inf:
