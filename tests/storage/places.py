@@ -53,9 +53,10 @@ class Place:
 
     def files(self):
         root = self.fs._strip_protocol(self.path)
-        found = {name[len(root) + 1 :]: self.fs.cat_file(name) for name in self.fs.find(root)}
-        # SeaweedFS shows an emptied folder as an empty object.
-        return {} if found == {"": b""} else found
+        # For a while, SeaweedFS shows an emptied folder as an empty object.
+        listed = self.fs.find(root, detail=True)
+        names = [name for name, info in listed.items() if name != root or info["size"]]
+        return {name[len(root) + 1 :]: self.fs.cat_file(name) for name in names}
 
     def put(self, key, data):
         self.fs.pipe_file(f"{self.path}/{key}", data)
