@@ -14,6 +14,7 @@ FAMILIES = {
     "learning": "Learning",
     "clustering": "Learning",
     "corners": "Every call",
+    "features": "Every call",
     "commands": "Commands",
 }
 

@@ -35,27 +35,37 @@ def blobs(rows, features):
 
 
 @contextlib.contextmanager
+def two_workers(wanted=True):
+    import sklearn.neighbors  # noqa: F401  OpenMP reads its variables once, when it is loaded
+    from distributed import Client
+
+    if not wanted:
+        yield
+        return
+    before = dict(os.environ)
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        os.environ.clear()  # starting workers limits this process's threads, and so the peer's
+        os.environ.update(before)
+        yield
+
+
+@contextlib.contextmanager
 def held_as(container, points):
     """(what dkernel is given, a function that loads it for the peer)."""
     import dask.array as da
     import pandas as pd
     import zarr
-    from distributed import Client
 
     if container == "zarr":
+        chunks = (2500, 2500) if points.shape[1] > 2500 else (8192, points.shape[1])
         with tempfile.TemporaryDirectory() as folder:
-            zarr.create_array(folder, data=points, chunks=(8192, points.shape[1]))
+            zarr.create_array(folder, data=points, chunks=chunks)
             yield folder, lambda: zarr.open_array(folder, mode="r")[:]
     elif container == "dask":
         lazy = da.from_array(points, (8192, -1))
         yield lazy, lazy.compute
     elif container == "cluster":
-        import sklearn.neighbors  # noqa: F401  OpenMP reads its variables once, when it is loaded
-
-        before = dict(os.environ)
-        with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-            os.environ.clear()  # starting workers limits this process's threads, and so the peer's
-            os.environ.update(before)
+        with two_workers():
             yield points, lambda: points
     else:
         held = pd.DataFrame(points) if container == "pandas" else points
