@@ -57,6 +57,14 @@ def call_blas(name: str, *arguments: Any) -> None:
     _routine(prefix + name, len(pointers))(*pointers)
 
 
+def subtract_product(target: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """target −= left @ right, on one thread and with no array in between."""
+    assert target.shape == (len(left), right.shape[1]) and left.shape[1] == len(right)
+    if target.size and len(right):
+        sizes = *target.shape[::-1], len(right)
+        call_blas("gemm", b"N", b"N", *sizes, -1.0, right, left, 1.0, target)
+
+
 def call_lapack(name: str, matrix: np.ndarray) -> bool:
     """Run "potrf" or "potri" in place, on a float64 lower triangle. True if it succeeds."""
     assert matrix.dtype == np.float64 and matrix.flags.c_contiguous

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from dkernel.linalg.blas import call_blas
+from dkernel.linalg.blas import call_blas, subtract_product
+
+_BLOCK, _MANY_ROWS = 128, 256
 
 
 def _apply(name: str, rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -19,8 +21,20 @@ def multiply(rows: np.ndarray, upper: np.ndarray, transposed: bool = False) -> n
 
 
 def solve(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """Replace `rows` with rows @ upper⁻¹."""
-    return _apply("trsm", rows, upper)
+    """Replace `rows` with rows @ upper⁻¹.
+
+    BLAS solves at down to a third of the speed at which it multiplies. So many rows are solved by
+    halves, and multiplied by the inverses of small diagonal blocks, which is about as accurate.
+    """
+    if len(rows) < _MANY_ROWS or not len(upper):
+        return _apply("trsm", rows, upper)
+    if len(upper) <= _BLOCK:
+        return multiply(rows, inverse(upper))
+    half = len(upper) // 2
+    left = solve(rows[:, :half], upper[:half, :half])
+    subtract_product(rows[:, half:], left, upper[:half, half:])
+    solve(rows[:, half:], upper[half:, half:])
+    return rows
 
 
 def inverse(upper: np.ndarray) -> np.ndarray:

@@ -11,13 +11,13 @@ import numpy as np
 
 from dkernel.engine import limits
 from dkernel.engine.bands import in_bands
+from dkernel.linalg.blas import subtract_product
 from dkernel.lowrank import sweep_operator
 from dkernel.lowrank.core import inverse_cholesky
 from dkernel.lowrank.products import (
     column_products,
     product,
     submatrix,
-    subtract_product,
     subtract_row_products,
 )
 

@@ -10,7 +10,8 @@ from dkernel.engine.persist import persist
 from dkernel.engine.rows import like, map_rows
 from dkernel.engine.sampling import WeightedSampler
 from dkernel.linalg import triangular
-from dkernel.lowrank.products import column_products, subtract_product
+from dkernel.linalg.blas import subtract_product
+from dkernel.lowrank.products import column_products
 from dkernel.lowrank.rpcholesky import BLOCK_SIZE, Pivots
 from dkernel.matrices import tall
 

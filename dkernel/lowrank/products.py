@@ -7,18 +7,9 @@ import numpy as np
 from dkernel.engine import limits
 from dkernel.engine.bands import in_bands, in_tiles
 from dkernel.linalg import triangular
-from dkernel.linalg.blas import call_blas
 
 #: The panels of a blocked Cholesky factorisation. Up to two, LAPACK's own call is as fast.
 _PANEL = 256
-
-
-def subtract_product(target: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    """target −= left @ right, on one thread and with no array in between."""
-    assert target.shape == (len(left), right.shape[1]) and left.shape[1] == len(right)
-    if target.size and len(right):
-        sizes = *target.shape[::-1], len(right)
-        call_blas("gemm", b"N", b"N", *sizes, -1.0, right, left, 1.0, target)
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -2,11 +2,12 @@ import dask
 import numpy as np
 import pytest
 
+from dkernel.linalg import triangular
+from dkernel.linalg.blas import subtract_product
 from dkernel.lowrank.products import (
     cholesky,
     column_products,
     product,
-    subtract_product,
     upper_inverse,
 )
 
@@ -38,3 +39,10 @@ def test_the_blocked_cholesky_factor_and_its_inverse(rng, size):
     np.testing.assert_allclose(upper, np.linalg.cholesky(x @ x.T, upper=True), atol=1e-11)
     np.testing.assert_allclose(upper_inverse(upper), np.linalg.inv(upper), atol=1e-13)
     assert cholesky(x @ x.T - np.diag(np.arange(size) == size - 1) * 1e6) is None
+
+
+@pytest.mark.parametrize("size", [0, 90, 301])
+def test_many_rows_are_solved_against_a_graded_triangle(rng, size):
+    upper = (np.triu(rng.normal(0, 0.1, (size, size)), 1) + np.eye(size)) * np.logspace(0, -6, size)
+    rows = rng.standard_normal((400, size))
+    np.testing.assert_allclose(triangular.solve(rows @ upper, upper), rows, atol=1e-12)
