@@ -132,10 +132,10 @@ def approximations(points, labels, target):
         factor = nystroem().fit_transform(x)
         return factor @ (target @ factor)
 
-    def eigenvectors(x):
+    def eigenvectors(x, count=c):
         factor = nystroem().fit_transform(x)
         values, axes = linalg.eigh(factor.T @ factor)
-        return factor @ (axes / np.sqrt(np.abs(values)))
+        return factor @ (axes / np.sqrt(np.abs(values)))[:, -count:]
 
     def same_leading(ours, theirs):
         return abs(ours[:, 0] @ theirs[:, -1]) > 0.9
@@ -172,6 +172,11 @@ def approximations(points, labels, target):
         ),
         "LowRank @": (lambda x: uniform(x) @ target, product, near(0.2)),
         "LowRank.eigh": (lambda x: uniform(x).eigh()[1], eigenvectors, same_leading),
+        "LowRank.eigh, ten pairs": (
+            lambda x: uniform(x).eigh(10)[1],
+            lambda x: eigenvectors(x, 10),
+            same_leading,
+        ),
         "KernelRidge": (
             lambda x: ridge.fit(x, target).predict(x),
             lambda x: before(their_ridge).fit(x, target).predict(x),

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dkernel.engine.rows import Rows
+from dkernel.linalg.eigen import Eigenpairs
 from dkernel.lowrank.features import FeatureMap
+from dkernel.lowrank.gram import leading_axes
 from dkernel.matrices import tall
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.subset import Subset
@@ -29,6 +31,10 @@ class Factor(ABC):
     @abstractmethod
     def recipe(self) -> tuple[Callable[..., np.ndarray], Rows]:
         """A function, and the rows of which it maps any block to that block of F."""
+
+    def leading_axes(self, count: int) -> Eigenpairs | None:
+        """Leading eigenpairs of Fᵀ F, if there is a way to them that does not form F."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +59,9 @@ class ColumnFactor(Factor):
 
     def recipe(self) -> tuple[Callable[..., np.ndarray], Rows]:
         return self.features.function(self.source.dtype), self._inputs
+
+    def leading_axes(self, count: int) -> Eigenpairs | None:
+        return leading_axes(self.features, self._inputs, count)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,8 +22,9 @@ from dkernel.engine.passes import fold_rows
 from dkernel.engine.rows import Positions, Rows, like, map_rows
 from dkernel.errors import InputError
 from dkernel.linalg import symmetric, triangular
+from dkernel.linalg.blas import subtract_product
+from dkernel.linalg.eigen import Eigenpairs, principal_axes
 from dkernel.lowrank.features import FeatureMap
-from dkernel.lowrank.products import subtract_product
 from dkernel.matrices.computed import similarity_rows
 
 #: The share of a result that a deflated pass's rounding may reach, by the size of the input's type.
@@ -32,6 +33,10 @@ _TOLERANCE = {4: 1e-3, 8: 1e-7}
 _HOPELESS = 1e-3
 #: Nor with fewer columns, or fewer rows for each column, where it saves nothing.
 _FEWEST_COLUMNS, _ROWS_EACH = 128, 6
+#: Eigenpairs are taken from a deflated pass if its rounding is within this share of each value.
+_EXACT = 1e-8
+#: That is likely with so many columns for each pair, or below this magnification.
+_COLUMNS_EACH, _MILD = 8, 300
 #: A partial result is c × c, so a part of the rows has this many for each column. Past so many
 #: parts, it has up to four times as many.
 _ROWS_A_PART, _AMPLE_PARTS = 4, 64
@@ -143,6 +148,12 @@ def _deflate(leading: np.ndarray, shared: np.ndarray, block: np.ndarray) -> np.n
     return block
 
 
+def _deflation_pays(features: FeatureMap, rows: int, dtype: np.dtype) -> bool:
+    worthwhile = _FEWEST_COLUMNS <= len(features.coefficients) <= rows / _ROWS_EACH
+    hopeful = np.finfo(dtype).eps * features.magnification**2 < _HOPELESS
+    return bool(worthwhile and hopeful and features.kernel and features.is_upper)
+
+
 def _deflated_moments(
     features: FeatureMap,
     inputs: Rows,
@@ -178,6 +189,19 @@ def _deflated_moments(
     yield replace(sums, tolerance=_TOLERANCE[inputs.dtype.itemsize], _deferred=(rest, rounding))
 
 
+def leading_axes(features: FeatureMap, inputs: Rows, count: int) -> Eigenpairs | None:
+    """The leading eigenpairs of Fᵀ F, if a deflated pass gives them all but exactly."""
+    double = np.dtype(np.float64)
+    likely = count <= features.width / _COLUMNS_EACH or features.magnification < _MILD
+    if likely and features.signs is None and _deflation_pays(features, len(inputs), double):
+        for sums in _deflated_moments(features, inputs, None, None, None, double):
+            symmetric.mirror(sums.gram)
+            values, axes = principal_axes(sums.gram, count)
+            if sums.resolves(values, axes, _EXACT):
+                return values, axes
+    return None
+
+
 def moments_by_precision(
     features: FeatureMap,
     inputs: Rows,
@@ -191,12 +215,9 @@ def moments_by_precision(
 
     Unless `rough` ones may do, only that last is made.
     """
-    count = len(features.coefficients)
-    worthwhile = rough and _FEWEST_COLUMNS <= count <= len(inputs) / _ROWS_EACH
-    if worthwhile and features.kernel and features.is_upper:
-        for each in dict.fromkeys([inputs.dtype, features.precision(dtype)]):
-            if np.finfo(each).eps * features.magnification**2 < _HOPELESS:
-                yield from _deflated_moments(features, inputs, targets, weights, reweigh, each)
+    for each in dict.fromkeys([inputs.dtype, features.precision(dtype)]):
+        if rough and _deflation_pays(features, len(inputs), each):
+            yield from _deflated_moments(features, inputs, targets, weights, reweigh, each)
     sums = moments(features.rows(inputs, features.precision(dtype)), targets, weights, reweigh)
     if not np.isfinite(sums.gram.diagonal()).all():
         raise InputError("The sums over the rows overflow. Scale the weights or the features down.")

@@ -190,17 +190,25 @@ class LowRank(Operator):
             Orthonormal eigenvectors.
         """
         count = self.rank if k is None else integer("k", k, alternative="None")
+        with one_blas_thread():
+            if found := self._factor.leading_axes(count):
+                values, axes = found
+                vectors = self._factor.rows(axes * inverse_roots(values), np.float64)
+            else:
+                values, vectors = self._eigh_from_factor(count)
+        vectors = tall.as_type(vectors, self.dtype)
+        return values.astype(self.dtype), self._output("eigenvectors", vectors)
+
+    def _eigh_from_factor(self, count: int) -> tuple[np.ndarray, Rows]:
+        """The vectors come from F itself. One fused product would round differently from its Gram
+        matrix, which costs those of small eigenvalues their orthogonality."""
         factor = self._factor.rows(dtype=np.float64)
         if factor.nbytes <= limits.KEPT_BYTES:
             factor = persist(factor, "factor")
-        with one_blas_thread():
-            values, axes = spectrum(factor, self.features.signs)
+        values, axes = spectrum(factor, self.features.signs)
         order = np.argsort(-values, kind="stable")[:count]
         values = values[order]
-        # From F itself: one fused product would round differently, and lose orthogonality.
-        vectors = tall.combination((factor, axes[:, order] * inverse_roots(np.abs(values))))
-        vectors = tall.as_type(vectors, self.dtype)
-        return values.astype(self.dtype), self._output("eigenvectors", vectors)
+        return values, tall.combination((factor, axes[:, order] * inverse_roots(np.abs(values))))
 
     def transform(self, X: Data, storage_options: StorageOptions = None) -> Result:
         """The rows of the factor for new points.

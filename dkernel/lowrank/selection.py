@@ -7,7 +7,7 @@ import numpy as np
 from dkernel.engine.rows import Rows
 from dkernel.linalg.eigen import inverse_roots, principal_axes
 from dkernel.lowrank.features import FeatureMap
-from dkernel.lowrank.gram import gram
+from dkernel.lowrank.gram import gram, leading_axes
 from dkernel.matrices.matrix import Matrix
 from dkernel.matrices.subset import Subset
 
@@ -65,5 +65,7 @@ def best_of_whole(
     """The best rank-k part of the whole approximation, which costs a pass."""
     if features.width <= rank:
         return features
-    factor = features.rows(matrix.feature_inputs(selection.landmarks), np.float64)
-    return along(features, *spectrum(factor, features.signs, rank))
+    inputs = matrix.feature_inputs(selection.landmarks)
+    found = leading_axes(features, inputs, rank)
+    found = found or spectrum(features.rows(inputs, np.float64), features.signs, rank)
+    return along(features, *found)

@@ -77,6 +77,20 @@ def test_tiny_errors_and_eigenvalues_are_not_lost_to_cancellation(rng):
         np.testing.assert_allclose(leading, whole[..., :3], atol=1e-12)
 
 
+@pytest.mark.parametrize("gamma", [0.3, 0.01, 0.0003])
+@pytest.mark.parametrize("method", ["uniform", "rpcholesky"])
+@pytest.mark.parametrize("count", [12, None])
+def test_eigenpairs_of_many_columns_are_those_of_the_factor(rng, count, method, gamma):
+    W = dk.KernelMatrix(rng.standard_normal((1500, 9)), gamma=gamma)
+    A = dk.approximate(W, 160, method=method)
+    left, roots, _ = np.linalg.svd(A.factor, full_matrices=False)
+    values, vectors = A.eigh(count)
+    identity = np.eye(count or A.rank)
+    np.testing.assert_allclose(values, roots[:count] ** 2, rtol=1e-8)
+    np.testing.assert_allclose(abs(vectors.T @ left[:, :count]), identity, atol=1e-6)
+    np.testing.assert_allclose(vectors.T @ vectors, identity, atol=1e-8)
+
+
 @pytest.mark.parametrize("kernel", ["laplacian", "matern", "polynomial", "linear", "cosine"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_every_kernel(rng, kernel, dtype):
