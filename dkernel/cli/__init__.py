@@ -114,7 +114,7 @@ def program() -> None:
     """`main` for a process of its own."""
     # Looking for cycles among the libraries' objects, as they load and again at exit, would take
     # a quarter of a small command's time.
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 100)
     atexit.register(gc.freeze)
     _fit_address_space()
     names = [name for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]

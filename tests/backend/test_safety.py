@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from types import SimpleNamespace
+from unittest import mock
 
 import numba
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.sparse import csr_array
 
 import dkernel as dk
 from dkernel import storage
-from dkernel.backend.cpu import machine, program
+from dkernel.backend.cpu import code_cache, machine, program
 from dkernel.backend.cpu.whitening import Whitening
 from dkernel.lowrank.store import KIND, load
 from dkernel.matrices.kernels import RBF, Linear
@@ -65,23 +66,25 @@ def test_a_cache_folder_without_locks(tmp_path):
 
 
 def test_a_tile_is_kept_on_disk_and_made_again_if_damaged(tmp_path, monkeypatch):
-    made = []
-    make = machine._object_code
-    monkeypatch.setattr(machine, "cache_folder", lambda: tmp_path)
-    monkeypatch.setattr(machine, "_object_code", lambda *given: made.append(1) or make(*given))
+    trace, assemble = mock.Mock(wraps=code_cache._traced), mock.Mock(wraps=machine.object_code)
+    monkeypatch.setattr(code_cache, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(code_cache, "_traced", trace)
+    monkeypatch.setattr(machine, "object_code", assemble)
 
-    def compilations():
+    def steps():
+        """The traces and the compilations that a new process would make."""
         monkeypatch.setattr(program, "_compile", cache(inspect.unwrap(program._compile)))
-        made.clear()
+        trace.reset_mock(), assemble.reset_mock()
         assert (Linear()(np.ones((3, 2)), np.ones((2, 2))) == 2).all()
-        return len(made)
+        return trace.call_count, assemble.call_count
 
-    assert (compilations(), compilations()) == (1, 0)
-    (path,) = tmp_path.iterdir()
-    whole = path.read_bytes()
-    for damaged in (b"", whole[:-9], whole[:99] + bytes(len(whole) - 99)):
-        path.write_bytes(damaged)
-        assert (compilations(), compilations()) == (1, 0)
+    assert (steps(), steps()) == ((1, 1), (0, 0))
+    for damage in (lambda b: b"", lambda b: b[:-9], lambda b: b[:99] + bytes(len(b) - 99)):
+        for path in tmp_path.iterdir():
+            path.write_bytes(damage(path.read_bytes()))
+        assert (steps(), steps()) == ((1, 1), (0, 0))
+    monkeypatch.setattr(code_cache, "_SOURCE_STAMP", b"another version")
+    assert (steps(), steps()) == ((1, 0), (0, 0))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")

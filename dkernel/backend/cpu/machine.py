@@ -1,17 +1,11 @@
 """The CPU that tiles are compiled for, and the step from LLVM's IR to its machine code."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
-from hashlib import sha256
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
-from llvmlite import ir
-
-from dkernel.backend.compiling import cache_folder
 
 
 @dataclass(frozen=True)
@@ -44,8 +38,25 @@ def host() -> Machine:
     return Machine(16, 32 if on_arm else 16)
 
 
-def _object_code(text: str, target: llvm.TargetMachine) -> bytes:
-    parsed = llvm.parse_assembly(text, llvm.create_context())
+def _target() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = _cpu()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=name, features=features, opt=2, jit=True
+    )
+
+
+def description() -> str:
+    """All that machine code depends on, besides its instructions."""
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {_cpu()}"
+
+
+def object_code(instructions: str) -> bytes:
+    """Compile a module's text, one thread at a time."""
+    target = _target()
+    parsed = llvm.parse_assembly(instructions, llvm.create_context())
+    parsed.triple = llvm.get_process_triple()
     parsed.data_layout = str(target.target_data)
     parsed.verify()
     # The code arrives vectorised and unrolled, so a few cheap passes are all that it needs.
@@ -56,35 +67,9 @@ def _object_code(text: str, target: llvm.TargetMachine) -> bytes:
     return target.emit_object(parsed)
 
 
-def _kept_on_disk(key: str, make: Callable[[], bytes]) -> bytes:
-    """A file starts with the hash of the rest, so one that is partial or damaged is made again."""
-    folder = cache_folder()
-    if folder is None:
-        return make()
-    path = folder / f"{sha256(key.encode()).hexdigest()}.tile"
-    with suppress(OSError):
-        digest, _, code = path.read_bytes().partition(b"\n")
-        if digest == sha256(code).hexdigest().encode():
-            return code
-    code = make()
-    with suppress(OSError):
-        path.write_bytes(sha256(code).hexdigest().encode() + b"\n" + code)
-    return code
-
-
-def assemble(module: ir.Module) -> Any:
-    """Compile a module, one thread at a time. Its functions live as long as the result does."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    name, features = _cpu()
-    module.triple = llvm.get_process_triple()
-    target = llvm.Target.from_triple(module.triple).create_target_machine(
-        cpu=name, features=features, opt=2, jit=True
-    )
-    text = str(module)
-    key = f"{llvm.llvm_version_info} {name} {features} {text}"
-    code = _kept_on_disk(key, partial(_object_code, text, target))
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), target)
+def load(code: bytes) -> Any:
+    """An engine that gives the addresses of the code's functions, which live as long as it does."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), _target())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine

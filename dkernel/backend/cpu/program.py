@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,15 @@ from llvmlite import ir
 from dkernel.backend.compiling import hold_across_forks
 from dkernel.backend.cpu import machine
 from dkernel.backend.cpu.code import Code, Slots
+from dkernel.backend.cpu.code_cache import machine_code
 from dkernel.backend.cpu.tile import Formula, Tile
 from dkernel.backend.cpu.vector import Value
 
 #: Emits the body of a function, and returns its result.
 Emitter = Callable[[Tile], Value | int]
 
+_ENTRY = "entry"
+_SCALARS = "integer", "number"
 _ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, *[ctypes.c_int64] * 3)
 _COMPILE_LOCK = threading.Lock()
 hold_across_forks(_COMPILE_LOCK)
@@ -30,14 +33,25 @@ def emit_update(tile: Tile) -> Value | int:
     return tile.formula.reduction.update(tile)
 
 
-@cache
-def _compile(formula: Formula, emit: Emitter) -> tuple[int, Slots, Any]:
-    module = ir.Module()
-    slots: Slots = {}
-    tile = Tile(module, "tile", slots, formula)
+def _trace_tile(formula: Formula, emit: Emitter, module: ir.Module, slots: Slots) -> None:
+    tile = Tile(module, _ENTRY, slots, formula)
     tile.finish(emit(tile))
-    engine = machine.assemble(module)
-    return engine.get_function_address("tile"), slots, engine
+
+
+def _trace_routine(
+    emit: Callable[[Code], None], dtype: np.dtype, lanes: int, module: ir.Module, slots: Slots
+) -> None:
+    code = Code(module, _ENTRY, slots, dtype, lanes)
+    emit(code)
+    code.finish()
+
+
+@cache
+def _compile(trace: Callable[..., None], *arguments: Hashable) -> tuple[int, Slots, Any]:
+    kinds, code = machine_code(partial(trace, *arguments))
+    slots = {name: kind if kind in _SCALARS else np.dtype(kind) for name, kind in kinds.items()}
+    engine = machine.load(code)
+    return engine.get_function_address(_ENTRY), slots, engine
 
 
 def bind(formula: Formula, arguments: dict[str, Any], emit: Emitter = emit_update) -> np.ndarray:
@@ -46,7 +60,7 @@ def bind(formula: Formula, arguments: dict[str, Any], emit: Emitter = emit_updat
     The frame holds bare addresses: keep `arguments` alive while it is in use.
     """
     with _COMPILE_LOCK:
-        address, slots, _ = _compile(formula, emit)
+        address, slots, _ = _compile(_trace_tile, formula, emit)
     return np.array([address, *_frame(slots, arguments)], np.int64)
 
 
@@ -64,19 +78,6 @@ def _frame(slots: Slots, arguments: dict[str, Any]) -> list[int]:
     return frame
 
 
-@cache
-def _compile_routine(
-    emit: Callable[[Code], None], dtype: np.dtype, lanes: int
-) -> tuple[int, Slots, Any]:
-    module = ir.Module()
-    slots: Slots = {}
-    code = Code(module, "routine", slots, dtype, lanes)
-    emit(code)
-    code.finish()
-    engine = machine.assemble(module)
-    return engine.get_function_address("routine"), slots, engine
-
-
 def run_routine(
     emit: Callable[[Code], None],
     dtype: np.dtype,
@@ -86,6 +87,6 @@ def run_routine(
 ) -> None:
     """Call code that is no tile of a walk, without the GIL."""
     with _COMPILE_LOCK:
-        address, slots, _ = _compile_routine(emit, dtype, lanes)
+        address, slots, _ = _compile(_trace_routine, emit, dtype, lanes)
     frame = np.array(_frame(slots, arguments), np.int64)
     _ROUTINE(address)(frame.ctypes.data, *parameters)
