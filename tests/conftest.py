@@ -17,8 +17,10 @@ from hypothesis import HealthCheck, settings
 from dkernel.engine import limits
 from tests.tuning import tune_process
 
-# dask would sample the stacks of its workers a hundred times a second.
+# Each of dask's processes would watch itself many times a second, for a dashboard that is off.
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "1s")
+os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL", "5s")
 
 pytest_plugins = ["tests.s3"]
 
@@ -42,6 +44,19 @@ def pytest_xdist_auto_num_workers(config):
         config.invocation_params.dir / each == Path(__file__).parent for each in config.args
     )
     return min(CPU_COUNT + 1, 8) if whole else 0
+
+
+def pytest_collection_modifyitems(items):
+    """Tests of one server stand together, so that not every process has to start its own."""
+
+    def server(item):
+        named = getattr(item, "callspec", None) and item.callspec.params.values()
+        needs = {*item.fixturenames, *(each for each in named or () if isinstance(each, str))}
+        if needs & {"cluster", "client"}:
+            return 0
+        return 2 if needs & {"deployment", "s3", "bucket"} else 1
+
+    items.sort(key=server)
 
 
 def pytest_collection_finish():
