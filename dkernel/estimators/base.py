@@ -227,6 +227,8 @@ class Estimator(BaseEstimator):
         }
         present = {name: rows for name, rows in inputs.items() if rows is not None}
         if hold:
+            if getattr(self, "metric", None) == "precomputed":  # held as a stored matrix is
+                present["X"] = snapshot(points, "X", copy_large=False, kept=False)
             present = {name: snapshot(rows, name) for name, rows in present.items()}
         else:
             present["X"] = points.replace(borrowed=False)
