@@ -47,14 +47,14 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Tests of one server stand together, so that not every process has to start its own."""
+    """Tests of one server come first and together, so that few processes have to start one."""
 
     def server(item):
         named = getattr(item, "callspec", None) and item.callspec.params.values()
         needs = {*item.fixturenames, *(each for each in named or () if isinstance(each, str))}
         if needs & {"cluster", "client"}:
             return 0
-        return 2 if needs & {"deployment", "s3", "bucket"} else 1
+        return 1 if needs & {"deployment", "s3", "bucket"} else 2
 
     items.sort(key=server)
 

@@ -38,8 +38,6 @@ class S3Server:
     def __init__(self, program, folder):
         self.program, self.folder = program, Path(folder)
         self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
-        # Held until they are needed, which may be minutes later.
-        self.reserved = [socket.create_server((HOST, self.ports[name])) for name in PORTS[-2:]]
         self.endpoint = f"http://{HOST}:{self.ports['s3.port']}"
         self.options = {"key": KEY, "secret": SECRET, "endpoint_url": self.endpoint}
         identity = {
@@ -91,7 +89,6 @@ class S3Server:
             "config": self.folder / "s3.json",
             "localSocket": self.folder / "s3.sock",
         }
-        self.release_ports()
         self.process = self.launch("s3", settings)
         client = botocore.session.Session().create_client(
             "s3",
@@ -121,12 +118,7 @@ class S3Server:
             self.process.wait()
             self.process = None
 
-    def release_ports(self):
-        for listener in self.reserved:
-            listener.close()
-
     def close(self):
-        self.release_ports()
         self.stop()
         self.keeper.kill()
         self.keeper.wait()
@@ -135,29 +127,13 @@ class S3Server:
 
 
 @pytest.fixture(scope="session")
-def starting_s3():
-    """A server whose data will soon be writable, or None without SeaweedFS."""
+def s3():
     program = shutil.which("weed")
     if program is None:
-        yield None
-        return
+        pytest.skip("needs SeaweedFS: `weed` is not on PATH")
     # Not under pytest's own folder, whose path can be too long for a Unix socket.
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         with closing(S3Server(program, folder)) as server:
+            server.start()
             yield server
-
-
-@pytest.fixture(scope="session", autouse=True)
-def early_s3(request):
-    """If a test will need the server, others run during its first 15 seconds."""
-    if any("s3" in item.fixturenames for item in request.session.items):
-        request.getfixturevalue("starting_s3")
-
-
-@pytest.fixture(scope="session")
-def s3(starting_s3):
-    if starting_s3 is None:
-        pytest.skip("needs SeaweedFS: `weed` is not on PATH")
-    starting_s3.start()
-    return starting_s3

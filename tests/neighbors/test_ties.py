@@ -63,7 +63,9 @@ def test_very_many_copies_are_summed_once(rng):
 
 def test_a_survey_that_lists_one_answer_first():
     """Fair's survey has coded answers, so many ties, and lists those who had affairs first."""
-    table = pytest.importorskip("statsmodels.datasets.fair").load_pandas().data
+    from statsmodels.datasets import fair
+
+    table = fair.load_pandas().data
     x, y = table.drop(columns="affairs").to_numpy(), (table["affairs"] > 0).to_numpy()
     held = np.arange(len(y)) % 16 == 0
     found = dk.KNeighborsClassifier().fit(x[~held], y[~held]).predict_proba(x[held])[:, 1]
