@@ -34,6 +34,14 @@ def clusters_as_well(labels):
     return lambda ours, theirs: score(ours) > score(theirs) - 0.05
 
 
+def errs_no_more(error):
+    return lambda ours, theirs: error(ours) < 1.1 * error(theirs) + 0.01
+
+
+def as_likely(ours, theirs):
+    return np.median(ours - theirs) > -0.1
+
+
 def same_axes(ours, theirs):
     return np.linalg.norm(abs(ours) - abs(theirs)) < 0.05 * np.linalg.norm(theirs)
 
@@ -69,9 +77,6 @@ def learning(sample, held_out):
 
     def searched(y, finish):
         return {"a search in NumPy": lambda x: finish(searched_ridge(x, y, queries))}
-
-    def errs_no_more(error):
-        return lambda ours, theirs: error(ours) < 1.1 * error(theirs) + 0.01
 
     solved_by = spectral_peers(affinity="nearest_neighbors")
     return {
@@ -170,21 +175,20 @@ def log_densities(points, queries, widths):
     return logs - np.log(len(points) * volumes)
 
 
+def searched_density(points, queries):
+    """With the best of 12 widths for up to 2,000 rows that are held out."""
+    widths, count = np.geomspace(0.05, 1.5, 12), min(len(points) // 5, 2000)
+    best = log_densities(points[count:], points[:count], widths).mean(axis=0).argmax()
+    return log_densities(points, queries, widths[best : best + 1])[:, 0]
+
+
 def densities(sample, held_out):
     queries = held_out[0]
-
-    def validated(x):
-        """The best of 12 widths for up to 2,000 rows that are held out."""
-        x = np.asarray(x)
-        widths, count = np.geomspace(0.05, 1.5, 12), min(len(x) // 5, 2000)
-        best = log_densities(x[count:], x[:count], widths).mean(axis=0).argmax()
-        return log_densities(x, queries, widths[best : best + 1])[:, 0]
-
     return {
         "KernelDensity, by default": (
             lambda x: dk.KernelDensity().fit(x).score_samples(queries),
-            {"a search in NumPy": validated},
-            lambda ours, theirs: np.median(ours - theirs) > -0.1,
+            {"a search in NumPy": lambda x: searched_density(x, queries)},
+            as_likely,
         ),
     }
 

@@ -100,41 +100,61 @@ def same_answer(name, ours, theirs):
     )
 
 
+def saved_as(source, frame, stem):
+    """The path of a table, as a CSV file or converted to a store."""
+    frame.to_csv(path := f"{stem}.csv", index=False)
+    if source != "CSV":
+        interpreter(["-m", "dkernel", "convert", path, "--out", path := f"{stem}.zarr"])
+    return path
+
+
+def race_command(work, arguments, script, source, rows, check):
+    """`arguments` are the command's name, its DATA and its options. `check` gets both outputs."""
+
+    def side(arguments, out):
+        def run():
+            shutil.rmtree(out, ignore_errors=True)
+            interpreter([*arguments, out])
+            return out
+
+        return run
+
+    suffix = "csv" if script.endswith(SAVE) else "zarr"
+    workers = ["--workers", "2"] * ("workers" in source)
+    ours = ["-m", "dkernel", *arguments, *workers, "--overwrite", "--out"]
+    with tempfile.TemporaryDirectory() as folder:
+        figure = race(
+            f"`dkernel {work}`",
+            side(ours, f"{folder}/ours.{suffix}"),
+            {"a script": side(["-c", script, arguments[1]], f"{folder}/theirs.{suffix}")},
+            2 if rows >= 10_000 else 1,
+            check,
+        )
+    return replace(figure, column=f"{rows:,} rows, {source}")
+
+
+def reading(source):
+    return FROM_CSV if source == "CSV" else FROM_ZARR
+
+
 @case("commands/small-csv", 500, "CSV")
 @case("commands/large-csv", 20_000, "CSV")
 @case("commands/large-zarr", 20_000, "zarr")
 @case("commands/large-workers", 20_000, "zarr, `--workers 2`")
-def commands(rows, source):
+@case("commands/larger-csv", 100_000, "CSV", ("neighbors", "classify", "cluster"))
+def commands(rows, source, names=COMMANDS):
     import pandas as pd
 
     points, labels, _ = blobs(rows, 12)
-    figures, workers = [], ["--workers", "2"] * ("workers" in source)
+    frame, figures = pd.DataFrame(points).add_prefix("x").assign(label=labels), []
     with tempfile.TemporaryDirectory() as folder:
-        frame = pd.DataFrame(points).add_prefix("x").assign(label=labels)
-        frame.to_csv(data := f"{folder}/table.csv", index=False)
-        if source != "CSV":
-            interpreter(["-m", "dkernel", "convert", data, "--out", data := f"{folder}/X.zarr"])
-
-        def side(arguments, out):
-            def run():
-                shutil.rmtree(out, ignore_errors=True)
-                interpreter([*arguments, out])
-                return out
-
-            return run
-
-        for name, (options, script) in COMMANDS.items():
-            suffix = "csv" if script.endswith(SAVE) else "zarr"
-            ours = ["-m", "dkernel", name, data, *options.split(), *workers, "--overwrite", "--out"]
-            theirs = ["-c", (FROM_CSV if source == "CSV" else FROM_ZARR) + script, data]
-            figure = race(
-                f"`dkernel {name}`",
-                side(ours, f"{folder}/ours.{suffix}"),
-                {"a script": side(theirs, f"{folder}/theirs.{suffix}")},
-                2 if rows >= 10_000 else 1,
-                partial(same_answer, name),
+        data = saved_as(source, frame, f"{folder}/table")
+        for name in names:
+            options, script = COMMANDS[name]
+            arguments, check = [name, data, *options.split()], partial(same_answer, name)
+            figures.append(
+                race_command(name, arguments, reading(source) + script, source, rows, check)
             )
-            figures.append(replace(figure, column=f"{rows:,} × 12, {source}"))
     return figures
 
 
@@ -143,8 +163,8 @@ def checks():
     """`compare` and `info`, which only print."""
     import zarr
 
-    reading = "import sys, zarr\nW = zarr.open_array(sys.argv[1], mode='r')\n"
-    reading += "for at in range(0, W.shape[0], 2048): W[at : at + 2048]"
+    scan = "import sys, zarr\nW = zarr.open_array(sys.argv[1], mode='r')\n"
+    scan += "for at in range(0, W.shape[0], 2048): W[at : at + 2048]"
     options = ["--gamma", "0.05", "--methods", "uniform", "--columns", "200", "--repeats", "1"]
     with tempfile.TemporaryDirectory() as folder:
         data, matrix = f"{folder}/X.zarr", f"{folder}/W.zarr"
@@ -164,7 +184,7 @@ def checks():
             ),
             "`dkernel info --verify`, an 800 MB matrix": (
                 ["info", matrix, "--verify"],
-                [reading, matrix],
+                [scan, matrix],
                 lambda report, _: (
                     json.loads(report)["verified"] and not json.loads(report)["damaged"]
                 ),
