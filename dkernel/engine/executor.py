@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from dkernel.engine import limits, rehearsal, threads
 from dkernel.engine.cluster import run_on_cluster
@@ -30,6 +31,8 @@ MOST_AHEAD = 16
 Consumer = Callable[[int, Any], None]
 
 _staying: ContextVar[bool] = ContextVar("staying", default=False)
+#: Slight stores, and the client whose workers have read each.
+_seen_by: WeakKeyDictionary[StoredArray, str] = WeakKeyDictionary()
 
 
 def _scheduler() -> Callable:
@@ -83,7 +86,7 @@ def needs_cluster(nodes: Sequence[Node], work: float = 0) -> bool:
     if not (client := active_client()):
         return False
     for node in ancestors(nodes, client=client):
-        if isinstance(node, External) or node.kept or _reads_store(node):
+        if isinstance(node, External) or node.kept or _reads_for_workers(node, client):
             return True
         work += node.work if isinstance(node, Call) else 0
     return work >= limits.CLUSTER_WORK
@@ -126,6 +129,9 @@ def run(nodes: Sequence[Node], consume: Consumer | None = None) -> list[Any]:
                     run_on_cluster(client, batch, consume, tick)
                 else:
                     _run_on_threads(batch, consume, streaming, tick)
+    if client:
+        stores = chain.from_iterable(map(_stores_read, needed))
+        _seen_by.update((each, client.id) for each in stores if limits.is_slight(each.nbytes))
     return results
 
 
@@ -165,12 +171,17 @@ def _is_done(node: Node, client: Client | None) -> bool:
     return is_held(node, client) and node.future.done()
 
 
-def _reads_store(node: Node) -> bool:
-    """However small a stored input is, it is the workers who read it, if they can."""
+def _stores_read(node: Node) -> list[StoredArray]:
+    """Those that workers could read too."""
     if not isinstance(node, Inline):
-        return False
+        return []
     parts = getattr(node.function, "__self__", None), *node.arguments
-    return any(isinstance(part, StoredArray) and part.is_shared for part in parts)
+    return [part for part in parts if isinstance(part, StoredArray) and part.is_shared]
+
+
+def _reads_for_workers(node: Node, client: Client) -> bool:
+    """However small a store is, they read it first, so that a path they cannot see always fails."""
+    return any(_seen_by.get(store) != client.id for store in _stores_read(node))
 
 
 def _batches(nodes: Sequence[Node], client: Client | None) -> Iterator[dict[int, Node]]:

@@ -105,7 +105,7 @@ def copy_grid(grid: Grid, name: str, needed: bool) -> Grid | None:
         for rows in grid.spans(0)
         for columns in grid.spans(1)
     }
-    client = active_client()
+    client = None if limits.is_slight(size) else active_client()
     nodes = _on_workers(calls, client, size, needed) if client else _locally(calls, dtype, size)
     if nodes is None:
         return None

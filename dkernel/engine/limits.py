@@ -26,6 +26,11 @@ MOST_PARTS, LARGEST_TASK = 1 << 15, 4
 Span = tuple[int, int]
 
 
+def is_slight(size: float) -> bool:
+    """Whether so many bytes reach the client sooner than a few tasks could go to a cluster."""
+    return size <= KEPT_BYTES // 64
+
+
 def power_of_two_below(number: float) -> int:
     return 1 << max(0, int(number).bit_length() - 1)
 

@@ -84,7 +84,12 @@ def _computed(name: str, inputs: Sequence[Rows], client: Client | None) -> Seque
     if stand_ins := rehearsed(name, inputs, in_memory):
         return stand_ins
     if client:
-        whole = [block_call(name, rows, 0, len(rows)) for rows in inputs if not rows.lazy]
+        free = [
+            rows
+            for rows in inputs
+            if not rows.lazy or (limits.is_slight(rows.nbytes) and not rows.volatile)
+        ]
+        whole = [block_call(name, rows, 0, len(rows)) for rows in free]
         if len(whole) < len(inputs) or needs_cluster(whole):
             return _on_cluster(name, inputs, client)
     if any(large):

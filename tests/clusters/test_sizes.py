@@ -6,6 +6,7 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
 import dkernel as dk
+from tests import reference
 from tests.clusters import trials
 from tests.clusters.processes import Deployment
 from tests.s3 import HOST
@@ -57,6 +58,17 @@ def test_workers_share_a_sweep_over_one_index(connect, rng):
         trials.density(rng.random((20_000, 6)), rng.random((10_000, 6)))
     sweeps = [task for task in stream.data if task["key"][0].startswith("density")]
     assert len({task["worker"] for task in sweeps}) == 2
+
+
+def test_passes_over_a_slight_store_leave_the_cluster_once_it_has_read_it(connect, put, rng):
+    x, b = rng.normal(size=(400, 6)), rng.normal(size=400)
+    dense = reference.kernel(x, gamma=0.2)
+    with connect() as client, get_task_stream(client) as stream:
+        solution = dk.KernelMatrix(put(x, "zarr"), gamma=0.2).solve(b, 0.01, tol=1e-10)
+        values, vectors = dk.StoredMatrix(put(dense, "zarr")).eigh(3, tol=1e-8)
+    np.testing.assert_allclose(dense @ solution + 0.01 * solution, b, atol=1e-8)
+    np.testing.assert_allclose(dense @ vectors.compute(), vectors * values, atol=1e-5)
+    assert 0 < len(stream.data) < 10
 
 
 def test_an_adaptive_cluster_is_asked_for_its_first_worker(many_tasks, points, queries):
