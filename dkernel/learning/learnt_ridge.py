@@ -47,6 +47,8 @@ _FULL_VALUES, _SIDE_VALUES = 1 << 26, 1 << 23
 _TOL, _MOST_PRODUCTS = 1e-2, 50
 #: float32 products serve while α exceeds this times √n, which keeps their rounding below `_TOL`.
 _SINGLE_ALPHA = 2e-5
+#: Down to this share of that, they still serve between checks in float64.
+_REFINED = 0.1
 #: The numbers of neighbours that are tried: few can be best where no one kernel suits all rows.
 #: Many features call for more, unless their products would outweigh the rest of the fit.
 _COUNTS: tuple[int, ...] = 16, 32, 64
@@ -314,7 +316,10 @@ def _iterate(
     one more right side compares A⁻¹ with the preconditioner there.
     """
     dtype = _precision(noise)
-    matrix = KernelMatrix(ArrayRows(points.astype(dtype, copy=False), checked=True), kernel=kernel)
+    matrix, rough = (
+        KernelMatrix(ArrayRows(points.astype(each, copy=False), checked=True), kernel=kernel)
+        for each in (dtype, _precision(noise / _REFINED))
+    )
     preconditioner = precondition(matrix, noise, seed)
     diagonal = preconditioner.diagonal(rows)
     probe = np.zeros((len(points), 1))
@@ -323,7 +328,8 @@ def _iterate(
     if rehearsal.rehearsing():  # whose products only stand in, and so would never converge
         collect("solve", matrix.product_rows(ArrayRows(sides.astype(dtype), checked=True)))
         return None
-    found = conjugate_gradients(matrix, noise, sides, preconditioner, _TOL, _MOST_PRODUCTS, dtype)
+    options = _TOL, _MOST_PRODUCTS, dtype, None if rough.dtype == dtype else rough
+    found = conjugate_gradients(matrix, noise, sides, preconditioner, *options)
     if not found.residual <= _TOL:
         return None
     bias = np.vdot(probe, preconditioner(probe)) / np.vdot(probe, found.values[:, -1])

@@ -51,19 +51,22 @@ def conjugate_gradients(
     tol: float,
     most_products: int,
     dtype: DTypeLike = np.float64,
+    rough: Matrix | None = None,
 ) -> Solution:
     """Solve (W + diag(noise)) X = `sides`, with entries and products in `dtype`.
 
     Each column has its own recurrence, and all share the products. The residual that those carry
-    drifts from the true one, so they start again from that, for as long as it falls.
+    drifts from the true one, so they start again from that, for as long as it falls. The
+    recurrences may therefore run on a `rough` copy of W in float32: mixed-precision refinement. If
+    that does not converge, W itself takes over, with all of `most_products`.
     """
     products = 0
 
-    def times(vectors: np.ndarray) -> np.ndarray:
+    def times(vectors: np.ndarray, copy: Matrix | None = None) -> np.ndarray:
         nonlocal products
         products += 1
-        rows = matrix.product_rows(ArrayRows(vectors.astype(dtype, order="C"), checked=True))
-        return collect("solve", rows)[0] + noise[:, None] * vectors
+        cast = ArrayRows(vectors.astype(copy.dtype if copy else dtype, order="C"), checked=True)
+        return collect("solve", (copy or matrix).product_rows(cast))[0] + noise[:, None] * vectors
 
     units = np.abs(sides).max(axis=0)
     sides = sides / np.where(units > 0, units, 1)
@@ -82,7 +85,7 @@ def conjugate_gradients(
             preconditioned = preconditioner(residuals)
             current = _dots(residuals, preconditioned)
             directions = preconditioned + _ratios(current, previous) * directions
-            images = times(directions)
+            images = times(directions, rough)
             curvatures = _dots(directions, images)
             _require_definite(curvatures, directions, images)
             steps = _ratios(current, curvatures)
@@ -92,7 +95,11 @@ def conjugate_gradients(
         residuals = sides - times(values)
         before = checked
         checked = worst(residuals)
-        if checked > before / 2:
+        stalled = checked > before / 2
+        if rough and (stalled or products + 1 >= most_products):
+            rough = None
+            most_products += products
+        elif stalled:
             break
     return Solution(values * units, checked, products)
 

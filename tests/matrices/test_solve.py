@@ -5,6 +5,8 @@ import pytest
 from scipy.sparse import csr_array
 
 import dkernel as dk
+from dkernel.matrices.solve import conjugate_gradients
+from dkernel.matrices.vecchia import precondition
 from tests import reference
 
 
@@ -77,3 +79,12 @@ def test_a_singular_system_is_not_taken_for_solved():
 def test_bad_input_is_refused(matrix, b, alpha, words):
     with pytest.raises(dk.InputError, match=words):
         dk.StoredMatrix(matrix).solve(b, alpha)
+
+
+@pytest.mark.parametrize("gamma", [1, 1.0001, 5], ids=["rounded", "near", "useless"])
+def test_a_rough_copy_of_the_matrix_costs_no_accuracy(rng, gamma):
+    x, b, noise = rng.random((500, 4)), rng.normal(size=(500, 1)), np.full(500, 1e-3)
+    matrix, rough = dk.KernelMatrix(x, gamma=1), dk.KernelMatrix(x.astype("f4"), gamma=gamma)
+    system = matrix, noise, b, precondition(matrix, noise, 0)
+    found = conjugate_gradients(*system, 1e-8, 300, rough=rough)
+    assert residual(reference.kernel(x, gamma=1), 1e-3, found.values, b) < 1e-8
