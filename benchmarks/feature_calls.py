@@ -125,6 +125,8 @@ def searches(sample, held_out, folder):
 
         return NNDescent(x, n_neighbors=k + 1, low_memory=False).neighbor_graph[0][:, 1:]
 
+    descent(points[:5000])  # It compiles for so long that a race would give it no second turn.
+
     def exact(x):
         return neighbors.NearestNeighbors(n_neighbors=k, n_jobs=-1).fit(x).kneighbors()[1]
 
