@@ -79,7 +79,10 @@ def _iterate(matrix: csr_array, count: int, width: int, seed: int) -> Eigenpairs
         span = max(1 - values[-1], 1e-12)
         # Where the last values are all but equal, any vectors among theirs will do.
         gaps = np.maximum(values[:count] - values[-1], (values[1] - values[-1]) / 20 + 1e-12)
-        allowed = np.maximum(_TOL * gaps, _LEAST_RESIDUAL[block.itemsize])
+        # A value errs by about residual² / gap. Unless that is small beside the first unwanted
+        # value's distance from 1, as it may not be on a long chain, their vectors are still mixed.
+        scales = np.sqrt(gaps * gaps.clip(max=max(1 - values[count], 1e-12)))
+        allowed = np.maximum(_TOL * scales, _LEAST_RESIDUAL[block.itemsize])
         if (excess := np.max(residuals[:count] / allowed)) <= 1:
             break
         edge = min(max(1 - span, -0.9), 1 - 1e-12)

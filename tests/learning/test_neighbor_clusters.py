@@ -42,13 +42,15 @@ def test_rings_whose_tails_meet():
     assert agreement(*make_circles(20_000, noise=0.08, factor=0.5, random_state=0)) > 0.99
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("count, chain", [(6, False), (40, False), (3, True)])
-def test_eigenpairs_are_those_of_the_dense_matrix(rng, count, chain):
+def test_eigenpairs_are_those_of_the_dense_matrix(rng, count, chain, seed):
     x = rng.random((450, 1 if chain else 4))
     half = dk.NearestNeighbors(12).fit(x).kneighbors_graph()
     graph = sparse.block_diag([half + half.T] * 2).toarray()  # so that every eigenvalue repeats
     matrix = graph / np.sqrt(np.outer(graph.sum(axis=1), graph.sum(axis=1)))
-    values, vectors = (e[..., :count] for e in graph_eigenpairs(sparse.csr_array(matrix), count, 0))
+    pairs = graph_eigenpairs(sparse.csr_array(matrix), count, seed)
+    values, vectors = (each[..., :count] for each in pairs)
     expected = np.linalg.eigvalsh(matrix)[::-1][:count]
     np.testing.assert_allclose(values, expected, atol=0.01 * (1 - expected[-1]))
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(count), atol=1e-4)
