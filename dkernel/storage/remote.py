@@ -35,7 +35,7 @@ _BYTES_AT_ONCE = 32 << 20
 # Up to so many files cost less to ask for one by one than to list, with whatever lies beside them.
 _FEW_FILES = 16
 # What fsspec's file systems call a file's version, the most telling first.
-_TAGS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "modify", "updated", "created")
+_TAGS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "modify", "updated")
 
 
 class RemoteFiles(Files):
@@ -129,7 +129,16 @@ class RemoteFiles(Files):
             entry = await self._call_on_file("info", key)
         except FileNotFoundError:
             return None
-        return _version_in(entry) if entry["type"] == "file" else None
+        return self._version_in(entry) if entry["type"] == "file" else None
+
+    def _version_in(self, entry: Mapping[str, Any]) -> Version:
+        tag = next((entry[name] for name in _TAGS if entry.get(name)), "")
+        if not tag and entry.get("created"):  # which stays when a file is overwritten in place
+            tag = entry["created"]
+            system = self._open()[0]
+            with suppress(NotImplementedError, FileNotFoundError):
+                tag = tag if system.async_impl else system.modified(entry["name"])
+        return Version(entry["size"], str(tag.timestamp() if isinstance(tag, datetime) else tag))
 
     def _listing(self) -> dict[str, Version] | None:
         """The version of every file, or None if they cannot be listed."""
@@ -143,7 +152,7 @@ class RemoteFiles(Files):
         system.invalidate_cache()
         # Some servers show a folder as an empty object, even once its files are gone.
         return {
-            path[len(root) + 1 :]: _version_in(entry)
+            path[len(root) + 1 :]: self._version_in(entry)
             for path, entry in system.find(root, detail=True).items()
             if entry["type"] == "file" and (entry["size"] or not (path == root or path[-1] == "/"))
         }
@@ -214,8 +223,3 @@ def in_groups(ranges: Iterable[Range]) -> Iterator[list[Range]]:
             size = 0
     if group:
         yield group
-
-
-def _version_in(entry: Mapping[str, Any]) -> Version:
-    tag = next((entry[name] for name in _TAGS if entry.get(name)), "")
-    return Version(entry["size"], str(tag.timestamp() if isinstance(tag, datetime) else tag))
