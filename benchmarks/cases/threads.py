@@ -1,15 +1,13 @@
 """The speed-up on this machine's own cores, for the jobs whose speed-up `cores` simulates."""
 
-import os
-
 from benchmarks.cases.cores import JOBS
 from benchmarks.harness import Figure, case, duration, normal, timed
-from dkernel.engine.threads import limit_threads
+from dkernel.engine.threads import limit_threads, thread_count
 
 
 def measure(name, job, rows, features, target):
     job(normal(20_000, features))
-    points, cores = normal(rows, features), os.cpu_count()
+    points, cores = normal(rows, features), thread_count()
     with limit_threads(1):
         one = timed(lambda: job(points))[0]
     many = min(timed(lambda: job(points))[0] for _ in range(3))
@@ -18,4 +16,4 @@ def measure(name, job, rows, features, target):
 
 
 for name, (job, features, rows, _, on_16) in JOBS.items():
-    case(f"threads/{name}", name, job, rows, features, on_16 / 16 * os.cpu_count())(measure)
+    case(f"threads/{name}", name, job, rows, features, on_16 / 16 * thread_count())(measure)
