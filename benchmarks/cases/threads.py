@@ -6,11 +6,13 @@ from dkernel.engine.threads import limit_threads, thread_count
 
 
 def measure(name, job, rows, features, target):
-    job(normal(20_000, features))
     points, cores = normal(rows, features), thread_count()
-    with limit_threads(1):
-        one = timed(lambda: job(points))[0]
-    many = min(timed(lambda: job(points))[0] for _ in range(3))
+
+    def best(threads):
+        with limit_threads(threads):
+            return min(timed(lambda: job(points))[0] for _ in range(3))
+
+    one, many = best(1), best(None)
     work = f"{name}, {rows:,} × {features}: speed-up on {cores} threads"
     return Figure(work, one / many, target, detail=f"{duration(many)}; one thread {duration(one)}")
 
